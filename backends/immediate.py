@@ -10,16 +10,16 @@ from weakref import ref
 import jax
 import numpy as np
 
-from unified_api.backends.calls import as_calls
+from unified_api.backends.compiler.calls import as_calls
+from unified_api.backends.compiler.executable import jax_traces
+from unified_api.backends.compiler.programs import program_of
+from unified_api.backends.compiler.signatures import KernelSignature, recent_signatures, signature_of
+from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices import names
 from unified_api.backends.devices.physical import adopt_placed, anchor_for
 from unified_api.backends.devices.routing import settled, single_values
-from unified_api.backends.executable import jax_traces
-from unified_api.backends.handles import ForeignInputError, ImmediateHandle, argument_of, arguments_of, wrap
-from unified_api.backends.programs import program_of
-from unified_api.backends.queue import LOCK, SOFT_LIMIT, ProgramCache, Queue
-from unified_api.backends.signatures import KernelSignature, recent_signatures, signature_of
-from unified_api.backends.statistics import counters
+from unified_api.backends.queueing.handles import ForeignInputError, ImmediateHandle, argument_of, arguments_of, wrap
+from unified_api.backends.queueing.queue import LOCK, SOFT_LIMIT, ProgramCache, Queue
 from unified_api.backends.tracing import TracingContext
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell, raise_failure

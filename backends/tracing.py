@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unified_api.backends.signatures import signature_of
+from unified_api.backends.compiler.signatures import signature_of
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, AbstractTracingContext, ContextWrapper, current_context

@@ -12,7 +12,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import MODES, on_backend
+from tests.support import MODES, on_backend
 
 # A pytest plugin may have imported JAX before the variable was set.
 jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))

@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import unified_api as ua
-from tests.backends import on_backend
+from tests.support import on_backend
 
 STORY = (
     "The keeper of the café on the quay wrote down what each visitor said.\n"

@@ -11,7 +11,7 @@ from flax import nnx
 
 import unified_api as ua
 from examples import digits
-from tests.backends import assert_close
+from tests.support import assert_close
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(8, 3)).astype(np.float32), RNG.normal(size=(8, 1)).astype(np.float32)

@@ -1,16 +1,23 @@
 """A gradient tape for JAX: imperative code at XLA's speed."""
 
+import sys as _sys
+
 import jax as _jax
 
-from unified_api import errors, fft, linalg, nn, random, special
+from unified_api import distributed, errors, fft, linalg, nn, random, special, testing
+from unified_api.autodiff.custom_gradients import custom_gradient, recompute_grad
+from unified_api.autodiff.gradient_tape import GradientTape, stop_gradient, stop_recording
+from unified_api.autodiff.transforms import ForwardAccumulator, grad, hessian, jacobian, jvp, value_and_grad, vjp
+from unified_api.backends.compiler.statistics import stats
 from unified_api.backends.immediate import ImmediateContext
-from unified_api.backends.statistics import stats
 from unified_api.backends.tracing import TracingContext, infer_shapes
-from unified_api.bridge import from_jax, register_op, to_jax
-from unified_api.call_signature import TensorSpec
+from unified_api.checker.check_gradients import *
 from unified_api.checkpoints import CheckpointReader, restore_checkpoint, save_checkpoint
-from unified_api.compiled import function
-from unified_api.control_flow import cond, scan, while_loop
+from unified_api.compiling.call_signature import TensorSpec
+from unified_api.compiling.compiled import function
+from unified_api.compiling.control_flow import cond, scan, while_loop
+from unified_api.compiling.printing import print
+from unified_api.compiling.vectorizing import vmap
 from unified_api.core import dtypes as _dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.context import set_default_context as _set_default_context
@@ -35,28 +42,23 @@ from unified_api.core.dtypes import bool_ as bool
 from unified_api.core.function import AbstractFunction
 from unified_api.core.handle import AbstractTensorHandle
 from unified_api.core.operation import AbstractOperation
-from unified_api.custom_gradients import custom_gradient, recompute_grad
-from unified_api.debugging import *
-from unified_api.devices import *
-from unified_api.gradient_tape import GradientTape, stop_gradient, stop_recording
-from unified_api.ops import methods as _methods  # noqa: F401  (gives Tensor its operators)
+from unified_api.interop.bridge import from_jax, register_op, to_jax
+from unified_api.interop.devices import *
+from unified_api.interop.optimizer import Optimizer
 from unified_api.ops.creation import *
 from unified_api.ops.data_types import *
 from unified_api.ops.elementwise import *
-from unified_api.ops.indexing import *
-from unified_api.ops.linalg import *
+from unified_api.ops.indexing.indexing import *
+from unified_api.ops.linalg.linalg import *
+from unified_api.ops.linalg.products import *
 from unified_api.ops.logic import *
 from unified_api.ops.manipulation import *
-from unified_api.ops.products import *
+from unified_api.ops.protocols import methods as _methods  # noqa: F401  (gives Tensor its operators)
 from unified_api.ops.reductions import *
 from unified_api.ops.sorting import *
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable
-from unified_api.optimizer import Optimizer
-from unified_api.printing import print
-from unified_api.transforms import ForwardAccumulator, grad, hessian, jacobian, jvp, value_and_grad, vjp
-from unified_api.trees import assign, unwrap, variables
-from unified_api.vectorizing import vmap
+from unified_api.pytrees.trees import assign, unwrap, variables
 
 __all__ = [
     "AbstractContext", "AbstractFunction", "AbstractOperation", "AbstractTensorHandle", "CheckpointReader",
@@ -92,3 +94,5 @@ __version__ = "0.1.0"
 
 _dtypes.backend_defaults_to_64_bits = lambda: _jax.enable_x64.value
 _set_default_context(ImmediateContext())
+# Released pickles of `TensorSpec` name its module so.
+_sys.modules[f"{__name__}.call_signature"] = _sys.modules[TensorSpec.__module__]

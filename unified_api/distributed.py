@@ -20,7 +20,7 @@ from unified_api.ops.convert import asarray
 from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable
-from unified_api.trees import is_array
+from unified_api.pytrees.trees import is_array
 
 __all__ = ["initialize", "process_count", "process_index", "replicate", "shard", "shutdown"]
 

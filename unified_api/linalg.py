@@ -1,7 +1,18 @@
 """Linear algebra, as in the array API standard, over any leading batch axes."""
 
-from unified_api.ops.decompositions import cholesky, eig, eigh, eigvals, eigvalsh, matrix_rank, pinv, qr, svd, svdvals
-from unified_api.ops.linalg import (
+from unified_api.ops.linalg.decompositions import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    matrix_rank,
+    pinv,
+    qr,
+    svd,
+    svdvals,
+)
+from unified_api.ops.linalg.linalg import (
     cross,
     det,
     diagonal,
@@ -14,9 +25,9 @@ from unified_api.ops.linalg import (
     solve_triangular,
     trace,
 )  # fmt: skip
+from unified_api.ops.linalg.norms import matrix_norm, norm, vector_norm
+from unified_api.ops.linalg.products import matmul, tensordot, vecdot
 from unified_api.ops.manipulation import matrix_transpose
-from unified_api.ops.norms import matrix_norm, norm, vector_norm
-from unified_api.ops.products import matmul, tensordot, vecdot
 
 __all__ = [
     "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "matmul",

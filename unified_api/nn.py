@@ -1,6 +1,7 @@
 """Building blocks of neural networks. Images are channels-last, and kernels are `(*window, in, out)`."""
 
-from unified_api.ops.activations import (
+from unified_api.ops.elementwise import tanh
+from unified_api.ops.nn.activations import (
     bias_add,
     celu,
     elu,
@@ -27,14 +28,13 @@ from unified_api.ops.activations import (
     squareplus,
     swish,
 )
-from unified_api.ops.attention import dot_product_attention
-from unified_api.ops.convolution import conv, conv_transpose
-from unified_api.ops.elementwise import tanh
-from unified_api.ops.layers import dropout, embedding_lookup, one_hot
-from unified_api.ops.normalization import batch_norm, layer_norm, rms_norm, standardize
-from unified_api.ops.pooling import avg_pool, max_pool
-from unified_api.ops.resize import resize
-from unified_api.ops.softmax import (
+from unified_api.ops.nn.attention import dot_product_attention
+from unified_api.ops.nn.convolution import conv, conv_transpose
+from unified_api.ops.nn.layers import dropout, embedding_lookup, one_hot
+from unified_api.ops.nn.normalization import batch_norm, layer_norm, rms_norm, standardize
+from unified_api.ops.nn.pooling import avg_pool, max_pool
+from unified_api.ops.nn.resize import resize
+from unified_api.ops.nn.softmax import (
     log_softmax,
     logmeanexp,
     logsumexp,

@@ -73,9 +73,9 @@ def numerical_gradient(
 
     It has that input's shape and dtype. The model's ops are run twice for each element, and no variable changes.
     """
-    from unified_api.diagnostics.differences import wide
-    from unified_api.diagnostics.program import Program, Recorder
-    from unified_api.diagnostics.sandbox import Sandbox
+    from unified_api.checker.differences import wide
+    from unified_api.checker.program import Program, Recorder
+    from unified_api.explain.sandbox import Sandbox
 
     _require_model_and_context(model, ctx)
     handles = [ctx.execute("Identity", [x])[0] for x in _handles(inputs)]

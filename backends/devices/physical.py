@@ -11,12 +11,12 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
+from unified_api.backends.compiler.programs import program_of
+from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices.routing import Site, SiteHandle, alias, move
-from unified_api.backends.handles import ImmediateHandle, argument_of
-from unified_api.backends.programs import program_of
-from unified_api.backends.queue import LOCK, ProgramCache, Queue
-from unified_api.backends.signatures import signature_of
-from unified_api.backends.statistics import counters
+from unified_api.backends.queueing.handles import ImmediateHandle, argument_of
+from unified_api.backends.queueing.queue import LOCK, ProgramCache, Queue
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import FailedPreconditionError, bad_value

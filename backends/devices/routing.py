@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from unified_api.backends.signatures import signature_of
+from unified_api.backends.compiler.signatures import signature_of
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph

@@ -11,7 +11,7 @@ from unified_api.backends.kernels.softmax import require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast, kernel, require_same_dtype, widened
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
-from unified_api.ops.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR
+from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR
 
 
 @kernel("Relu")

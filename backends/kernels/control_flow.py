@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from unified_api.backends.kernels.lowering import lower
 from unified_api.backends.kernels.table import Array, kernel
-from unified_api.backends.lowering import lower
 from unified_api.core import dtypes
 from unified_api.core.graph import Graph
 from unified_api.core.op import Op

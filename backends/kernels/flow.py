@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from unified_api.backends.kernels.lowering import lower
 from unified_api.backends.kernels.table import Array, kernel
-from unified_api.backends.lowering import lower
 from unified_api.core.cell import raise_failure
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph

@@ -16,7 +16,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Shape, Spec
-from unified_api.ops.gathering import Addressing, Bounds, check_range
+from unified_api.ops.indexing.gathering import Addressing, Bounds, check_range
 
 _IN_BOUNDS, _DROP = lax.GatherScatterMode.PROMISE_IN_BOUNDS, lax.GatherScatterMode.FILL_OR_DROP
 

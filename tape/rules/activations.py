@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from unified_api.core.op import op_of
-from unified_api.ops.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR, sigmoid
 from unified_api.ops.convert import apply
 from unified_api.ops.elementwise import clip, exp
 from unified_api.ops.manipulation import broadcast_to, reshape
+from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR, sigmoid
 from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.registry import Flow, ForwardOperation, rule

@@ -13,12 +13,12 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops import reductions
 from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import arange, eye, tril, triu, zeros_like
-from unified_api.ops.decompositions import default_rtol, epsilon
 from unified_api.ops.elementwise import abs, real
-from unified_api.ops.linalg import diagonal, hermitian_transpose, inv, slogdet, solve, solve_triangular
+from unified_api.ops.linalg.decompositions import default_rtol, epsilon
+from unified_api.ops.linalg.linalg import diagonal, hermitian_transpose, inv, slogdet, solve, solve_triangular
+from unified_api.ops.linalg.norms import vector_norm
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import concat
-from unified_api.ops.norms import vector_norm
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint

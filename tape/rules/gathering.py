@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
-from unified_api.ops.gathering import gather, scatter_into_zeros, scatter_update
+from unified_api.ops.indexing.gathering import gather, scatter_into_zeros, scatter_update
+from unified_api.ops.indexing.slicing import zero_for
 from unified_api.ops.logic import where
-from unified_api.ops.slicing import zero_for
 from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 

@@ -8,7 +8,7 @@ from unified_api.core import dtypes
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
 from unified_api.ops.creation import tril, triu, zeros_like
-from unified_api.ops.linalg import det, expm, hermitian_transpose, inv, trace
+from unified_api.ops.linalg.linalg import det, expm, hermitian_transpose, inv, trace
 from unified_api.ops.manipulation import concat, matrix_transpose
 from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor

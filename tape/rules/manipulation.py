@@ -5,8 +5,8 @@ from __future__ import annotations
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import zeros
+from unified_api.ops.indexing.slicing import read_window, write_window, zero_for
 from unified_api.ops.manipulation import concat, flip, permute_dims, reshape, stack, unstack
-from unified_api.ops.slicing import read_window, write_window, zero_for
 from unified_api.tape.registry import Flow, ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 

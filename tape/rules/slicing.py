@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
-from unified_api.ops.slicing import read_window, write_window, zero_for
+from unified_api.ops.indexing.slicing import read_window, write_window, zero_for
 from unified_api.tape.registry import Flow, ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
 

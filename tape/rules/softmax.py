@@ -7,8 +7,8 @@ from unified_api.ops.convert import apply
 from unified_api.ops.elementwise import exp
 from unified_api.ops.logic import isfinite, where
 from unified_api.ops.manipulation import reshape
+from unified_api.ops.nn.softmax import softmax
 from unified_api.ops.reductions import sum
-from unified_api.ops.softmax import softmax
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward

@@ -5,7 +5,7 @@ from __future__ import annotations
 from unified_api.core.op import op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.convert import apply
-from unified_api.ops.gathering import Addressing, Bounds, scatter_into_zeros
+from unified_api.ops.indexing.gathering import Addressing, Bounds, scatter_into_zeros
 from unified_api.ops.manipulation import flip
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule

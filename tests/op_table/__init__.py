@@ -8,4 +8,5 @@ from tests.op_table.record import RECORDS
 __all__ = ["RECORDS"]
 
 for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+    if not _family.name.startswith("test_"):
+        importlib.import_module(f"{__name__}.{_family.name}")

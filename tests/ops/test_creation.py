@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.backends import assert_close
+from tests.support import assert_close
 
 
 def test_arange_rounds_once_and_keeps_large_integers_exact():

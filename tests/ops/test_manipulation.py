@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.backends import assert_close, gradient
+from tests.support import assert_close, gradient
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.backends import MODES, assert_close, on_backend, to_numpy
+from tests.support import MODES, assert_close, on_backend, to_numpy
 
 
 def draws(generator):

@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 import unified_api as ua
-from tests.backends import assert_close, gradient
 from tests.ops.test_elementwise import derivative
+from tests.support import assert_close, gradient
 
 POINTS = {
     "expit": [-inf, -80, 0, 30, inf],

@@ -12,9 +12,9 @@ import numpy as np
 from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 
 from unified_api.core.errors import bad_type, bad_value
+from unified_api.interop.optimizer import Optimizer
 from unified_api.ops.random import Generator
 from unified_api.ops.tensor import Tensor
-from unified_api.optimizer import Optimizer
 
 _ARRAYS = (Tensor, jax.Array, np.ndarray)
 _STATE_HOLDERS = (Generator, Optimizer)

@@ -12,9 +12,9 @@ from unified_api.core.errors import TracedValueError, bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_shape
 from unified_api.ops.convert import ArrayLike, apply, as_tensor, asarray, promote, to_handle
+from unified_api.ops.indexing.slicing import position, zero_for
 from unified_api.ops.manipulation import astype, broadcast_to, reshape
 from unified_api.ops.placement import device_of, held_handle, to_device
-from unified_api.ops.slicing import position, zero_for
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
 

@@ -9,7 +9,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_ints, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, promote
-from unified_api.ops.slicing import narrow
+from unified_api.ops.indexing.slicing import narrow
 from unified_api.ops.tensor import Tensor, box
 
 # Compiling an op takes time in step with its inputs and outputs, so long lists go in groups that share one kernel.

@@ -12,11 +12,11 @@ from unified_api.core.errors import TracedValueError, bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_ints, as_shape, many_axes, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_tensor
-from unified_api.ops.gathering import as_integer_indices, gather_along
+from unified_api.ops.indexing.gathering import as_integer_indices, gather_along
+from unified_api.ops.indexing.slicing import position
 from unified_api.ops.joining import concat, concatenate, split, stack, unstack
 from unified_api.ops.padding import pad
 from unified_api.ops.placement import to_device
-from unified_api.ops.slicing import position
 from unified_api.ops.tensor import Tensor
 
 __all__ = [

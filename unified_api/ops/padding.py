@@ -11,8 +11,8 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.convert import ArrayLike, apply, as_tensor
-from unified_api.ops.gathering import gather_along
-from unified_api.ops.slicing import position, read_window, storable
+from unified_api.ops.indexing.gathering import gather_along
+from unified_api.ops.indexing.slicing import position, read_window, storable
 from unified_api.ops.tensor import Tensor
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")

@@ -13,7 +13,7 @@ from unified_api.core.op import op_of
 from unified_api.core.sites import called_function
 from unified_api.ops.arguments import as_int, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, asarray, promote
-from unified_api.ops.indexing import take
+from unified_api.ops.indexing.indexing import take
 from unified_api.ops.logic import logical_not
 from unified_api.ops.tensor import Tensor
 

@@ -1,0 +1,1 @@
+"""From ops and graphs to XLA executables."""

@@ -1,0 +1,1 @@
+"""Device scopes, and devices that are written in Python."""

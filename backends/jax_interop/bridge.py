@@ -1,0 +1,157 @@
+"""The bridge to JAX: the one place where JAX differentiates for us, and where it is shown our gradients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from unified_api.backends.compiler.executable import Executable
+from unified_api.backends.compiler.signatures import is_wide
+from unified_api.backends.kernels import KERNELS, kernel
+from unified_api.backends.kernels.lowering import kernels_replaced, lower
+from unified_api.core import dtypes
+from unified_api.core.errors import UnimplementedError
+from unified_api.core.graph import Graph
+from unified_api.core.op import forget_ops
+from unified_api.core.spec import Spec, spec_of
+
+
+def trace_jax(function: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> tuple[JaxFunction, list[Any]]:
+    """`function` of flat arrays, traced; and the arrays it closed over, which come first among its inputs."""
+    stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
+    needs_64_bits = any(dtypes.is_wide(spec.dtype) for spec in specs) or dtypes.default_float() is dtypes.float64
+    with jax.enable_x64(needs_64_bits or jax.enable_x64.value):
+        closed = jax.make_jaxpr(function)(*stand_ins)
+        constants = list(closed.consts)
+        if constants:
+            # They may be tracers, or large, and some versions of JAX keep them in the jaxpr. This one has none.
+            held = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(jax.typeof, constants)]
+            closed = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr, len(held)))(*held, *stand_ins)
+    evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.consts), *closed.consts)
+    output_specs = [spec_of(aval.shape, aval.dtype) for aval in closed.out_avals]
+    return JaxFunction(evaluate, getattr(function, "__name__", "function"), output_specs), constants
+
+
+def _evaluate(jaxpr: Any, constant_count: int, *arrays: Any) -> Sequence[Any]:
+    return jax.core.eval_jaxpr(jaxpr, arrays[:constant_count], *arrays[constant_count:])
+
+
+class JaxFunction:
+    """A traced JAX function of flat arrays: the attribute of a `JaxFunction` op."""
+
+    def __init__(self, function: Callable[..., Sequence[Any]], name: str, output_specs: Sequence[Spec]) -> None:
+        self._function = function
+        self._name = name
+        self.output_specs = tuple(output_specs)
+        self._pullbacks: dict[Any, JaxFunction] = {}
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        return self._function(*arrays)
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def pullback(self, input_specs: Sequence[Spec], needed: Sequence[bool], present: Sequence[bool]) -> JaxFunction:
+        """The function from the inputs and the `present` output gradients to the `needed` input gradients."""
+        key = (tuple(needed), tuple(present))
+        if key not in self._pullbacks:
+            specs = [spec for spec, need in zip(input_specs, needed, strict=True) if need]
+            function = functools.partial(_pull_back, self._function, *key)
+            self._pullbacks[key] = JaxFunction(function, f"gradient of {self._name}", specs)
+        return self._pullbacks[key]
+
+
+def _pull_back(
+    function: Callable[..., Sequence[Any]], needed: Sequence[bool], present: Sequence[bool], *arrays: Any
+) -> list[Any]:
+    inputs, gradients = arrays[: len(needed)], arrays[len(needed) :]
+
+    def of_needed(*chosen: Any) -> list[Any]:
+        remaining = iter(chosen)
+        outputs = function(*[next(remaining) if need else x for x, need in zip(inputs, needed, strict=True)])
+        return [y for y, is_present in zip(outputs, present, strict=True) if is_present]
+
+    _, pullback = jax.vjp(of_needed, *[x for x, need in zip(inputs, needed, strict=True) if need])
+    return _conjugated(pullback(_conjugated(gradients)))
+
+
+def _conjugated(gradients: Sequence[Any]) -> list[Any]:
+    """Our complex gradients are the conjugates of JAX's."""
+    return [jnp.conj(g) if dtypes.is_complex(g.dtype) else g for g in gradients]
+
+
+def lower_for_jax(graph: Graph, arrays: Sequence[Any], name: str) -> Sequence[Any]:
+    """The graph's outputs, as JAX code that JAX can transform, with custom gradients as `jax.custom_vjp`."""
+    function = functools.partial(_lower_with_custom_gradients, graph)
+    if any(isinstance(array, jax.core.Tracer) for array in arrays) or not is_wide(graph):
+        return Executable(function, name, graph.size, is_wide(graph)).call_on_tracers(arrays)
+    with jax.enable_x64(True):
+        return function(*arrays)
+
+
+def _lower_with_custom_gradients(graph: Graph, *arrays: Any) -> Sequence[Any]:
+    with kernels_replaced({"CustomGradient": _custom_vjp}):
+        return lower(graph, arrays)
+
+
+def _custom_vjp(
+    *arrays: Any,
+    name: str,
+    result_count: int,
+    source_count: int,
+    backward: Graph | None,
+    given: tuple[bool, ...],
+    forward: Graph | None = None,
+) -> Sequence[Any]:
+    @jax.custom_vjp
+    def identity(results: Any, sources: Any, closure: Any) -> Any:
+        return results
+
+    def keep(results: Any, sources: Any, closure: Any) -> Any:
+        outputs = identity(results, sources, closure)
+        return outputs, (outputs, sources, closure)
+
+    def pull(kept: Any, cotangents: Any) -> Any:
+        if backward is None:
+            raise UnimplementedError(f"The gradient of {name} calls itself, and was not traced to this order.")
+        outputs, sources, closure = kept
+        present = [dtypes.is_inexact(y.dtype) for y in outputs]
+        gradients = _conjugated([g for g, is_present in zip(cotangents, present, strict=True) if is_present])
+        found = iter(_lower_with_custom_gradients(backward, *gradients, *outputs, *closure))
+        ours = [next(found) if is_given else None for is_given in given]
+        if forward is not None:
+            captured = [at >= len(given) and dtypes.is_inexact(x.dtype) for at, x in enumerate(sources)]
+            again = functools.partial(_lower_with_custom_gradients, forward)
+            found = iter(_pull_back(again, captured, present, *sources, *gradients))
+            ours += [next(found) if is_captured else None for is_captured in captured[len(given) :]]
+        ours += [None] * (source_count - len(ours))
+        return None, [None if g is None else _conjugated([g])[0] for g in ours], None
+
+    identity.defvjp(keep, pull)
+    split = result_count + source_count
+    results: Sequence[Any] = identity(
+        list(arrays[:result_count]), list(arrays[result_count:split]), list(arrays[split:])
+    )
+    return results
+
+
+_user_ops: set[str] = set()
+
+
+def add_user_kernel(op_type: str, function: Callable[..., Any], replace: bool) -> None:
+    """Adds a kernel that may leave dtypes to JAX's defaults: it gets 64 bits only for 64-bit inputs."""
+
+    @functools.wraps(function)
+    def run(*arrays: Any, **attrs: Any) -> Any:
+        with jax.enable_x64(any(dtypes.is_wide(array.dtype) for array in arrays)):
+            return function(*arrays, **attrs)
+
+    if replace and op_type in _user_ops:
+        del KERNELS[op_type]
+        forget_ops(op_type)
+    kernel(op_type, is_foreign=True)(run)
+    _user_ops.add(op_type)

@@ -1,0 +1,1 @@
+"""Where the immediate backend's ops wait, and how they then run."""

@@ -1,0 +1,1 @@
+"""Derivatives as people ask for them: `GradientTape`, transforms, Jacobians and custom gradients."""

@@ -1,0 +1,252 @@
+"""`check_gradients`: compares the tape with JAX and with differences, and says what a disagreement means."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_api.checker.culprits import Culprit, Search, has_16_bits, wide_gradients
+from unified_api.checker.differences import Arrays, Differences, Probe, wide
+from unified_api.checker.report import GradientReport, Row
+from unified_api.checker.subject import Derivatives, Subject, name_of_function
+from unified_api.core import dtypes
+from unified_api.core.errors import Error
+from unified_api.core.handle import NDArray
+from unified_api.core.sites import Site
+from unified_api.explain.explanation import diagnose
+from unified_api.explain.findings import quoted
+from unified_api.tape import GradientRegistry
+
+# By the bytes of the narrowest float in the function: the error that fails, and the one that is looked into.
+_TOLERANCES = {2: (5e-2, 5e-2), 4: (1e-3, 1e-4), 8: (1e-5, 1e-6)}
+_MOST_EXPLAINED = 3
+_NOTES = {
+    "kink": "kink: the function is not smooth at this point, so differences cannot judge it. Check another point too.",
+    "stop_gradient": "stop_gradient: the function cuts part of its gradient, by stop_gradient or by an assignment, "
+    "and differences see through that.",
+    "NaN in JAX": "NaN in JAX: jax.grad gives NaN or infinity here, where the tape's gradient is finite.",
+    "JAX differs": "JAX differs: the tape agrees with the differences, and jax.grad does not.",
+    "rounding": "rounding: every rule is right, and the error shown comes of the dtype's precision.",
+    "reference differs": "reference differs: the tape agrees with the differences, and the reference does not.",
+    "backends differ": "backends differ: the function gives another gradient when it is traced.",
+    "mismatch": "mismatch: the gradient is not the function's derivative, though no single rule was found wrong.",
+}
+
+
+def relative_error(found: NDArray, expected: NDArray) -> float:
+    """Over the elements where `expected` is finite, relative to the largest."""
+    is_finite = np.isfinite(expected)
+    a, b = wide(found)[is_finite], wide(expected)[is_finite]
+    if not np.isfinite(a).all():
+        return math.inf
+    largest = max(np.abs(a).max(initial=0), np.abs(b).max(initial=0))
+    return float(np.abs(a - b).max() / largest) if largest else 0.0
+
+
+class _Comparison:
+    """The gradient of one order for one source, from everyone who has an opinion."""
+
+    def __init__(self, check: Check, order: int, position: int, differences: Differences) -> None:
+        self.order, self.position = order, position
+        zeros = np.zeros_like(check.subject.point[position])
+
+        def pick(derivatives: Derivatives | None) -> NDArray | None:
+            if derivatives is None or position >= len(derivatives[1][order - 1]):
+                return None
+            gradient = derivatives[1][order - 1][position]
+            return zeros if gradient is None else gradient
+
+        own = check.subject.immediate[1][order - 1][position]
+        # A higher derivative of a linear function is rightly None.
+        self.is_missing = own is None and order == 1
+        ours, traced, theirs = zeros if own is None else own, pick(check.traced), pick(check.jax)
+        self.is_finite = all(np.isfinite(g).all() for g in (ours, traced) if g is not None)
+        self.jax_is_finite = theirs is None or bool(np.isfinite(theirs).all())
+        self.immediate = None if theirs is None else relative_error(ours, theirs)
+        self.traced = None if theirs is None or traced is None else relative_error(traced, theirs)
+        self.from_jax = max(self.immediate or 0, self.traced or 0)
+        self.between_backends = 0 if traced is None else relative_error(traced, ours)
+        self.probe: Probe = differences.probe(position, ours)
+        self.from_differences = self.probe.error(check.notable)
+
+    def row(self, name: str, verdict: str) -> Row:
+        errors = [e if self.jax_is_finite or e is None else math.nan for e in (self.immediate, self.traced)]
+        return Row(name, self.order, errors[0], errors[1], self.from_differences, verdict)
+
+
+class Check:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        order: int,
+        registry: GradientRegistry | None,
+        reference: Callable[..., Any] | None,
+    ) -> None:
+        self._name, self._order, self._registry = name_of_function(fn), order, registry
+        self.subject = subject = Subject(fn, args, order, registry, reference is not None)
+        program = subject.program
+        values = [*program.inputs, *[y for step in program.steps for y in step.outputs]]
+        width = min(dtypes.real_of(x.dtype).itemsize for x in values if x.spec.is_inexact)
+        self.tolerance, self.notable = _TOLERANCES[width]
+        self._notes: list[str] = []
+        self._explained = 0
+        self._culprit: Culprit | None = None
+        self._site: Site | None = None
+        self._search = Search(program, registry, [at for at, _ in subject.escapes])
+        self._find_culprit = functools.cache(self._search.find)
+        self._find_traced_culprit = functools.cache(lambda k: Search(subject.traced_program(), registry).find(k))
+        self._wide_gradients = functools.cache(self._compute_wide_gradients)
+        self._reference_stops: Callable[[], bool] | None = None
+        self.traced = self._attempt(subject.traced, "The traced backend was left out, since tracing fails")
+        if reference is None:
+            self.jax = self._attempt(subject.by_jax, "JAX was left out, since it cannot differentiate these kernels")
+        else:
+            self.jax, stops = subject.by_reference(reference)
+            self._reference_stops = functools.cache(stops)
+
+    def _attempt(self, compute: Callable[[], Derivatives], note: str) -> Derivatives | None:
+        try:
+            return compute()
+        except (Error, TypeError, ValueError, NotImplementedError) as error:
+            self._notes.append(f"{note}: {str(error).splitlines()[0].partition('. ')[0].rstrip('.')}.")
+            return None
+
+    def report(self) -> GradientReport:
+        subject, rows = self.subject, self._rows_of_values()
+        function = subject.in_float64()
+        for order in range(1, self._order + 1):
+            is_coarse = has_16_bits(subject.program.steps)
+            differences = Differences(function, subject.point, subject.weights[:order], has_16_bits=is_coarse)
+            for position, name in enumerate(subject.names):
+                comparison = _Comparison(self, order, position, differences)
+                rows.append(comparison.row(name, self._verdict(comparison)))
+            if not all(row.ok for row in rows):
+                break  # a higher order is built on this one
+        notes = [*self._notes, *[_NOTES[v] for v in dict.fromkeys(row.verdict for row in rows) if v in _NOTES]]
+        culprit = self._culprit
+        if culprit is None:
+            return GradientReport(self._name, rows, notes, None, self._site)
+        return GradientReport(self._name, rows, [_accusation(culprit), *notes], culprit.name, culprit.site)
+
+    def _rows_of_values(self) -> list[Row]:
+        """A row only if the values differ, for then the gradients are those of different functions."""
+
+        def error(other: Derivatives | None) -> float | None:
+            if other is None:
+                return None
+            pairs = list(zip(self.subject.immediate[0], other[0], strict=True))
+            # Near zero a value may be all rounding, so the inputs set a floor for the scale.
+            floor = 0.01 * min(1, max(np.abs(np.nan_to_num(wide(x))).max(initial=0) for x in self.subject.point))
+            return max(relative_error(np.append(wide(a), floor), np.append(wide(b), floor)) for a, b in pairs)
+
+        from_reference, from_traced = error(self._reference_stops and self.jax), error(self.traced)
+        if (from_reference or 0) > 10 * self.tolerance:
+            self._notes.append("The reference computes other values than the function does.")
+        elif (from_traced or 0) > 10 * self.tolerance and (error(self.jax) or 0) <= self.tolerance:
+            self._notes.append("The function gave other values when called again; draw noise with ua.random.")
+        else:
+            return []
+        return [Row("the values", 0, from_reference, from_traced, None, "values differ")]
+
+    def _verdict(self, found: _Comparison) -> str:
+        error = found.from_differences
+        is_sound = found.is_finite and not found.is_missing
+        if is_sound and max(found.from_jax, found.between_backends) <= self.notable:
+            if error <= self.notable:
+                return "ok" if found.jax_is_finite else "NaN in JAX"
+            if found.immediate is not None and found.jax_is_finite:
+                if found.probe.is_at_a_kink(error):
+                    return "kink"
+                if self._reference_stops is not None and self._reference_stops():
+                    return "stop_gradient"
+        culprit = self._find_culprit(found.order)
+        if culprit is None and found.between_backends > self.tolerance:
+            culprit = self._find_traced_culprit(found.order)
+        if culprit is not None:
+            self._culprit = self._culprit or culprit
+            return "missing" if found.is_missing else "wrong rule"
+        if not is_sound:
+            self._explain(found)
+            return "missing" if found.is_missing else "not finite"
+        return self._verdict_on_right_rules(found)
+
+    def _verdict_on_right_rules(self, found: _Comparison) -> str:
+        error, tolerance = found.from_differences, self.tolerance
+        if error <= tolerance and max(found.from_jax, found.between_backends) <= tolerance:
+            return "ok" if found.jax_is_finite else "NaN in JAX"
+        if found.probe.is_at_a_kink(max(error, found.from_jax, found.between_backends)):
+            return "kink" if found.jax_is_finite else "NaN in JAX"
+        if error <= tolerance:
+            if self._is_nothing(found):
+                return "ok"
+            if found.between_backends > tolerance:
+                return "backends differ"
+            if self._reference_stops is not None:
+                return "reference differs"
+            return "ok" if self.subject.escapes else "JAX differs"
+        if self._agrees_in_float64(found, stops=True):
+            return "rounding"
+        if (found.from_jax <= tolerance or self.subject.escapes) and self._agrees_in_float64(found, stops=False):
+            return "stop_gradient"
+        suspects = [culprit for culprit in self._search.undecided if culprit.order == found.order]
+        if suspects and (found.from_jax > tolerance or not self.subject.escapes):
+            self._culprit = self._culprit or suspects[0]
+            return "wrong rule"
+        if self.subject.escapes:
+            self._site = self._site or self.subject.escapes[0][1]
+            note = "\n".join(
+                ["Part of the gradient is missing: a value leaves the tape for NumPy.", *quoted(self._site)]
+            )
+            self._notes += [note] * (note not in self._notes)
+            return "missing"
+        # A gradient that should be zero is all rounding, of the function's constants too.
+        size = sum(float(np.abs(np.nan_to_num(wide(y), posinf=0, neginf=0)).sum()) for y in self.subject.immediate[0])
+        return "rounding" if found.probe.is_below(0.01 * tolerance * size) else "mismatch"
+
+    def _is_nothing(self, found: _Comparison) -> bool:
+        """Whether differences cannot tell the gradient from zero, so that relative errors mean nothing."""
+        return found.probe.error(self.tolerance, np.zeros_like(self.subject.point[found.position])) <= self.tolerance
+
+    def _agrees_in_float64(self, found: _Comparison, *, stops: bool) -> bool:
+        gradients = self._wide_gradients(found.order, stops)
+        return gradients is not None and found.probe.error(self.tolerance, gradients[found.position]) <= self.tolerance
+
+    def _compute_wide_gradients(self, order: int, stops: bool) -> Arrays | None:
+        subject = self.subject
+        try:
+            return wide_gradients(subject.program, subject.point, subject.weights[:order], self._registry, stops=stops)
+        except Error:
+            return None
+
+    def _explain(self, found: _Comparison) -> None:
+        subject = self.subject
+        self._explained += 1
+        if found.order > 1 or self._explained > _MOST_EXPLAINED:
+            return
+        assert subject.tape is not None
+        source = subject.tape._sources(subject.sources[found.position])[1][0]
+        seeds = [subject.base.constant(weight) for weight in subject.weights[0]]
+        (verdict,) = diagnose(
+            subject.tape._tape, subject.program.outputs, [(subject.names[found.position], source)], seeds
+        )
+        self._notes.append(verdict.text())
+        self._site = self._site or next((finding.site for finding in verdict.findings), None)
+
+
+def _accusation(culprit: Culprit) -> str:
+    place = "".join(f", inside {name}" for name in culprit.within[::-1])
+    order = f" at order {culprit.order}" if culprit.order > 1 else ""
+    if culprit.error is None:
+        evidence = "it cannot be checked by itself, and every rule that can is right"
+    elif math.isinf(culprit.error):
+        evidence = "by itself it gives NaN or infinity where the slope is finite"
+    else:
+        evidence = f"by itself it is off by {100 * culprit.error:.2g}%".replace("1e+02", "100")
+    return "\n".join(
+        [f"The gradient rule of {culprit.name}{place} is wrong{order}: {evidence}.", *quoted(culprit.site)]
+    )

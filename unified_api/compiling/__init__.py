@@ -1,0 +1,1 @@
+"""Python functions as graphs: `ua.function`, control flow and `vmap`."""

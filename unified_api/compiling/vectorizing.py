@@ -1,0 +1,125 @@
+"""`ua.vmap`: one op over a traced body."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from jax.tree_util import tree_leaves, tree_map
+
+from unified_api.compiling.bodies import box_type, trace_body
+from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.context import AbstractContext, current_context
+from unified_api.core.errors import UnimplementedError, bad_type, bad_value
+from unified_api.core.function import GraphFunction
+from unified_api.core.handle import Handle
+from unified_api.core.op import op_of
+from unified_api.core.spec import spec_of
+from unified_api.ops.arguments import one_axis
+from unified_api.ops.convert import to_handle
+from unified_api.ops.random import STATE_NAME
+from unified_api.ops.tensor import Tensor, box
+from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable | None = None,
+    axis_size: int | None = None,
+) -> Callable[..., Any]:
+    """`fun` mapped over an axis of its arguments, as `jax.vmap` does. Each example draws its own random numbers."""
+    if axis_name is not None:
+        raise UnimplementedError("vmap has no collectives to name an axis for; reduce over the result's axis instead.")
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        ctx = current_context()
+        leaves, structure = tree_flatten((args, kwargs))
+        axes = _axis_per_leaf(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args, "in_axes")
+        axes += [0] * (len(leaves) - len(axes))
+        places = [at for at, axis in enumerate(axes) if axis is not None and is_numeric(leaves[at])]
+        batches = [_batch_first(ctx, to_handle(leaves[at]), axes[at]) for at in places]
+        sizes = {batch.spec.shape[0] for batch in batches} | ({axis_size} if axis_size is not None else set())
+        if len(sizes) != 1:
+            raise bad_value(f"the mapped axes must have one size, or give axis_size=; got {sorted(sizes) or 'none'}.")
+
+        def body(slices: Sequence[Handle]) -> Any:
+            own = [box_type(x)(to_handle(x)) if is_array(x) and not isinstance(x, Tensor) else x for x in leaves]
+            for at, handle in zip(places, slices, strict=True):
+                own[at] = box_type(leaves[at])(handle)
+            own_args, own_kwargs = structure.unflatten(own)
+            return fun(*own_args, **own_kwargs)
+
+        function, results = trace_body(body, [spec_of(x.spec.shape[1:], x.dtype) for x in batches], "vmap")
+        outputs, varies = _run_mapped(ctx, function, batches, sizes.pop())
+        tree = results.skeleton.fill(results.specs)
+        wanted = results.skeleton.pick(_axis_per_leaf(out_axes, tree, "out_axes"))
+        return results.skeleton.fill([box(_placed(ctx, *parts)) for parts in zip(outputs, wanted, varies, strict=True)])
+
+    return mapped
+
+
+def _axis_per_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
+    found: list[Any] = []
+    try:
+        tree_map(
+            lambda axis, part: found.extend([axis] * len(tree_leaves(part))), axes, tree, is_leaf=lambda x: x is None
+        )
+    except ValueError as error:
+        raise bad_value(f"{name} must be an axis, None, or a pytree of those that fits the values: {error}") from None
+    if not all(axis is None or isinstance(axis, int) for axis in found):
+        raise bad_type(f"{name} may hold only integers and None; got {axes!r}.")
+    return found
+
+
+def _moved(ctx: AbstractContext, handle: Handle, source: int, destination: int) -> Handle:
+    if source == destination:
+        return handle
+    order = [axis for axis in range(handle.spec.ndim) if axis != source]
+    order.insert(destination, source)
+    return ctx.run(op_of("Transpose", perm=tuple(order)), (handle,))[0]
+
+
+def _batch_first(ctx: AbstractContext, handle: Handle, axis: int) -> Handle:
+    if not handle.spec.ndim:
+        raise bad_value("a scalar has no axis to map over; give None for it in in_axes.")
+    return _moved(ctx, handle, one_axis(axis, handle.spec.ndim), 0)
+
+
+def _placed(ctx: AbstractContext, output: Handle, axis: int | None, varies: bool) -> Handle:
+    if axis is not None:
+        return _moved(ctx, output, 0, one_axis(axis, output.spec.ndim))
+    if varies:
+        raise bad_value("out_axes is None for an output that differs between the examples; give it an axis.")
+    return box(output)[0].handle
+
+
+def _run_mapped(
+    ctx: AbstractContext, function: GraphFunction, batches: Sequence[Handle], size: int
+) -> tuple[Sequence[Handle], list[bool]]:
+    """The stacked results, and whether each depends on anything mapped."""
+    inputs = [*batches, *function.closure(ctx)]
+    mapped = [at < len(batches) for at in range(len(inputs))]
+    generators = [cell for cell in function.writes if cell is not FAILURE]
+    for cell in generators:
+        if not _is_random_state(cell):
+            raise UnimplementedError(
+                f"A function under vmap cannot assign to the {cell}, since all the examples would at once. "
+                "Return the values, and assign outside."
+            )
+        at = len(inputs) - len(function.reads) + function.reads.index(cell)
+        inputs[at], mapped[at] = ctx.run(op_of("SplitRandomState", count=size), (inputs[at],))[0], True
+    graph, count = function.graph, len(function.result_specs)
+    outputs = ctx.run(op_of("Vmap", body=graph, mapped=tuple(mapped), size=size), inputs)
+    if FAILURE in function.writes and size:
+        ctx.assign(FAILURE, ctx.run(op_of("Max"), (outputs[count],))[0])
+    for cell in generators:
+        ctx.assign(cell, ctx.run(op_of("NextRandomState"), (ctx.read(cell),))[0])
+    return outputs[:count], [any(mapped[at] for at in graph.inputs_of([slot])) for slot in graph.outputs[:count]]
+
+
+def _is_random_state(cell: StateCell) -> bool:
+    return cell.name == STATE_NAME and not cell.spec.is_inexact

@@ -1,0 +1,180 @@
+"""A tape, a traced function or a tensor as something to look at."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.core.errors import Error
+from unified_api.core.function import GraphFunction
+from unified_api.core.graph import graphs_in
+from unified_api.core.handle import Handle, Literal, NDArray
+from unified_api.core.op import Op
+from unified_api.core.spec import Spec
+from unified_api.explain.causes import Value
+from unified_api.explain.diagram import Box, Diagram, size_text
+from unified_api.explain.findings import Finding, name_of, place
+from unified_api.ops.tensor import Tensor
+from unified_api.ops.variable import Variable
+from unified_api.tape import Tape, history
+from unified_api.tape.history import Event
+from unified_api.tape.plan import records_in
+
+_EVENT_LABELS = {history.ASSIGN: "assign", history.ESCAPE: "leaves the tape", history.PAUSE: "stop_recording"}
+_MARK_LABELS = {"forward": "NaN or inf", "backward": "NaN or inf, backward", "non_finite_input": "NaN or inf"}
+
+
+def _bytes(spec: Spec) -> int:
+    return spec.nbytes if spec.is_known else 0
+
+
+def _specs_text(specs: Sequence[Spec]) -> str:
+    return ", ".join(map(str, specs))
+
+
+def _label(op: Op) -> str:
+    inner = sum(graph.size for graph in graphs_in(op))
+    return f"{op.type} of {inner} ops" if inner and op.type != "CustomGradient" else name_of(op)
+
+
+def tape_diagram(
+    tape: Tape, marked: Sequence[Finding] = (), targets: Sequence[Value] = (), sources: Sequence[Value] = ()
+) -> Diagram:
+    """The diagram holds no tensor, so it can be kept."""
+    records = {record.first_output: record for record in records_in(tape._structure)}
+    cells = {cell.id: cell for cell in tape._cells}
+    marks = {finding.position: finding for finding in reversed(marked)}
+    roles = {**{x.id: "source" for x in sources}, **{y.id: "target" for y in targets}}
+    specs = {x.id: x.spec for x in (*tape._roots.values(), *cells.values(), *targets, *sources)}
+    counted: set[int] = set()
+    boxes: list[Box] = []
+    made_by: dict[int, int] = {}
+
+    def held(handles: Sequence[Handle]) -> int:
+        fresh = {x.id: x for x in handles if x.id not in counted and type(x) is not Literal}
+        counted.update(fresh)
+        return sum(_bytes(x.spec) for x in fresh.values())
+
+    for at, event in enumerate(history.events_in(tape._history)):
+        op = event.op
+        is_idle = op in history.MARKS or (op is history.WATCH and event.outputs[0] in cells)
+        if at not in marks and (
+            is_idle or (op is history.READ and event.node is None and event.inputs[0] not in made_by)
+        ):
+            continue
+        for identity in event.inputs:
+            if roles.get(identity) == "source" and identity not in made_by and op is not history.READ:
+                made_by[identity] = len(boxes)
+                boxes.append(Box("source", "untracked", (), str(specs[identity]), text="not watched", is_op=False))
+        box = _box_of(event, [made_by[x] for x in event.inputs if x in made_by])
+        box.spec = _specs_text([specs[y] for y in event.outputs if y in specs])
+        if op in (history.WATCH, history.READ):
+            cell = cells.get(event.inputs[0]) if event.inputs else None
+            box.label = "watch" if op is history.WATCH else (cell and cell.name) or "variable"
+            box.spec = str(cell.spec) if cell else box.spec
+            box.held = held([tape._roots[y] for y in event.outputs if y in tape._roots])
+        elif box.is_op and event.node in records:
+            plan, _, _, start = records[event.node]
+            box.spec = _specs_text(plan.output_specs)
+            box.held = held([x for x in tape._stored[start : start + len(plan.kept)] if x is not None])
+        ends = [*event.outputs, *(event.inputs if op is history.READ else ())]
+        for role in {roles[y] for y in ends if y in roles}:
+            box.label, box.is_pinned = f"{box.label} ({role})", True
+        if at in marks:
+            cause = marks[at].cause
+            box.kind, box.text = "marked", f"✕ {_MARK_LABELS.get(cause, cause.replace('_', ' '))} · {box.text}"
+        made_by.update(dict.fromkeys(event.outputs, len(boxes)))
+        boxes.append(box)
+    recorded = sum(box.is_op and box.kind != "untracked" for box in boxes) if tape._is_spent else len(records)
+    holding = "used up" if tape._is_spent else f"{size_text(sum(box.held for box in boxes))} held"
+    title = f"GradientTape: {recorded:,} op{'s' * (recorded != 1)} recorded, {holding}"
+    return Diagram(title, ("op", "result", "held", "line"), boxes, says_text_once=True)
+
+
+def _box_of(event: Event, inputs: Sequence[int]) -> Box:
+    op, site = event.op, event.site
+    is_op = op not in history.NOT_OPS
+    is_tracked = event.node is not None and op not in history.MARKS
+    label = _label(op) if is_op else _EVENT_LABELS.get(op, "with block")
+    where = os.path.basename(place(site))
+    text = f"{site.line}: {site.source}" if site.source else where
+    kind = "untracked" if not is_tracked else "op" if is_op else "input"
+    return Box(label, kind, inputs, text=text, tooltip=f"{op if is_op else label} at {where}", is_op=is_op)
+
+
+def tape_svg(tape: Tape) -> str:
+    return tape_diagram(tape).svg()
+
+
+def function_svg(function: GraphFunction) -> str:
+    graph = function.graph
+    labels = [
+        *[f"parameter {at}" for at in range(len(function.parameter_specs))],
+        *["captured"] * len(function.captures),
+        *[cell.name or "variable" for cell in function.reads],
+    ]
+    pairs = zip(labels, graph.input_specs, strict=True)
+    boxes = [Box(label, "input", (), str(spec), _bytes(spec), is_op=False) for label, spec in pairs]
+    made_by = list(range(len(boxes)))
+    for signature, inputs, outputs in graph.nodes:
+        op, specs = signature.op, signature.output_specs
+        attrs = ", ".join(f"{name}={value}" for name, value in op.attrs.items() if not callable(value))
+        sources = [made_by[slot] for slot in inputs]
+        made_by += [len(boxes)] * len(outputs)
+        boxes.append(Box(_label(op), "op", sources, _specs_text(specs), sum(map(_bytes, specs)), attrs, attrs))
+    results = [made_by[slot] for slot in graph.outputs]
+    count = len(function.result_specs)
+    for cell, source in zip(function.writes, results[count:], strict=True):
+        boxes.append(Box(f"assign {cell.name or 'variable'}", "input", [source], str(cell.spec), is_op=False))
+    boxes.append(Box("return", "input", results[:count], _specs_text(function.result_specs), is_op=False))
+    title = f"function {function.name}: {len(graph.nodes):,} op{'s' * (len(graph.nodes) != 1)}"
+    return Diagram(title, ("op", "result", "size", "attributes"), _inputs_at_first_use(boxes, len(labels))).svg()
+
+
+def _inputs_at_first_use(boxes: Sequence[Box], input_count: int) -> list[Box]:
+    """Short arrows read better than a bundle of them from the top."""
+    order: dict[int, None] = {}
+    for at in range(input_count, len(boxes)):
+        order.update(dict.fromkeys([*boxes[at].inputs, at]))
+    rows = [*[at for at in range(input_count) if at not in order], *order]
+    row_of = {at: row for row, at in enumerate(rows)}
+    for box in boxes:
+        box.inputs = [row_of[at] for at in box.inputs]
+    return [boxes[at] for at in rows]
+
+
+def tensor_html(tensor: Tensor) -> str:
+    is_variable = isinstance(tensor, Variable)
+    # Looking is not a read that a tape should watch, nor a way out of one.
+    handle = current_context().base().read(tensor._cell) if isinstance(tensor, Variable) else tensor.handle
+    facts = [str(handle.spec), *([size_text(handle.spec.nbytes)] if handle.spec.is_known else [])]
+    if isinstance(tensor, Variable):
+        facts = [
+            *([repr(tensor.name)] if tensor.name else []),
+            *facts,
+            *([] if tensor.trainable else ["not trainable"]),
+        ]
+    try:
+        facts += _summary(handle.numpy())
+        body = f'<pre style="margin:.3em 0">{html.escape(str(Tensor(handle)))}</pre>'
+    except Error:
+        body = ""  # traced, or a random key
+    heading = f"<b>{'Variable' if is_variable else 'Tensor'}</b> {html.escape(' · '.join(facts))}"
+    return f'<div><span style="font-family:monospace;opacity:.75">{heading}</span>{body}</div>'
+
+
+def _summary(values: NDArray) -> list[str]:
+    if values.size < 2 or dtypes.kind(values.dtype) not in (dtypes.INTEGER, dtypes.FLOATING):
+        return []
+    values = values.astype(np.float32) if dtypes.is_half(values.dtype) else values
+    finite = values[np.isfinite(values)]
+    facts = []
+    if finite.size:
+        facts += [f"{finite.min():.4g} to {finite.max():.4g}", f"mean {finite.mean(dtype=np.float64):.4g}"]
+    counts = {"NaN": np.isnan(values).sum(), "infinite": np.isinf(values).sum()}
+    return facts + [f"{count:,} {name}" for name, count in counts.items() if count]

@@ -1,0 +1,1 @@
+"""Meeting other code: the JAX bridge, Optax's optimisers, and devices."""

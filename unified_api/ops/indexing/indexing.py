@@ -1,0 +1,112 @@
+"""Reading by index. Writing is in updates.py."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.core.errors import TracedValueError, bad_index, bad_type, bad_value
+from unified_api.core.handle import literal
+from unified_api.core.interning import remember
+from unified_api.core.op import Op, op_of
+from unified_api.core.spec import Spec
+from unified_api.ops.arguments import as_int, one_axis
+from unified_api.ops.convert import ArrayLike, as_tensor
+from unified_api.ops.indexing.gathering import (
+    Bounds,
+    address,
+    as_integer_indices,
+    gather,
+    gather_along,
+    out_of_range,
+    scatter_into_zeros,
+)
+from unified_api.ops.indexing.selection import Selection, select
+from unified_api.ops.indexing.slicing import read_window, whole
+from unified_api.ops.manipulation import reshape
+from unified_api.ops.tensor import Tensor, box
+
+__all__ = ["segment_sum", "take", "take_along_axis"]
+
+# For `x[t]`: the op that reads one row of such a tensor, and the number of rows.
+_row_readers: dict[Spec, tuple[Op, int]] = {}
+
+
+def _row_reader(spec: Spec) -> tuple[Op, int]:
+    if not spec.ndim:
+        raise bad_index("a 0-d tensor has no axis to index; read its value with .item().")
+    row = spec.shape[1:]
+    op = op_of("StridedSlice", window=((None, 1, 1), *whole(row)), shape=row)
+    return remember(_row_readers, spec, (op, spec.shape[0]), limit=1024)
+
+
+def getitem(x: Tensor, key: Any, /) -> Tensor:
+    """`x[key]`, by NumPy's rules. The result is never a view."""
+    if type(key) is int:
+        handle = x.handle
+        op, size = _row_readers.get(handle.spec) or _row_reader(handle.spec)
+        if not -size <= key < size:
+            raise out_of_range(key, size)
+        return box(current_context().run(op, (handle, literal(key % size, dtypes.int32)))[0])
+    selection = select(x.shape, key)
+    if not selection.arrays:
+        return read_block(x, selection)
+    indices, addressing, _ = selection.addressed()
+    return gather(block_of(x, selection), indices, addressing)
+
+
+def read_block(x: Tensor, selection: Selection) -> Tensor:
+    if selection.is_whole:
+        return reshape(x, selection.block_shape)
+    return read_window(x, selection.window, selection.starts, selection.block_shape)
+
+
+def block_of(x: Tensor, selection: Selection) -> Tensor:
+    """As `read_block`, but `x` itself where that will do."""
+    return x if selection.is_whole and selection.block_shape == x.shape else read_block(x, selection)
+
+
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
+    """The slices of `x` at these indices along an axis; with no axis, the elements of the flattened `x`."""
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = x if x.ndim == 1 else reshape(x, (x.size,)), 0
+    return gather_along(x, as_integer_indices(indices), one_axis(axis, x.ndim))
+
+
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tensor:
+    """Picks from each line of `x` along an axis by the matching line of `indices`. Other axes broadcast."""
+    x, chosen = as_tensor(x), as_integer_indices(indices)
+    axis = one_axis(axis, x.ndim)
+    pairs = enumerate(zip(x.shape, chosen.shape, strict=False))
+    if chosen.ndim != x.ndim or any(at != axis and a != b and 1 not in (a, b) for at, (a, b) in pairs):
+        raise bad_value(
+            f"indices of shape {chosen.shape} must have as many axes as x, of shape {x.shape}, "
+            f"and broadcast with it on all but axis {axis}."
+        )
+    return gather(x, *address(x.shape, [chosen], (axis,), 0, is_aligned=True))
+
+
+def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None) -> Tensor:
+    """Row `i` of the result is the sum of the rows of `data` whose id is `i`.
+
+    The ids need not be sorted. `num_segments` defaults to the largest id plus one.
+    """
+    data, ids = as_tensor(data), as_integer_indices(segment_ids)
+    if data.dtype == dtypes.bool_:
+        raise bad_type("booleans cannot be summed by segment; convert them with ua.astype.")
+    if data.shape[: ids.ndim] != ids.shape:
+        raise bad_value(f"segment_ids of shape {ids.shape} must match the leading axes of data, of shape {data.shape}.")
+    if num_segments is None:
+        try:
+            known = ids.handle.numpy() if isinstance(ids, Tensor) else ids
+        except TracedValueError:
+            raise TracedValueError(
+                "segment_sum: with traced ids the result has a data-dependent shape; pass num_segments."
+            ) from None
+        num_segments = max(0, int(known.max()) + 1) if known.size else 0
+    shape = (as_int(num_segments, "num_segments"), *data.shape[ids.ndim :])
+    if shape[0] < 0:
+        raise bad_value(f"num_segments must not be negative; got {num_segments}.")
+    return scatter_into_zeros(data, *address(shape, [ids], (0,), 0, Bounds.FROM_THE_FRONT), shape)

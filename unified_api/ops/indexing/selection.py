@@ -1,0 +1,169 @@
+"""Reads what stands between the brackets of `x[...]`, by NumPy's rules."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.errors import InvalidIndexError, InvalidTypeError, TracedValueError, bad_index, bad_value
+from unified_api.core.handle import NDArray
+from unified_api.core.spec import Shape
+from unified_api.ops.indexing.gathering import Addressing, address, as_index_array, out_of_range
+from unified_api.ops.indexing.slicing import Span, Window, position
+from unified_api.ops.tensor import Tensor
+
+
+class _IndexTypeError(InvalidTypeError, InvalidIndexError):
+    """NumPy raises IndexError for an index of a wrong type, and JAX raises TypeError."""
+
+
+class Selection(NamedTuple):
+    """A key in two steps: integers, slices and None cut out a block, and then arrays pick from the block."""
+
+    window: Window
+    starts: list[Tensor]
+    block_shape: Shape
+    # Whether the block has all the elements, in their order.
+    is_whole: bool
+    # Each integer or boolean array, with the first axis of the block that it indexes.
+    arrays: list[tuple[int, NDArray | Tensor]]
+    # Where the axes of the arrays come in the result.
+    first: int
+
+    def addressed(self) -> tuple[list[Tensor], Addressing, Shape]:
+        """The arrays as inputs of a gather or a scatter, its attribute, and the shape of what they pick."""
+        indices: list[NDArray | Tensor] = []
+        axes: list[int] = []
+        for axis, array in self.arrays:
+            columns = np.nonzero(_mask_values(array)) if array.dtype == dtypes.bool_ else (array,)
+            indices += columns
+            axes += range(axis, axis + len(columns))
+        shapes = [index.shape for index in indices]
+        try:
+            batch = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise bad_index(
+                f"index arrays must broadcast together; got shapes {', '.join(map(str, shapes))}."
+            ) from None
+        others = [size for axis, size in enumerate(self.block_shape) if axis not in axes]
+        shape = (*others[: self.first], *batch, *others[self.first :])
+        return *address(self.block_shape, indices, tuple(axes), self.first), shape
+
+
+def _mask_values(mask: NDArray | Tensor) -> NDArray:
+    try:
+        return np.atleast_1d(mask.handle.numpy() if isinstance(mask, Tensor) else mask)
+    except TracedValueError:
+        raise TracedValueError(
+            "Indexing by a traced boolean mask has a data-dependent shape, which cannot be compiled. Use "
+            "ua.where(mask, x, fill) to keep the shape, or a NumPy mask made outside; `x[mask] = value` works "
+            "for a value that does not depend on how many elements are chosen."
+        ) from None
+
+
+def select(shape: Shape, key: Any) -> Selection:
+    items = [_classified(item) for item in key] if isinstance(key, tuple) else [_classified(key)]
+    spare = _axes_left_over(items, len(shape))
+    window: list[Span] = []
+    starts: list[Tensor] = []
+    block: list[int] = []
+    arrays: list[tuple[int, NDArray | Tensor]] = []
+    # For each integer or array, its place in the key and in the block.
+    pickers: list[tuple[int, int]] = []
+    for place, item in enumerate(items):
+        axis = len(window)
+        if type(item) is slice:
+            span = _span(item, shape[axis], starts)
+            window.append(span)
+            block.append(span[1])
+        elif type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                raise out_of_range(item, shape[axis])
+            pickers.append((place, len(block)))
+            window.append((None, 1, 1))
+            starts.append(position(item % shape[axis]))
+        elif item is None:
+            block.append(1)
+        else:
+            sizes = shape[axis : axis + (spare if item is Ellipsis else _axes_taken(item))]
+            if item is not Ellipsis:
+                _check_mask_shape(item, sizes)
+                pickers.append((place, len(block)))
+                arrays.append((len(block), item))
+                # A 0-d mask picks from a new axis.
+                block += [] if sizes else [1]
+            window += [(0, size, 1) for size in sizes]
+            block += sizes
+    for size in shape[len(window) :]:
+        window.append((0, size, 1))
+        block.append(size)
+    are_adjacent = bool(arrays) and pickers[-1][0] - pickers[0][0] == len(pickers) - 1
+    is_whole = all(count == size and step == 1 for (_, count, step), size in zip(window, shape, strict=True))
+    return Selection(tuple(window), starts, tuple(block), is_whole, arrays, pickers[0][1] if are_adjacent else 0)
+
+
+def _classified(item: Any) -> Any:
+    """An integer, a slice, None, an ellipsis, or an array of integers or booleans."""
+    if type(item) is slice or type(item) is int or item is None or item is Ellipsis:
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if not hasattr(item, "shape") and not isinstance(item, bool) and hasattr(item, "__index__"):
+        return operator.index(item)
+    array = as_index_array(item)
+    if dtypes.kind(array.dtype) not in (dtypes.BOOLEAN, dtypes.INTEGER):
+        found = f"an array of {array.dtype}" if array.ndim or isinstance(item, Tensor) else repr(item)
+        raise _IndexTypeError(
+            f"An index must be an integer, a slice, None, ... or an array of integers or booleans; got {found}."
+        )
+    return array
+
+
+def _axes_taken(array: NDArray | Tensor) -> int:
+    return array.ndim if array.dtype == dtypes.bool_ else 1
+
+
+def _axes_left_over(items: list[Any], ndim: int) -> int:
+    taken = ellipses = 0
+    for item in items:
+        if item is Ellipsis:
+            ellipses += 1
+        elif item is not None:
+            taken += 1 if type(item) is slice or type(item) is int else _axes_taken(item)
+    if ellipses > 1:
+        raise bad_index("an index can have only one ellipsis (...).")
+    if taken > ndim:
+        raise bad_index(f"too many indices: the tensor has {ndim} dimensions, and {taken} were indexed.")
+    return ndim - taken
+
+
+def _check_mask_shape(array: NDArray | Tensor, sizes: Shape) -> None:
+    # NumPy lets an empty axis of a mask stand for an axis of any size.
+    if array.dtype == dtypes.bool_ and any(own not in (0, size) for own, size in zip(array.shape, sizes, strict=True)):
+        raise bad_index(f"a boolean mask of shape {array.shape} must match the axes it indexes, of shape {sizes}.")
+
+
+def _span(item: slice, size: int, starts: list[Tensor]) -> Span:
+    try:
+        chosen = range(*item.indices(size))
+    except TracedValueError:
+        raise TracedValueError(
+            "A slice with a traced bound has a shape that is not known when compiling. For a window of fixed "
+            "length n, index with an array: x[start + ua.arange(n)]."
+        ) from None
+    except TypeError:
+        raise _IndexTypeError(f"The bounds of a slice must be integers or None; got {item}.") from None
+    except ValueError:
+        raise bad_value("the step of a slice must not be zero.") from None
+    count = len(chosen)
+    if not count:
+        return 0, 0, 1
+    lowest, step = min(chosen[0], chosen[-1]), chosen.step if count > 1 else 1
+    # With an end left open, a start cannot move without changing the shape.
+    if item.start is None or item.stop is None or count == size:
+        return lowest, count, step
+    starts.append(position(lowest))
+    return None, count, step

@@ -1,0 +1,127 @@
+"""Factorisations of matrices, over any leading batch axes, and what follows from singular values."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.dtypes import DType
+from unified_api.core.errors import bad_value
+from unified_api.core.op import STOP_GRADIENT, op_of
+from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, cast, to_handle
+from unified_api.ops.linalg.linalg import hermitian_transpose, matrices, square_matrices
+from unified_api.ops.reductions import count_nonzero, widened
+from unified_api.ops.tensor import Tensor, box
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QRResult(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SVDResult(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def epsilon(dtype: DType) -> float:
+    """The precision in which matrices of this dtype are factorised."""
+    return float(np.finfo(dtypes.accumulator_of(dtype)).eps)
+
+
+def _factors(op_type: str, x: Tensor, **attrs: bool) -> list[Tensor]:
+    # The casts are outside the op, so that its rule has the factors of a 16-bit matrix unrounded.
+    factors = apply_multiple(op_of(op_type, **attrs), widened(x))
+    return [cast(factor, x.dtype) for factor in factors] if dtypes.is_half(x.dtype) else factors
+
+
+def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
+    """The lower triangular `L` for which `L @ Lᴴ` is `(x + xᴴ) / 2`; NaN unless that is positive definite."""
+    (lower,) = _factors("Cholesky", square_matrices(as_floating(x)))
+    return hermitian_transpose(lower) if upper else lower
+
+
+def qr(x: ArrayLike, /, mode: str = "reduced") -> QRResult:
+    """`Q` with orthonormal columns and an upper triangular `R`. With "complete", `Q` is square."""
+    if mode not in ("reduced", "complete"):
+        raise bad_value(f"mode must be 'reduced' or 'complete'; got {mode!r}.")
+    return QRResult(*_factors("Qr", matrices(as_floating(x)), full_matrices=mode == "complete"))
+
+
+def eigh(x: ArrayLike, /) -> EighResult:
+    """The ascending eigenvalues of `(x + xᴴ) / 2`, and its eigenvectors as columns.
+
+    The gradient is NaN if the target depends on a vector of a repeated eigenvalue.
+    """
+    return EighResult(*_factors("SelfAdjointEigV2", square_matrices(as_floating(x))))
+
+
+def eigvalsh(x: ArrayLike, /) -> Tensor:
+    """The ascending eigenvalues of `(x + xᴴ) / 2`."""
+    return eigh(x).eigenvalues
+
+
+def eig(x: ArrayLike, /) -> EigResult:
+    """The complex eigenvalues of any square matrix, in no order, and its unit eigenvectors as columns.
+
+    The gradient is NaN if the target depends on a vector of a repeated eigenvalue.
+    """
+    return EigResult(*apply_multiple(op_of("Eig"), widened(square_matrices(as_floating(x)))))
+
+
+def eigvals(x: ArrayLike, /) -> Tensor:
+    """The complex eigenvalues of any square matrix, in no order."""
+    return eig(x).eigenvalues
+
+
+def svd(x: ArrayLike, /, full_matrices: bool = True) -> SVDResult:
+    """`U`, the descending singular values `S`, and `Vh`. With `full_matrices`, `U` and `Vh` are square.
+
+    The gradient is NaN if the target depends on a vector of a repeated singular value.
+    """
+    s, u, v = _factors("Svd", matrices(as_floating(x)), full_matrices=bool(full_matrices))
+    return SVDResult(u, s, hermitian_transpose(v))
+
+
+def svdvals(x: ArrayLike, /) -> Tensor:
+    """The singular values, in descending order."""
+    return _factors("Svd", matrices(as_floating(x)), compute_uv=False)[0]
+
+
+def default_rtol(x: Tensor) -> float:
+    return max(x.shape[-2:]) * epsilon(x.dtype)
+
+
+def _rtol(x: Tensor, rtol: ArrayLike | None) -> Tensor:
+    dtype = dtypes.real_of(dtypes.accumulator_of(x.dtype))
+    return box(to_handle(default_rtol(x) if rtol is None else rtol, dtype))
+
+
+def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
+    """How many singular values exceed `rtol` times the largest. The default is `max(M, N)` times the precision."""
+    x = matrices(as_floating(x))
+    values = svdvals(apply(STOP_GRADIENT, widened(x)))
+    return count_nonzero(values > values[..., :1] * _rtol(x, rtol)[..., None], -1)
+
+
+def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
+    """The pseudo-inverse, of the rank that `matrix_rank` finds. Its gradient holds that rank fixed."""
+    x = matrices(as_floating(x))
+    # The rule is cheap for tall matrices.
+    if x.shape[-2] < x.shape[-1]:
+        return hermitian_transpose(pinv(hermitian_transpose(x), rtol=rtol))
+    inverse, _ = apply_multiple(op_of("PseudoInverse", truncates=rtol is not None), widened(x), _rtol(x, rtol))
+    return cast(inverse, x.dtype)

@@ -1,0 +1,112 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from unified_api.core import dtypes
+from unified_api.core.errors import UnimplementedError, bad_type, bad_value
+from unified_api.core.op import STOP_GRADIENT, op_of
+from unified_api.core.spec import Shape
+from unified_api.ops.arguments import as_ints
+from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, to_handle
+from unified_api.ops.creation import arange
+from unified_api.ops.logic import logical_and, where
+from unified_api.ops.manipulation import reshape, swapaxes
+from unified_api.ops.nn.softmax import as_mask
+from unified_api.ops.reductions import widened
+from unified_api.ops.special import logsumexp
+from unified_api.ops.tensor import Tensor, box
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    scale: ArrayLike | None = None,
+    is_causal: bool = False,
+    query_seq_lengths: ArrayLike | None = None,
+    key_value_seq_lengths: ArrayLike | None = None,
+    local_window_size: int | tuple[int, int] | None = None,
+    implementation: str | None = None,
+    return_residual: bool = False,
+) -> Any:
+    """`softmax(scale * query @ key.T + bias) @ value` for each head; `scale` defaults to `1 / sqrt(size)`.
+
+    `query` is `(*batch, queries, heads, size)`, and `key` and `value` are `(*batch, keys, heads, size)`, where
+    several query heads may share one of theirs. `bias` and the boolean `mask`, which is true for what may be
+    attended to, broadcast to `(*batch, heads, queries, keys)`. A query that may attend to nothing gives zeros.
+    With `return_residual`, the logsumexp of each query's logits is returned too, without a gradient.
+    """
+    if implementation not in (None, "xla"):
+        raise UnimplementedError(f'dot_product_attention: the one implementation is "xla"; got {implementation!r}.')
+    query, key, value = promote(query, key, value, floating=True)
+    _check_shapes(query.shape, key.shape, value.shape)
+    *batch, queries, heads, size = query.shape
+    keys, key_heads = key.shape[-3:-1]
+    shape = (*batch, heads, queries, keys)
+    # The query heads that share a key head are rows of one matrix.
+    rows = (*batch, key_heads, heads // key_heads * queries)
+
+    wide = widened(query)
+    scaled = wide * box(to_handle(1 / math.sqrt(max(size, 1)) if scale is None else scale, wide.dtype))
+    left, right = reshape(swapaxes(scaled, -2, -3), (*rows, size)), swapaxes(widened(key), -2, -3)
+    logits = reshape(apply(op_of("BatchMatMul", transpose_b=True), left, right), shape)
+    if bias is not None:
+        if as_tensor(bias).dtype is dtypes.bool_:
+            raise bad_type("bias is added to the logits, so it cannot be boolean; pass a boolean array as mask=.")
+        logits = logits + _fitting(box(to_handle(bias, logits.dtype)), shape, "bias")
+    masks = [*_position_masks(shape, is_causal, local_window_size, query_seq_lengths, key_value_seq_lengths)]
+    if mask is not None:
+        masks.append(_fitting(as_mask(mask, "mask"), shape, "mask"))
+    if masks:
+        logits = where(functools.reduce(logical_and, masks), logits, -math.inf)
+
+    weights = cast(apply(op_of("Softmax", axis=-1, allow_empty=True), logits), value.dtype)
+    mixed = reshape(weights, (*rows, keys)) @ swapaxes(value, -2, -3)
+    result = swapaxes(reshape(mixed, (*shape[:-1], value.shape[-1])), -2, -3)
+    if not return_residual:
+        return result
+    return result, swapaxes(cast(logsumexp(apply(STOP_GRADIENT, logits), -1), value.dtype), -1, -2)
+
+
+def _check_shapes(query: Shape, key: Shape, value: Shape) -> None:
+    fits = len(query) == len(key) >= 3 and key[:-1] == value[:-1] and (*query[:-3], query[-1]) == (*key[:-3], key[-1])
+    if not fits or key[-2] == 0 or query[-2] % key[-2]:
+        raise bad_value(
+            "query must be (*batch, queries, heads, size), and key and value (*batch, keys, heads, size), with a "
+            f"number of heads that divides the query's; got {query}, {key} and {value}."
+        )
+
+
+def _fitting(x: Tensor, shape: Shape, name: str) -> Tensor:
+    if x.ndim > len(shape) or any(a not in (1, b) for a, b in zip(x.shape[::-1], shape[::-1], strict=False)):
+        raise bad_value(f"{name} must broadcast to (*batch, heads, queries, keys), {shape}; got {x.shape}.")
+    return x
+
+
+def _position_masks(
+    shape: Shape, is_causal: bool, window: Any, query_lengths: ArrayLike | None, key_lengths: ArrayLike | None
+) -> Iterator[Tensor]:
+    if not is_causal and window is None and query_lengths is None and key_lengths is None:
+        return
+    query, key = reshape(arange(shape[-2], dtype=dtypes.int32), (shape[-2], 1)), arange(shape[-1], dtype=dtypes.int32)
+    if is_causal:
+        yield key <= query
+    if window is not None:
+        reach = as_ints(window, "local_window_size")
+        if len(reach) not in (1, 2):
+            raise bad_value(f"local_window_size must be a number or a (left, right) pair; got {window}.")
+        yield logical_and(key >= query - reach[0], key <= query + reach[-1])
+    for name, given, position in (("query", query_lengths, query), ("key_value", key_lengths, key)):
+        if given is not None:
+            lengths, batch = as_tensor(given), shape[:-3]
+            if lengths.shape not in (batch, batch or (1,)) or not dtypes.is_integer(lengths.dtype):
+                raise bad_value(f"{name}_seq_lengths must be integers of shape {batch}; got {lengths.handle.spec}.")
+            yield position < reshape(lengths, (*batch, 1, 1, 1))

@@ -1,0 +1,90 @@
+"""Convolution, over any number of spatial axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unified_api.core.errors import bad_value
+from unified_api.core.op import op_of
+from unified_api.ops.arguments import as_int
+from unified_api.ops.convert import ArrayLike, apply, promote
+from unified_api.ops.manipulation import flip, permute_dims, reshape
+from unified_api.ops.nn.windows import Padding, PerAxis, as_padding, per_axis, spatial_rank
+from unified_api.ops.tensor import Tensor
+
+
+def _attributes(
+    x: Tensor, kernel: Tensor, strides: PerAxis, padding: Padding, dilation: PerAxis, groups: int
+) -> dict[str, Any]:
+    rank = spatial_rank(x)
+    if kernel.ndim != x.ndim:
+        raise bad_value(
+            "the input must be (batch, *spatial, channels) and the kernel (*window, in, out), with as many axes; "
+            f"got shapes {x.shape} and {kernel.shape}."
+        )
+    if as_int(groups, "groups") < 1:
+        raise bad_value(f"groups must be positive; got {groups}.")
+    return {
+        "strides": per_axis(strides, rank, "strides"),
+        "padding": as_padding(padding, rank),
+        "dilations": per_axis(dilation, rank, "dilation"),
+        "groups": int(groups),
+    }
+
+
+def conv(
+    x: ArrayLike,
+    kernel: ArrayLike,
+    *,
+    strides: PerAxis = 1,
+    padding: Padding = "VALID",
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides `kernel`, `(*window, channels // groups, out)`, over `x`, `(batch, *spatial, channels)`, unflipped.
+
+    `padding` is "VALID", "SAME", a number, or a number or `(before, after)` pair for each spatial axis.
+    """
+    x, kernel = promote(x, kernel, floating=True)
+    return apply(op_of("Conv", **_attributes(x, kernel, strides, padding, dilation, groups)), x, kernel)
+
+
+def conv_transpose(
+    x: ArrayLike,
+    kernel: ArrayLike,
+    *,
+    strides: PerAxis = 1,
+    padding: Padding = "VALID",
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    transpose_kernel: bool = False,
+) -> Tensor:
+    """Enlarges `x` as `conv` with the same arguments shrinks it, as `jax.lax.conv_transpose` does.
+
+    `kernel` is `(*window, channels // groups, out)`. With `transpose_kernel` it is that of the convolution to
+    undo, `(*window, out // groups, channels)`, and the result is that convolution's gradient by its input.
+    """
+    x, kernel = promote(x, kernel, floating=True)
+    attrs = _attributes(x, kernel, strides, padding, dilation, groups)
+    *window, rows, columns = kernel.shape
+    takes = columns if transpose_kernel else rows * groups
+    if x.shape[-1] != takes or columns % groups:
+        raise bad_value(
+            f"the input has {x.shape[-1]} channels, and a kernel of shape {kernel.shape} takes {takes} with "
+            f"groups={groups}; those must be equal, and groups must divide the kernel's last size."
+        )
+    rank = len(window)
+    if not transpose_kernel:
+        by_group = reshape(flip(kernel, axis=tuple(range(rank))), (*window, rows, groups, columns // groups))
+        swapped = permute_dims(by_group, (*range(rank), rank + 2, rank + 1, rank))
+        kernel = reshape(swapped, (*window, columns // groups, takes))
+    sizes = []
+    for axis, (count, step) in enumerate(zip(x.shape[1:-1], attrs["strides"], strict=True)):
+        span = (window[axis] - 1) * attrs["dilations"][axis] + 1
+        if isinstance(attrs["padding"], str):
+            sizes.append(count * step + (max(span - step, 0) if attrs["padding"] == "VALID" else 0))
+        else:
+            sizes.append((count - 1) * step + span - sum(attrs["padding"][axis]))
+    if min(sizes) < 1:
+        raise bad_value(f"padding {padding} leaves a result of spatial sizes {tuple(sizes)}; pad less.")
+    return apply(op_of("ConvBackpropInput", sizes=tuple(sizes), **attrs), x, kernel)

@@ -1,0 +1,133 @@
+"""Layer, RMS and batch normalisation."""
+
+from __future__ import annotations
+
+from unified_api.core import dtypes
+from unified_api.core.errors import bad_value
+from unified_api.core.op import op_of
+from unified_api.ops import logic, reductions
+from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.convert import ArrayLike, apply, as_floating, asarray, cast, promote, to_handle
+from unified_api.ops.elementwise import sqrt, square
+from unified_api.ops.manipulation import broadcast_to, reshape
+from unified_api.ops.nn.softmax import as_mask
+from unified_api.ops.reductions import widened
+from unified_api.ops.tensor import Tensor, box
+
+
+def _operands(x: ArrayLike, scale: ArrayLike | None, bias: ArrayLike | None) -> list[Tensor]:
+    return promote(x, 1 if scale is None else scale, 0 if bias is None else bias, floating=True)
+
+
+def _as_epsilon(epsilon: ArrayLike, x: Tensor) -> Tensor:
+    if isinstance(epsilon, int | float) and not epsilon >= 0:
+        raise bad_value(f"epsilon must not be negative; got {epsilon}.")
+    return box(to_handle(epsilon, dtypes.accumulator_of(x.dtype)))
+
+
+def _along(parameter: Tensor, axes: tuple[int, ...], ndim: int) -> Tensor:
+    """A parameter that has just the normalised axes, with axes of size 1 for the others."""
+    if parameter.ndim != len(axes) or not axes or axes[0] == ndim - len(axes):
+        return parameter
+    sizes = dict(zip(axes, parameter.shape, strict=True))
+    return reshape(parameter, [sizes.get(axis, 1) for axis in range(ndim)])
+
+
+def _normalize(
+    x: ArrayLike, scale: ArrayLike | None, bias: ArrayLike | None, axis: Axes, epsilon: ArrayLike, center: bool
+) -> Tensor:
+    x, scale, bias = _operands(x, scale, bias)
+    ndim = x.ndim
+    axes = tuple(sorted(many_axes(axis, ndim)))
+    op = op_of("Normalize", axis=axes, center=center)
+    return apply(op, x, _along(scale, axes, ndim), _along(bias, axes, ndim), _as_epsilon(epsilon, x))
+
+
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    axis: Axes = -1,
+    epsilon: ArrayLike = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with the statistics taken along `axis`.
+
+    A `scale` or `bias` with as many axes as `axis` names lies along those; any other broadcasts to `x`.
+    """
+    return _normalize(x, scale, bias, axis, epsilon, center=True)
+
+
+def rms_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    axis: Axes = -1,
+    epsilon: ArrayLike = 1e-5,
+) -> Tensor:
+    """`x / sqrt(mean(x ** 2) + epsilon) * scale + bias`; otherwise as `layer_norm`."""
+    return _normalize(x, scale, bias, axis, epsilon, center=False)
+
+
+def batch_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalises each channel, the last axis, and gives `(y, mean, variance)`.
+
+    Without `mean` and `variance` it uses and returns the batch's, which are float32 for a 16-bit input. The
+    variance is the biased one. Running averages are the caller's to keep.
+    """
+    x, scale, bias = _operands(x, scale, bias)
+    if x.ndim < 2:
+        raise bad_value(f"the input must be (batch, ..., channels); got shape {x.shape}.")
+    if (mean is None) != (variance is None):
+        raise bad_value("give both mean and variance, for inference, or neither, to use the batch's.")
+    wide, epsilon = widened(x), _as_epsilon(epsilon, x)
+    if mean is None:
+        axes = tuple(range(x.ndim - 1))
+        y = apply(op_of("Normalize", axis=axes, center=True), x, scale, bias, epsilon)
+        return y, reductions.mean(wide, axis=axes), reductions.var(wide, axis=axes)
+    mean, variance = (asarray(value, dtype=wide.dtype, copy=True) for value in (mean, variance))
+    channels = x.handle.shape[-1:] if x.handle.shape else ()
+    for name, value in (("scale", scale), ("bias", bias), ("mean", mean), ("variance", variance)):
+        if value.shape not in ((), channels) and channels != (None,):
+            raise bad_value(f"{name} must have shape {channels}, as the input's last axis; got {value.shape}.")
+    return cast((wide - mean) * (scale / sqrt(variance + epsilon)) + bias, x.dtype), mean, variance
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Axes = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon)`. Statistics that are not given come from the elements in `where`.
+
+    Either `algorithm` computes the variance in the stable way.
+    """
+    if algorithm not in ("fast", "stable"):
+        raise bad_value(f'algorithm must be "fast" or "stable"; got {algorithm!r}.')
+    if mean is None and variance is None and where is None:
+        return layer_norm(x, axis=axis, epsilon=epsilon)
+    x = as_floating(x)
+    wide = widened(x)
+    mask = broadcast_to(as_mask(True if where is None else where, "where"), x.shape)
+    count = reductions.sum(cast(mask, wide.dtype), axis=axis, keepdims=True)
+
+    def average(values: Tensor) -> Tensor:
+        return reductions.sum(logic.where(mask, values, 0), axis=axis, keepdims=True) / count
+
+    centered = wide - (average(wide) if mean is None else mean)
+    variance = average(square(centered)) if variance is None else variance
+    return cast(centered / sqrt(_as_epsilon(epsilon, x) + variance), x.dtype)

@@ -1,0 +1,109 @@
+"""Softmax, and the cross entropies."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.core.errors import bad_type, bad_value
+from unified_api.core.op import op_of
+from unified_api.ops import logic, reductions, special
+from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, to_handle
+from unified_api.ops.elementwise import log
+from unified_api.ops.manipulation import broadcast_to
+from unified_api.ops.nn.activations import softplus
+from unified_api.ops.reductions import widened
+from unified_api.ops.tensor import Tensor, box
+
+_SPARSE_CROSS_ENTROPY = op_of("SparseSoftmaxCrossEntropyWithLogits")
+
+
+def as_mask(mask: ArrayLike, name: str) -> Tensor:
+    tensor = as_tensor(mask)
+    if tensor.dtype is not dtypes.bool_:
+        raise bad_type(f"{name} must be boolean, true for what takes part; got {tensor.dtype}.")
+    return tensor
+
+
+def _normalized(op_type: str, x: Tensor, axis: Axes, where: ArrayLike | None, excluded: float) -> Tensor:
+    if where is None:
+        # The last axis needs no rank.
+        return apply(op_of(op_type, axis=-1 if axis == -1 and x.handle.shape != () else many_axes(axis, x.ndim)), x)
+    mask = as_mask(where, "where")
+    x = logic.where(mask, x, -math.inf)
+    return logic.where(mask, apply(op_of(op_type, axis=many_axes(axis, x.ndim), allow_empty=True), x), excluded)
+
+
+def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Tensor:
+    """`exp(x)` scaled to sum to 1 along `axis`. Elements outside `where` take no part, and give 0."""
+    return _normalized("Softmax", as_floating(x), axis, where, 0.0)
+
+
+def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Tensor:
+    """The logarithm of `softmax`. Elements outside `where` take no part, and give -inf."""
+    x = as_floating(x)
+    # The gradient is the exponential of the result, for which 16 bits are too few.
+    return cast(_normalized("LogSoftmax", widened(x), axis, where, -math.inf), x.dtype)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """`ua.special.logsumexp` of the elements in `where`."""
+    a = a if where is None else logic.where(as_mask(where, "where"), as_floating(a), -math.inf)
+    if return_sign:
+        return special.logsumexp(a, axis, b, keepdims, return_sign=True)
+    return special.logsumexp(a, axis, b, keepdims)
+
+
+def logmeanexp(x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False) -> Tensor:
+    """`log(mean(exp(x)))` of the elements in `where`, without overflow."""
+    x = as_floating(x)
+    wide, mask = widened(x), broadcast_to(as_mask(True if where is None else where, "where"), x.shape)
+    count = reductions.sum(cast(mask, wide.dtype), axis=axis, keepdims=keepdims)
+    return cast(logsumexp(wide, axis, keepdims=keepdims, where=where) - log(count), x.dtype)
+
+
+def sparse_softmax_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike) -> Tensor:
+    """`-log_softmax(logits)` at each label. The classes are the last axis of `logits`, which `labels` lacks."""
+    return box(current_context().run(_SPARSE_CROSS_ENTROPY, (as_floating(logits).handle, to_handle(labels)))[0])
+
+
+def _dense_operands(labels: ArrayLike, logits: ArrayLike, advice: str) -> list[Tensor]:
+    labels, logits = promote(labels, as_floating(logits))
+    a, b = labels.handle.shape, logits.handle.shape
+    # Broadcasting would turn labels of shape (n,) and logits of shape (n, 1) into n * n losses.
+    if (
+        a is None
+        or b is None
+        or (len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True)))
+    ):
+        return [labels, logits]
+    raise bad_value(f"labels and logits must have one shape; got {a} and {b}. {advice}")
+
+
+def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
+    """`weight * loss`, in which an impossible class that has no weight costs nothing."""
+    return weight * logic.where(logic.logical_and(weight == 0, loss == math.inf), 0, loss)
+
+
+def softmax_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike, axis: int = -1) -> Tensor:
+    """`-sum(labels * log_softmax(logits))` along `axis`, where `labels` are probabilities."""
+    labels, logits = _dense_operands(labels, logits, "For class numbers, use sparse_softmax_cross_entropy_with_logits.")
+    losses = _weighted(widened(labels), -log_softmax(widened(logits), axis))
+    return cast(reductions.sum(losses, axis=axis), logits.dtype)
+
+
+def sigmoid_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike) -> Tensor:
+    """For each element, the cross entropy of the probability `labels` with `sigmoid(logits)`."""
+    labels, logits = _dense_operands(labels, logits, "Reshape one of them.")
+    p, x = widened(labels), widened(logits)
+    return cast(_weighted(p, softplus(-x)) + _weighted(1 - p, softplus(x)), logits.dtype)

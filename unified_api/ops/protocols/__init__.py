@@ -1,0 +1,1 @@
+"""What makes a tensor an array to Python, NumPy and other libraries."""

@@ -1,0 +1,45 @@
+"""NumPy's ufuncs on tensors: those that have an op here run it, so that a tape records them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unified_api.core.errors import bad_type
+from unified_api.ops import elementwise, logic
+from unified_api.ops.factories import is_array_like
+from unified_api.ops.linalg import products
+from unified_api.ops.protocols.stand_ins import staying_loose
+from unified_api.ops.tensor import LooseTensor, Tensor
+
+
+def divmod(x1: Any, x2: Any, /) -> Any:
+    return elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)
+
+
+# NumPy has the standard's names too, as aliases of its own.
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    getattr(np, name): getattr(family, name)
+    for family in (elementwise, logic, products)
+    for name in family.__all__
+    if isinstance(getattr(np, name, None), np.ufunc)
+}
+_FUNCTIONS[np.divmod] = divmod
+
+
+def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = _FUNCTIONS.get(ufunc) if method == "__call__" and not kwargs else None
+    if function is not None:
+        if not all(map(is_array_like, inputs)):
+            return NotImplemented
+        return (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
+    written = (*kwargs.get("out", ()), inputs[0] if method == "at" else None)
+    if any(isinstance(target, Tensor) for target in written):
+        raise bad_type(f"numpy.{ufunc.__name__} cannot write into a tensor; use `x[i] = v` or `x.at[i].add(v)`.")
+    return getattr(ufunc, method)(*map(_on_host, inputs), **{name: _on_host(value) for name, value in kwargs.items()})
+
+
+def _on_host(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, Tensor) else value
