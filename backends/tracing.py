@@ -213,7 +213,7 @@ class TracingContext(AbstractTracingContext):
             self.root().assign(cell, self.root().constant(np.zeros(cell.spec.shape, cell.spec.dtype)))
         self.read(cell)
         # To a tape around the call, a later read is one more read of the variable, not a use of `value`.
-        (self._written[cell],) = self.run(op_of("Reread"), [value, self._first_reads[cell]])
+        (self._written[cell],) = self.run(op_of("ReadAfterAssign"), [value, self._first_reads[cell]])
 
     def note_watch(self) -> None:
         """Notes that a tape watches a tensor here, so that it matters which arguments are the same tensor."""

@@ -23,7 +23,7 @@ from unified_api.core.op import IDENTITY, op_of
 from unified_api.core.place import implicit_placement
 from unified_api.core.spec import Shape, Spec
 from unified_api.tape.plan import Plan, Record, records_in
-from unified_api.tape.registry import Flow, GradientFunction, Gradients, TensorGradient
+from unified_api.tape.registry import GradientFunction, Gradients, Masking, TensorGradient
 
 _ADD, _SELECT, _OR, _NOT_EQUAL = op_of("Add"), op_of("Select"), op_of("LogicalOr"), op_of("NotEqual")
 
@@ -90,7 +90,7 @@ class Backward:
         request, gradients, stored = self.request, self.gradients, self.request.stored
         steps = records_on_paths(request)
         plans = {record.plan for record, _ in steps}
-        if any(plan.flow is Flow.SELECTS for plan in plans):
+        if any(plan.masking is Masking.SELECTS for plan in plans):
             self._find_where_masks_matter(steps)
         # Values are freed on the way only if no rule is likely to fail, for a failure should lose nothing.
         frees = request.has_freed = request.frees_stored and all(plan.is_repeatable for plan in plans)
@@ -115,8 +115,8 @@ class Backward:
 
     def _find_where_masks_matter(self, steps: Sequence[tuple[Record, Sequence[bool]]]) -> None:
         for (plan, inputs, first, _), _ in steps:
-            passes_one_on = plan.flow is not Flow.OPAQUE and not self.wants_mask.isdisjoint(inputs)
-            if plan.flow is Flow.ELEMENTWISE or passes_one_on:
+            passes_one_on = plan.masking is not Masking.OPAQUE and not self.wants_mask.isdisjoint(inputs)
+            if plan.masking is Masking.ELEMENTWISE or passes_one_on:
                 self.wants_mask.update(range(first, first + len(plan.output_specs)))
 
     def step(self, record: Record, needed: Sequence[bool], stored: list[Any], incoming: Gradients) -> None:
@@ -128,9 +128,9 @@ class Backward:
         if self.wants_mask:
             arriving = [self.masks.pop(first + offset, None) for offset in range(len(incoming))]
             wanted = [need and node in self.wants_mask for node, need in zip(inputs, needed, strict=True)]
-            if plan.flow in (Flow.ELEMENTWISE, Flow.LINEAR) and len(arriving) == 1 and arriving[0] is not None:
+            if plan.masking in (Masking.ELEMENTWISE, Masking.LINEAR) and len(arriving) == 1 and arriving[0] is not None:
                 masks = self._mask_elementwise(plan, arriving[0], results, wanted)
-            elif any(wanted) and (plan.flow is Flow.SELECTS or (plan.flow is Flow.MOVES and any(arriving))):
+            elif any(wanted) and (plan.masking is Masking.SELECTS or (plan.masking is Masking.MOVES and any(arriving))):
                 masks = self._move_masks(plan, function, incoming, arriving, wanted)
         for position, node in enumerate(inputs):
             result = results[position]
@@ -155,7 +155,7 @@ class Backward:
     def _mask_elementwise(
         self, plan: Plan, mask: Handle, results: list[Handle | None], wanted: list[bool]
     ) -> Gradients:
-        if plan.flow is Flow.ELEMENTWISE:
+        if plan.masking is Masking.ELEMENTWISE:
             results[:] = [g and self.ctx.run(_SELECT, (mask, g, literal(0, g.dtype)))[0] for g in results]
         pairs = zip(wanted, plan.input_specs, strict=True)
         return [self._reduced("Any", mask, spec.shape) if want else None for want, spec in pairs]

@@ -13,7 +13,7 @@ from unified_api.core.context import AbstractContext, ContextWrapper, use_contex
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.operation import AbstractOperation
-from unified_api.core.sites import library_files, user_frame
+from unified_api.core.source_lines import library_files, user_frame
 from unified_api.tape import history
 from unified_api.tape.plan import WATCHED, make_plan
 from unified_api.tape.registry import GradientRegistry, default_registry

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from unified_api.core.handle import next_id
 from unified_api.core.op import Op, op_of
-from unified_api.core.sites import Site, user_frame
+from unified_api.core.source_lines import SourceLine, user_frame
 
 # Events that are not ops. A cell has an id from the same series as handles.
 WATCH = op_of("<watch>")  # () -> handle
@@ -24,7 +24,7 @@ NOT_OPS = (WATCH, READ, ASSIGN, ESCAPE, *MARKS)
 
 class Event(NamedTuple):
     op: Op
-    site: Site
+    site: SourceLine
     # The node of the first output, if the tape tracks it. For a mark, its id.
     node: int | None
     inputs: Sequence[int]
@@ -55,5 +55,5 @@ def events_in(history: Sequence[Any]) -> Iterator[Event]:
         op, code, instruction, node, input_count = history[at : at + 5]
         middle = at + 5 + input_count
         end = middle + 1 + history[middle]
-        yield Event(op, Site(code, instruction), node, history[at + 5 : middle], history[middle + 1 : end])
+        yield Event(op, SourceLine(code, instruction), node, history[at + 5 : middle], history[middle + 1 : end])
         at = end

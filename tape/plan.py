@@ -17,10 +17,10 @@ from unified_api.core.precision import PRECISION, without_precision
 from unified_api.core.spec import Spec
 from unified_api.tape.precision import at_precision
 from unified_api.tape.registry import (
-    Flow,
     ForwardOperation,
     GradientFunction,
     GradientRegistry,
+    Masking,
     Rule,
     TensorGradient,
     missing_rule,
@@ -66,7 +66,7 @@ class Plan:
         self.tracked = tracked
         self.registry = registry
         self.rule = rule
-        self.flow = Flow.OPAQUE if rule is None else rule.flow
+        self.masking = Masking.OPAQUE if rule is None else rule.masking
         self.stores_function = stores_function
         self.is_known = all(spec.is_known for spec in input_specs + output_specs)
         self.is_cut = (rule is not None and rule.factory is None) or not (
@@ -95,15 +95,15 @@ class Plan:
         self.is_simple = not (self.is_cut or stores_function) and len(output_specs) == 1
 
     def _needed_by_rule(self) -> set[int]:
-        """Runs the factory on stand-ins, and sees which of them its closure holds on to."""
+        """Runs the factory on absent values, and sees which of them its closure holds on to."""
         if self.is_known and (self.stores_function or self.rule is None):
             return set()
         if not (self.is_known and self.rule and self.rule.is_builtin):
             return set(range(len(self._absent)))
-        stand_ins = [Absent(handle.spec) for handle in self._absent]
-        references = [weakref.ref(handle) for handle in stand_ins]
-        closure = self.call_factory(stand_ins)
-        del stand_ins
+        absent = [Absent(handle.spec) for handle in self._absent]
+        references = [weakref.ref(handle) for handle in absent]
+        closure = self.call_factory(absent)
+        del absent
         held = {at for at, reference in enumerate(references) if reference() is not None}
         del closure
         return held
@@ -120,7 +120,7 @@ class Plan:
         return function if precision is None or function is None else at_precision(function, precision, count)
 
     def handles(self, stored: Sequence[Any]) -> list[Handle]:
-        """The op's inputs and outputs, with stand-ins for those that were not kept."""
+        """The op's inputs and outputs, with absent values for those that were not kept."""
         handles: list[Handle] = list(self._absent)
         for position, handle in zip(self.kept, stored, strict=False):
             handles[position] = handle

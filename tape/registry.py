@@ -31,7 +31,7 @@ class ForwardOperation:
     registry: GradientRegistry | None = None
 
 
-class Flow(enum.Enum):
+class Masking(enum.Enum):
     """How an op passes on the mask of elements that `where` discarded (see backward.py)."""
 
     # The mask stops here.
@@ -107,7 +107,7 @@ class Rule:
     """`factory` is None for an op that is not differentiable."""
 
     factory: Factory | None
-    flow: Flow = Flow.OPAQUE
+    masking: Masking = Masking.OPAQUE
     # A built-in rule is a pure function of shapes, dtypes and attributes, whose factory runs no op. So
     # the tape may call it late, or once for many steps. A user's rule is called every time.
     is_builtin: bool = False
@@ -128,8 +128,8 @@ class GradientRegistry:
         if not callable(factory):
             raise bad_type(f"the factory for {op_type} must be callable; got {factory!r}.")
         replaced = self._find(op_type)
-        is_elementwise = replaced is not None and replaced.flow in (Flow.ELEMENTWISE, Flow.LINEAR)
-        self._set(op_type, Rule(factory, Flow.ELEMENTWISE if is_elementwise else Flow.OPAQUE), replace)
+        is_elementwise = replaced is not None and replaced.masking in (Masking.ELEMENTWISE, Masking.LINEAR)
+        self._set(op_type, Rule(factory, Masking.ELEMENTWISE if is_elementwise else Masking.OPAQUE), replace)
 
     def register_not_differentiable(self, op_type: str, replace: bool = False) -> None:
         """Marks an op through which no gradient flows."""
@@ -195,11 +195,13 @@ def default_registry() -> GradientRegistry:
     return _default
 
 
-def rule(op_type: str, flow: Flow = Flow.OPAQUE, *, inspects_values: bool = False) -> Callable[[_Factory], _Factory]:
+def rule(
+    op_type: str, masking: Masking = Masking.OPAQUE, *, inspects_values: bool = False
+) -> Callable[[_Factory], _Factory]:
     """Declares a built-in rule; see `GradientRegistry.rule` and `Rule.is_builtin`."""
 
     def register(function: _Factory) -> _Factory:
-        _default._set(op_type, Rule(_in_tensors(function), flow, True, inspects_values), replace=False)
+        _default._set(op_type, Rule(_in_tensors(function), masking, True, inspects_values), replace=False)
         return function
 
     return register

@@ -19,7 +19,7 @@ from unified_api.core.interning import remember
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.tape.backward import Backward, Request, connected_sources, run_backward
 from unified_api.tape.plan import WATCHED, Plan, Record, records_in
-from unified_api.tape.registry import Flow, Gradients
+from unified_api.tape.registry import Gradients, Masking
 from unified_api.tape.selection import spread
 
 # Beyond this length of structure, a remembered graph would hold more memory than it is worth.
@@ -86,7 +86,7 @@ class _Stepwise(Backward):
     def step(self, record: Record, needed: Sequence[bool], stored: list[Any], incoming: Gradients) -> None:
         plan, gradients = record.plan, self.gradients
         nodes: list[Any] = list(compress(record.inputs, needed))
-        meets_mask = self.wants_mask and (plan.flow is Flow.SELECTS or self.masks)
+        meets_mask = self.wants_mask and (plan.masking is Masking.SELECTS or self.masks)
         if not plan.is_repeatable or plan.is_half or meets_mask or len(set(nodes)) < len(nodes):
             super().step(record, needed, stored, incoming)
             return
@@ -123,20 +123,20 @@ def _with_values(request: Request, values: Sequence[Any]) -> Request:
 
 def _trace(ctx: AbstractContext, request: Request, method: Callable[[Backward], Gradients]) -> _Remembered:
     values = _values(request)
-    places = [at for at, value in enumerate(values) if isinstance(value, AbstractTensorHandle)]
+    positions = [at for at, value in enumerate(values) if isinstance(value, AbstractTensorHandle)]
     has_gradient: list[bool] = []
 
     def backward(tracing: AbstractContext, parameters: Sequence[Handle]) -> list[Handle]:
-        for place, parameter in zip(places, parameters, strict=True):
-            values[place] = parameter
+        for at, parameter in zip(positions, parameters, strict=True):
+            values[at] = parameter
         results = method(Backward(tracing, _with_values(request, values)))
         has_gradient.extend(result is not None for result in results)
         return [result for result in results if result is not None]
 
-    function = ctx.trace(backward, [values[place].spec for place in places], "backward")
+    function = ctx.trace(backward, [values[at].spec for at in positions], "backward")
     graph, used = function.graph.without_unused_inputs()
-    places += range(len(values), len(values) + len(function.captures))
-    return _Remembered(graph, [places[position] for position in used], function.captures, has_gradient)
+    positions += range(len(values), len(values) + len(function.captures))
+    return _Remembered(graph, [positions[position] for position in used], function.captures, has_gradient)
 
 
 def _is_known(request: Request) -> bool:
@@ -148,21 +148,23 @@ def _defer(ctx: AbstractContext, request: Request) -> list[Handle | None]:
     """Rules need shapes. While those are unknown, the whole pass is one op that opens up when they are."""
     has_gradient = connected_sources(request)
     values = _values(request)
-    places = [at for at, value in enumerate(values) if isinstance(value, AbstractTensorHandle)]
+    positions = [at for at, value in enumerate(values) if isinstance(value, AbstractTensorHandle)]
     ends = [*[target for _, target, _ in request.targets], *request.sources]
     request = dataclasses.replace(request, structure=list(request.structure), stored=list(request.stored))
 
     def expand(known: AbstractContext, inputs: Sequence[Handle]) -> list[Handle]:
-        given = dict(zip(places, inputs, strict=False))
+        given = dict(zip(positions, inputs, strict=False))
         now = _with_values(request, [given.get(at, value) for at, value in enumerate(values)])
         plans = (r.plan.specialized(now.stored[r.first_stored :]) for r in records_in(request.structure))
         now.structure = [next(plans) if type(item) is Plan else item for item in request.structure]
-        targets, sources = inputs[len(places) :][: len(now.targets)], inputs[len(places) + len(now.targets) :]
+        targets, sources = inputs[len(positions) :][: len(now.targets)], inputs[len(positions) + len(now.targets) :]
         now.targets = [(node, target, seed) for (node, _, seed), target in zip(now.targets, targets, strict=True)]
         results = zip(run_backward(known, now), sources, has_gradient, strict=True)
         return [g or known.run(op_of("ZerosLike"), [x])[0] for g, x, present in results if present]
 
-    inputs = [values[at] for at in places] + [x if isinstance(x, AbstractTensorHandle) else ctx.read(x) for x in ends]
+    inputs = [values[at] for at in positions] + [
+        x if isinstance(x, AbstractTensorHandle) else ctx.read(x) for x in ends
+    ]
     specs = tuple(source.spec for source, present in zip(request.sources, has_gradient, strict=True) if present)
     results = iter(ctx.run(Op("Deferred", {"expand": expand, "specs": specs}, is_transient=True), inputs))
     return [ctx.run(IDENTITY, [next(results)])[0] if present else None for present in has_gradient]

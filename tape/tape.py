@@ -15,7 +15,7 @@ from unified_api.core.op import Op
 from unified_api.core.upstream import ResourceHandle
 from unified_api.tape import history
 from unified_api.tape.backward import Request, connected_sources
-from unified_api.tape.homing import brought_home
+from unified_api.tape.gradient_devices import on_devices_of_sources
 from unified_api.tape.plan import WATCHED, Plan
 from unified_api.tape.registry import GradientFunction, Gradients
 from unified_api.tape.remembered import differentiate
@@ -111,11 +111,11 @@ class Tape:
         """The gradient of the sum of `targets` for each source, or None if there is no path. Runs in `ctx`."""
         request = self._request(targets, sources, output_gradients)
         if self.persistent:
-            return brought_home(ctx, differentiate(ctx, request), request.sources)
+            return on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
         was_recording, self.is_recording = self.is_recording, False
         request.frees_stored = True
         try:
-            results = brought_home(ctx, differentiate(ctx, request), request.sources)
+            results = on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
         except BaseException:
             if request.has_freed:
                 self._spend()

@@ -146,7 +146,7 @@ def _placed(x: Tensor, sharding: NamedSharding) -> Tensor:
     value = ctx.read(x._cell)
     if not value.is_concrete:
         raise FailedPreconditionError(f"The {x._cell} cannot change devices inside a traced function; do it outside.")
-    is_shared = isinstance(value, physical.PlacedHandle) and value.place.spans_processes
+    is_shared = isinstance(value, physical.DeviceHandle) and value.place.spans_processes
     processes = {device.process_index for device in sharding.mesh.devices.flat}
     if not is_shared and len(processes) == jax.process_count() > 1:
         value = ctx.adopt(_from_first_process(move(ctx, value, DEFAULT_ANCHOR).native()))

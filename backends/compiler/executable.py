@@ -85,9 +85,9 @@ class Executable:
             )
         return self._function(*arrays)
 
-    def stablehlo(self, stand_ins: Sequence[Any]) -> str:
+    def stablehlo(self, abstract_values: Sequence[Any]) -> str:
         with jax.core.eval_context(), jax.enable_x64(self.is_wide):
-            return str(self._jit().lower(*stand_ins).as_text())
+            return str(self._jit().lower(*abstract_values).as_text())
 
     def _jit(self) -> Any:
         function = self._function
@@ -117,9 +117,9 @@ def compile_together(executables: Mapping[Executable, Sequence[Spec]]) -> None:
         return
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILING)) as pool, jax.core.eval_context():
         for executable in fresh[:_MOST_COMPILED_AHEAD]:
-            stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in executables[executable]]
+            abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in executables[executable]]
             with suppress(Exception):
-                pool.submit(executable._admit().lower(*stand_ins).compile)
+                pool.submit(executable._admit().lower(*abstract_values).compile)
 
 
 def _cost_of(executable: Executable) -> int:

@@ -31,6 +31,6 @@ def _inspect(signature: KernelSignature) -> bool:
         return False
     if not all(spec.is_known for spec in signature.input_specs):
         return True
-    stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in signature.input_specs]
+    abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in signature.input_specs]
     with jax.core.eval_context(), jax.enable_x64(signature.is_wide):
-        return _PRODUCTS.search(str(jax.make_jaxpr(signature.compute)(*stand_ins))) is not None
+        return _PRODUCTS.search(str(jax.make_jaxpr(signature.compute)(*abstract_values))) is not None

@@ -37,7 +37,7 @@ class Program:
 
     def __call__(self, arrays: Sequence[Any]) -> Sequence[Any]:
         if self._vectors:
-            vectors = [np.array([arrays[at] for at in places], dtype) for dtype, places in self._vectors.items()]
+            vectors = [np.array([arrays[at] for at in positions], dtype) for dtype, positions in self._vectors.items()]
             arrays = [arrays[at] for at in self._loose] + vectors
         counters.cache_hits += self.executable.jitted is not None
         counters.ops_fused += self.size
@@ -45,8 +45,8 @@ class Program:
 
     def _lower(self, graph: Graph, *arrays: Any) -> Sequence[Any]:
         inputs = dict(zip(self._loose, arrays, strict=False))
-        for places, vector in zip(self._vectors.values(), arrays[len(self._loose) :], strict=True):
-            inputs.update(zip(places, vector, strict=True))
+        for positions, vector in zip(self._vectors.values(), arrays[len(self._loose) :], strict=True):
+            inputs.update(zip(positions, vector, strict=True))
         return tuple(lower(rewritten(graph), [inputs[position] for position in range(len(inputs))]))
 
 

@@ -20,7 +20,7 @@ from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.interning import Interner
 from unified_api.core.op import Op, Signature
 from unified_api.core.precision import PRECISION
-from unified_api.core.sites import called_function
+from unified_api.core.source_lines import called_function
 from unified_api.core.spec import Spec, spec_of
 from unified_api.core.upstream import check_call
 
@@ -121,9 +121,9 @@ def _infer(kernel: Kernel, op: Op, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
 
 def _evaluate(kernel: Kernel, op: Op, specs: Sequence[Spec]) -> tuple[Spec, ...]:
     wants_wide = any(isinstance(value, np.dtype) and dtypes.is_wide(value) for value in op.attrs.values())
-    stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
+    abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
     with jax.core.eval_context(), jax.enable_x64(wants_wide or _any_wide(specs)):
-        outputs = jax.eval_shape(functools.partial(_call, kernel.function, op.attrs), *stand_ins)
+        outputs = jax.eval_shape(functools.partial(_call, kernel.function, op.attrs), *abstract_values)
     return tuple(spec_of(output.shape, output.dtype) for output in outputs)
 
 

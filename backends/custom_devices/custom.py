@@ -11,9 +11,9 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeVar, cast
 
 from unified_api.backends.compiler.signatures import signature_of
-from unified_api.backends.custom_devices.scope import ImmediateScope, scope_of, site_at
+from unified_api.backends.custom_devices.scope import ImmediateScope, place_at, scope_of
 from unified_api.backends.devices import names
-from unified_api.backends.devices.routing import Site, SiteHandle, alias, move, route
+from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move, route
 from unified_api.backends.immediate import ImmediateContext
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
@@ -48,7 +48,7 @@ class DeviceOperation:
         ctx, handles = current_context(), [x.handle for x in tensors]
         if device is None:
             return [box(y) for y in ctx.run(self._op, handles)]
-        return [box(y) for y in route(ctx.base(), self._op, handles, site_at(names.anchor(device)))]
+        return [box(y) for y in route(ctx.base(), self._op, handles, place_at(names.anchor(device)))]
 
 
 class CustomDevice(ABC):
@@ -90,12 +90,12 @@ class CustomDevice(ABC):
 
     def wrap(self, value: Any, shape: Sequence[int], dtype: Any) -> Tensor:
         """A tensor that stands for one of the device's values."""
-        return box(CustomHandle(spec_of(partial_shape(shape), dtypes.as_dtype(dtype)), self._site, value))
+        return box(CustomHandle(spec_of(partial_shape(shape), dtypes.as_dtype(dtype)), self._place, value))
 
     def unwrap(self, tensor: Tensor) -> Any:
         """The device's value for a tensor that is on it. No gradient passes through this."""
         handle = held_handle(tensor) if isinstance(tensor, Tensor) else None
-        if not isinstance(handle, CustomHandle) or handle.place is not self._site:
+        if not isinstance(handle, CustomHandle) or handle.place is not self._place:
             raise bad_value(f"expected a tensor on {self!r}; move it there with ua.to_device.")
         return handle.value
 
@@ -107,11 +107,11 @@ class CustomDevice(ABC):
             self.delete_device()
 
     @functools.cached_property
-    def _site(self) -> CustomSite:
-        return CustomSite(self)
+    def _place(self) -> CustomPlace:
+        return CustomPlace(self)
 
     def __enter__(self) -> Self:
-        scope = scope_of(self._site)
+        scope = scope_of(self._place)
         scope.__enter__()
         _open_scopes.set((*_open_scopes.get(), scope))
         return self
@@ -148,15 +148,15 @@ def register_custom_device(device: _Device, name: str) -> _Device:
     except Error:
         device.delete_device()
         raise
-    names.registered[short], device.name = device._site, name
+    names.registered[short], device.name = device._place, name
     return device
 
 
-class CustomHandle(SiteHandle):
+class CustomHandle(HandleAtPlace):
     """A value of a custom device. Reading it copies it off."""
 
     __slots__ = ()
-    place: CustomSite
+    place: CustomPlace
 
     @property
     def is_readable(self) -> bool:  # type: ignore[override]
@@ -176,7 +176,7 @@ class CustomHandle(SiteHandle):
         return self.place.device.summarize(self.value)
 
 
-class CustomSite(Site):
+class CustomPlace(RunningPlace):
     """Speaks to a custom device for the rest of the backend."""
 
     pull = math.inf

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jax.tree_util import tree_leaves, tree_map
 
-from unified_api.backends.custom_devices.custom import CustomDevice, CustomHandle, CustomSite, DeviceOperation
-from unified_api.backends.custom_devices.scope import site_at
+from unified_api.backends.custom_devices.custom import CustomDevice, CustomHandle, CustomPlace, DeviceOperation
+from unified_api.backends.custom_devices.scope import place_at
 from unified_api.backends.devices import names
 from unified_api.backends.devices.physical import default_device, name_of
 from unified_api.backends.devices.routing import ANCHORED, alias, holds, move, route, route_graph, single_values
@@ -62,16 +62,16 @@ class ParallelDevice(CustomDevice):
             default_device() if anchor.place is None else anchor.place.device_of(anchor) for anchor in self._anchors
         )
         ctx = ImmediateContext()
-        self._ids = self._site.packed(ctx, [ctx.constant(np.int32(number)) for number in range(len(components))])
+        self._ids = self._place.packed(ctx, [ctx.constant(np.int32(number)) for number in range(len(components))])
 
     @functools.cached_property
-    def _site(self) -> _ParallelSite:
-        return _ParallelSite(self)
+    def _place(self) -> _ParallelPlace:
+        return _ParallelPlace(self)
 
     @property
     def device_ids(self) -> Tensor:
         """A parallel int32 scalar: 0 on the first component, 1 on the second, and so on."""
-        return box(CustomHandle(self._ids.spec, self._site, self._ids.value))
+        return box(CustomHandle(self._ids.spec, self._place, self._ids.value))
 
     def pack(self, tensors: Sequence[Any]) -> Any:
         """A parallel tensor of one array for each component; or a pytree of them, of one pytree for each."""
@@ -93,7 +93,7 @@ class ParallelDevice(CustomDevice):
         if len({handle.dtype for handle in handles}) > 1:
             found = ", ".join(str(handle.dtype) for handle in handles)
             raise _MixedDtypesError(f"pack: the components must have one dtype; got {found}. Use ua.astype.")
-        return box(current_context().run(op_of("TPUReplicatedInput"), [*handles, self._site.anchor])[0])
+        return box(current_context().run(op_of("TPUReplicatedInput"), [*handles, self._place.anchor])[0])
 
     def unpack(self, parallel_tensor: Any) -> list[Any]:
         """The value on each component, of a parallel tensor or variable or of a pytree of them."""
@@ -102,12 +102,12 @@ class ParallelDevice(CustomDevice):
         leaves = tree_leaves(parallel_tensor)
         if not all(isinstance(leaf, Tensor) for leaf in leaves):
             raise bad_value(f"expected tensors on {self}; got {parallel_tensor!r}.")
-        parts = {id(leaf): current_context().run(op, (leaf.handle, self._site.anchor)) for leaf in leaves}
+        parts = {id(leaf): current_context().run(op, (leaf.handle, self._place.anchor)) for leaf in leaves}
         return [tree_map(lambda leaf, at=at: box(parts[id(leaf)][at]), parallel_tensor) for at in range(count)]
 
     def collective_sum(self, x: ArrayLike) -> Tensor:
         """On every component, the sum of `x` over the components."""
-        return apply(op_of("CollectiveReduce"), as_tensor(x), box(self._site.anchor))
+        return apply(op_of("CollectiveReduce"), as_tensor(x), box(self._place.anchor))
 
     def collective_mean(self, x: ArrayLike) -> Tensor:
         """On every component, the mean of `x` over the components."""
@@ -157,7 +157,7 @@ class ParallelDevice(CustomDevice):
         return f"ParallelDevice([{', '.join(self._labels())}])"
 
 
-class _ParallelSite(CustomSite):
+class _ParallelPlace(CustomPlace):
     device: ParallelDevice
     sees_every_op = False
 
@@ -231,7 +231,7 @@ class _ParallelSite(CustomSite):
         parts = [part.handle for part in self.value_of(ctx, x)]
         if op_type == "TPUReplicatedOutput":
             return [alias(ctx, part) for part in parts]
-        first = site_at(self.device._anchors[0])
+        first = place_at(self.device._anchors[0])
         stacked = route(ctx, op_of("Pack", axis=0), parts, first)
         (total,) = route(ctx, op_of("Sum", axis=(0,)), stacked, first)
         return [self.hold(None, self._broadcast(ctx, total))]
@@ -242,7 +242,7 @@ class _ParallelSite(CustomSite):
             return [self.put(ctx, y, self.anchor) for y in super().call(ctx, graph, here)]
         values = [self.value_of(ctx, handle) for handle in inputs]
         results = [
-            route_graph(ctx, graph, [value[at].handle for value in values], site_at(anchor))
+            route_graph(ctx, graph, [value[at].handle for value in values], place_at(anchor))
             for at, anchor in enumerate(self.device._anchors)
         ]
         return [self.hold(None, tuple(map(box, parts))) for parts in zip(*results, strict=True)]

@@ -10,11 +10,11 @@ from unified_api.backends.compiler.calls import as_calls
 from unified_api.backends.devices.routing import (
     ANCHORED,
     CROSSING,
-    Site,
+    RunningPlace,
     move,
+    place_of,
     route,
     route_graph,
-    site_of,
 )
 from unified_api.backends.immediate import ImmediateContext
 from unified_api.backends.kernels import find_kernel
@@ -30,7 +30,7 @@ from unified_api.core.place import DEFAULT_ANCHOR, anchor_of, implicit_placement
 _BRING = op_of("ToDevice", by_scope=True)
 
 
-class _DefaultSite(Site):
+class _DefaultPlace(RunningPlace):
     """The default device as a scope. No handle names it."""
 
     anchor = DEFAULT_ANCHOR
@@ -51,17 +51,17 @@ class _DefaultSite(Site):
         return handle if handle.place is None else move(ctx, handle, DEFAULT_ANCHOR)
 
 
-_DEFAULT_SITE = _DefaultSite()
+_DEFAULT_PLACE = _DefaultPlace()
 
 
-def site_at(anchor: Handle) -> Site:
-    return site_of(anchor) or _DEFAULT_SITE
+def place_at(anchor: Handle) -> RunningPlace:
+    return place_of(anchor) or _DEFAULT_PLACE
 
 
 class _Scope(ContextWrapper):
-    def __init__(self, parent: AbstractContext, site: Site) -> None:
+    def __init__(self, parent: AbstractContext, place: RunningPlace) -> None:
         super().__init__(parent)
-        self.site = site
+        self.place = place
 
     def rebased(self, base: AbstractContext) -> AbstractContext:
         # An inner scope takes the place of an outer one.
@@ -72,20 +72,20 @@ class _Scope(ContextWrapper):
 
 
 class ImmediateScope(_Scope):
-    """Runs ops, and makes constants and variables, at one site."""
+    """Runs ops, and makes constants and variables, at one place."""
 
     parent: ImmediateContext
 
-    def __init__(self, parent: ImmediateContext, site: Site) -> None:
-        super().__init__(parent, site)
-        self.fuses = parent.fuses and not site.is_custom
+    def __init__(self, parent: ImmediateContext, place: RunningPlace) -> None:
+        super().__init__(parent, place)
+        self.fuses = parent.fuses and not place.is_custom
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        return route(self.parent, op, inputs, self.site)
+        return route(self.parent, op, inputs, self.place)
 
     def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         known = graph if graph.is_known else self.parent._specialized(graph, inputs)
-        return route_graph(self.parent, known, inputs, self.site)
+        return route_graph(self.parent, known, inputs, self.place)
 
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return (as_calls(graph) if self.fuses else graph).replay(self, inputs)
@@ -102,11 +102,11 @@ class ImmediateScope(_Scope):
 
     def _here(self, handle: Handle) -> Handle:
         with implicit_placement():
-            return move(self.parent, handle, self.site.anchor) if handle.is_concrete else handle
+            return move(self.parent, handle, self.place.anchor) if handle.is_concrete else handle
 
 
 class TracingScope(_Scope):
-    """Records, before each op, the moves of its inputs to the site."""
+    """Records, before each op, the moves of its inputs to the place."""
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if op.type in CROSSING | ANCHORED or find_kernel(op.type).forwards:
@@ -122,17 +122,17 @@ class TracingScope(_Scope):
 
     def _here(self, handle: Handle) -> Handle:
         back = anchor_of(handle) if handle.is_concrete else handle
-        (moved,) = self.parent.run(_BRING, (handle, self.site.anchor, back))
+        (moved,) = self.parent.run(_BRING, (handle, self.place.anchor, back))
         if isinstance(moved, TracedHandle):
             moved.known = handle if handle.is_concrete and handle.is_readable else getattr(handle, "known", None)
         return moved
 
 
-def scope_of(site: Site) -> AbstractContextManager[AbstractContext]:
+def scope_of(place: RunningPlace) -> AbstractContextManager[AbstractContext]:
     ctx = current_context()
     base = ctx.base()
     if base.is_tracing:
-        return use_context(ctx.rebased(TracingScope(base, site)))
+        return use_context(ctx.rebased(TracingScope(base, place)))
     if not isinstance(base, ImmediateContext):
         raise UnimplementedError(f"{base!r} has no devices; use a ua.ImmediateContext.")
-    return use_context(ctx.rebased(ImmediateScope(base, site)))
+    return use_context(ctx.rebased(ImmediateScope(base, place)))

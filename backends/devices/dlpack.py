@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unified_api.backends.devices.physical import PlacedHandle, default_device
+from unified_api.backends.devices.physical import DeviceHandle, default_device
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.handle import Handle, NDArray
@@ -22,7 +22,7 @@ class _DLPackError(InvalidArgumentError, BufferError):
 def dlpack_device(handle: Handle) -> tuple[int, int]:
     if handle.place is None:
         device = default_device() if handle.is_concrete else None
-    elif isinstance(handle, PlacedHandle) and len(handle.place.devices) == 1:
+    elif isinstance(handle, DeviceHandle) and len(handle.place.devices) == 1:
         (device,) = handle.place.devices
     else:
         raise _DLPackError(

@@ -9,7 +9,7 @@ import jax
 from jax.sharding import Sharding
 
 from unified_api.backends.devices.physical import anchor_for, default_device, name_of, on_one_device
-from unified_api.backends.devices.routing import Site
+from unified_api.backends.devices.routing import RunningPlace
 from unified_api.core.errors import NotFoundError, bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.place import DEFAULT_ANCHOR
@@ -18,7 +18,7 @@ from unified_api.core.place import DEFAULT_ANCHOR
 _NAME = re.compile(r"(?:(?:/job:\w+)?(?:/replica:\d+)?(?:/task:\d+)?/)?(?:device:)?([a-z][\w-]*)(?::(\d+))?", re.I)
 
 # The registered custom devices, by `short_name`.
-registered: dict[str, Site] = {}
+registered: dict[str, RunningPlace] = {}
 
 
 def short_name(name: str) -> str:
@@ -65,7 +65,7 @@ def anchor(device: Any) -> Handle:
         return anchor_for(on_one_device(device))
     if isinstance(device, Sharding):
         return anchor_for(device)
-    site = getattr(device, "_site", None)
-    if not isinstance(site, Site):
+    place = getattr(device, "_place", None)
+    if not isinstance(place, RunningPlace):
         raise bad_type(f'expected a device, such as "cpu:1" or one of ua.list_devices(); got {device!r}.')
-    return site.anchor
+    return place.anchor

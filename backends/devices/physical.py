@@ -14,7 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 from unified_api.backends.compiler.programs import program_of
 from unified_api.backends.compiler.signatures import signature_of
 from unified_api.backends.compiler.statistics import counters
-from unified_api.backends.devices.routing import Site, SiteHandle, alias, move
+from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move
 from unified_api.backends.queueing.handles import ImmediateHandle, argument_of
 from unified_api.backends.queueing.queue import LOCK, ProgramCache, Queue
 from unified_api.core import dtypes
@@ -49,11 +49,11 @@ def name_of(device: Any) -> str:
     return f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
 
 
-class PlacedHandle(SiteHandle):
+class DeviceHandle(HandleAtPlace):
     """A value on a device other than the default, or on several. `value` is an `ImmediateHandle`."""
 
     __slots__ = ()
-    place: DeviceSite
+    place: DevicePlace
     value: ImmediateHandle
 
     @property
@@ -82,14 +82,14 @@ class PlacedHandle(SiteHandle):
         return None if self.is_readable else f"<{self.spec}, sharded across processes>"
 
 
-class LayoutAnchor(PlacedHandle):
-    """An anchor that also says how to spread a value over the site's devices."""
+class LayoutAnchor(DeviceHandle):
+    """An anchor that also says how to spread a value over the place's devices."""
 
     __slots__ = ("layout",)
     layout: Sharding
 
 
-class _SiteQueue(Queue):
+class _PlaceQueue(Queue):
     def __init__(self, programs: ProgramCache, device: Any) -> None:
         super().__init__(programs)
         self._device = device
@@ -100,8 +100,8 @@ class _SiteQueue(Queue):
             return super()._run(live)
 
 
-class DeviceSite(Site):
-    """Devices, in order. Each site has its own queue, since one XLA program has one set of devices."""
+class DevicePlace(RunningPlace):
+    """Devices, in order. Each place has its own queue, since one XLA program has one set of devices."""
 
     def __init__(self, devices: tuple[Any, ...]) -> None:
         self.devices = devices
@@ -130,7 +130,7 @@ class DeviceSite(Site):
         return anchor_for(self.everywhere) if len(self.devices) > 1 and spec.is_inexact else DEFAULT_ANCHOR
 
     def hold(self, inner: ImmediateHandle) -> Handle:
-        return PlacedHandle(inner.spec, self, inner)
+        return DeviceHandle(inner.spec, self, inner)
 
     def run(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle], is_placed: bool) -> Sequence[Handle]:
         signature = signature_of(op, [handle.spec for handle in inputs])
@@ -161,7 +161,7 @@ class DeviceSite(Site):
     def _queue(self, ctx: AbstractContext) -> Queue:
         thread = cast("ImmediateContext", ctx)._thread
         if self not in thread.other_queues:
-            thread.other_queues[self] = _SiteQueue(thread.queue._programs, self._local_device)
+            thread.other_queues[self] = _PlaceQueue(thread.queue._programs, self._local_device)
         return thread.other_queues[self]
 
     def _operand(self, ctx: AbstractContext, handle: Handle) -> Handle:
@@ -169,7 +169,7 @@ class DeviceSite(Site):
         if type(handle) is Literal:
             # The shared one may be uploaded, and must then be on the default device.
             return Literal(handle.value)
-        if isinstance(handle, PlacedHandle) and handle.place is self:
+        if isinstance(handle, DeviceHandle) and handle.place is self:
             return handle.value
         inner = _on_a_device(ctx, handle)
         array = inner.computed()
@@ -192,9 +192,9 @@ class DeviceSite(Site):
 
 
 def _on_a_device(ctx: AbstractContext, handle: Handle) -> ImmediateHandle:
-    while isinstance(handle, SiteHandle) and handle.place.is_custom:
+    while isinstance(handle, HandleAtPlace) and handle.place.is_custom:
         handle = handle.place.take_off(ctx, handle)
-    if isinstance(handle, PlacedHandle):
+    if isinstance(handle, DeviceHandle):
         return handle.value
     return handle if isinstance(handle, ImmediateHandle) else ImmediateHandle(handle.spec, handle.numpy())
 
@@ -213,7 +213,7 @@ def transfer(array: Any, sharding: Sharding) -> Any:
             if _devices_of(array.sharding) == _devices_of(sharding):
                 return jax.jit(_same, out_shardings=sharding)(array)
             if not array.is_fully_replicated:
-                array = transfer(array, _site(_devices_of(array.sharding)).everywhere)
+                array = transfer(array, _place(_devices_of(array.sharding)).everywhere)
             array = array.addressable_data(0)
         if sharding.is_fully_addressable:
             return jax.device_put(array, sharding)
@@ -232,11 +232,11 @@ def _devices_of(sharding: Any) -> tuple[Any, ...]:
     return tuple(sorted(sharding.device_set, key=lambda device: device.id))
 
 
-_sites: dict[tuple[Any, ...], DeviceSite] = {}
+_places: dict[tuple[Any, ...], DevicePlace] = {}
 
 
-def _site(devices: tuple[Any, ...]) -> DeviceSite:
-    return _sites.get(devices) or _sites.setdefault(devices, DeviceSite(devices))
+def _place(devices: tuple[Any, ...]) -> DevicePlace:
+    return _places.get(devices) or _places.setdefault(devices, DevicePlace(devices))
 
 
 @functools.lru_cache(maxsize=256)
@@ -244,9 +244,9 @@ def anchor_for(sharding: Sharding) -> Handle:
     """The anchor that stands for this sharding, which may be that of a single device."""
     devices = _devices_of(sharding)
     if len(devices) == 1:
-        return DEFAULT_ANCHOR if devices[0] == default_device() else _site(devices).anchor
-    site = _site(devices)
-    anchor = LayoutAnchor(DEFAULT_ANCHOR.spec, site, cast(PlacedHandle, site.anchor).value)
+        return DEFAULT_ANCHOR if devices[0] == default_device() else _place(devices).anchor
+    place = _place(devices)
+    anchor = LayoutAnchor(DEFAULT_ANCHOR.spec, place, cast(DeviceHandle, place.anchor).value)
     anchor.layout = sharding
     if isinstance(sharding, NamedSharding) and set(sharding.mesh.axis_types) != {AxisType.Auto}:
         # Kernels leave the layout of their results to XLA, which only automatic axes allow.
@@ -256,7 +256,7 @@ def anchor_for(sharding: Sharding) -> Handle:
 
 def adopt_placed(spec: Spec, array: Any, anchor: Handle) -> Handle:
     """A handle for a JAX array that is elsewhere than on the default device."""
-    assert isinstance(anchor, PlacedHandle)
+    assert isinstance(anchor, DeviceHandle)
     if isinstance(anchor, LayoutAnchor) and anchor.layout != array.sharding:
         array = transfer(array, anchor.layout)
     elif not array.committed:

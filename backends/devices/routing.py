@@ -21,18 +21,18 @@ CROSSING = frozenset({"ToDevice", "TPUReplicatedInput", "TPUReplicatedOutput"})
 ANCHORED = frozenset({"TPUReplicatedInput", "TPUReplicatedOutput", "CollectiveReduce"})
 
 
-class Site(Place):
+class RunningPlace(Place):
     """A place that runs ops. `ctx` is always the immediate context, under all its wrappers."""
 
     # Of an op's inputs, the first with the strongest pull decides where the op runs.
     pull: float
     is_custom = False
-    # Whether, in the site's scope, even a graph that names other devices is the site's to run.
+    # Whether, in the place's scope, even a graph that names other devices is the place's to run.
     sees_every_op = False
 
     @abstractmethod
     def run(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle], is_placed: bool) -> Sequence[Handle]:
-        """Runs an op here, wherever its inputs are. `is_placed` says that a scope asked for this site."""
+        """Runs an op here, wherever its inputs are. `is_placed` says that a scope asked for this place."""
 
     @abstractmethod
     def call(self, ctx: AbstractContext, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
@@ -40,40 +40,40 @@ class Site(Place):
 
     @abstractmethod
     def put(self, ctx: AbstractContext, handle: Handle, there: Handle, by_scope: bool = False) -> Handle:
-        """A new handle here for a value from anywhere; `there` is an anchor or a value of this site."""
+        """A new handle here for a value from anywhere; `there` is an anchor or a value of this place."""
 
     @abstractmethod
     def take_off(self, ctx: AbstractContext, handle: Handle) -> Handle:
-        """A value of this site, one step nearer to the default device."""
+        """A value of this place, one step nearer to the default device."""
 
     def pass_on(self, ctx: AbstractContext, handle: Handle) -> Handle:
-        """The result, in this site's scope, of an op that computes nothing. It moves no tensor."""
+        """The result, in this place's scope, of an op that computes nothing. It moves no tensor."""
         return self.put(ctx, handle, self.anchor) if type(handle) is Literal else alias(ctx, handle)
 
     def parts(self, handle: Handle) -> Sequence[Handle]:
-        """The values that a handle of this site stands for, if several; else nothing."""
+        """The values that a handle of this place stands for, if several; else nothing."""
         return ()
 
     def pins(self, op: Op) -> bool:
-        """Whether an op on a value of this site runs here whatever the scope says."""
+        """Whether an op on a value of this place runs here whatever the scope says."""
         return False
 
     def anchor_for_variable(self, spec: Spec) -> Handle:
-        """Where a variable on the default device goes when it is assigned a value of this site."""
+        """Where a variable on the default device goes when it is assigned a value of this place."""
         return DEFAULT_ANCHOR
 
 
-class SiteHandle(AbstractTensorHandle):
-    """A value at a site; `value` is whatever the site keeps for it."""
+class HandleAtPlace(AbstractTensorHandle):
+    """A value at a place; `value` is whatever the place keeps for it."""
 
     __slots__ = ("place", "value", "by_scope")
-    place: Site
+    place: RunningPlace
 
-    def __init__(self, spec: Spec, place: Site, value: Any, by_scope: bool = False) -> None:
+    def __init__(self, spec: Spec, place: RunningPlace, value: Any, by_scope: bool = False) -> None:
         super().__init__(spec)
         self.place = place
         self.value = value
-        # Set on the operands of an op that was traced in the site's scope.
+        # Set on the operands of an op that was traced in the place's scope.
         self.by_scope = by_scope
 
     def run_op(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
@@ -83,11 +83,13 @@ class SiteHandle(AbstractTensorHandle):
         return route_graph(ctx, graph, inputs)
 
 
-def site_of(handle: Handle) -> Site | None:
-    return handle.place if isinstance(handle, SiteHandle) else None
+def place_of(handle: Handle) -> RunningPlace | None:
+    return handle.place if isinstance(handle, HandleAtPlace) else None
 
 
-def route(ctx: AbstractContext, op: Op, inputs: Sequence[Handle], scope: Site | None = None) -> Sequence[Handle]:
+def route(
+    ctx: AbstractContext, op: Op, inputs: Sequence[Handle], scope: RunningPlace | None = None
+) -> Sequence[Handle]:
     """Runs an op where its inputs and the scope, if there is one, say."""
     for handle in inputs:
         if not handle.is_concrete:
@@ -95,7 +97,7 @@ def route(ctx: AbstractContext, op: Op, inputs: Sequence[Handle], scope: Site | 
     if op.type == "ToDevice":
         return [move(ctx, inputs[0], inputs[1], op.attrs.get("by_scope", False))]
     if op.type in ANCHORED:
-        owner = site_of(inputs[-1])
+        owner = place_of(inputs[-1])
         assert owner is not None
         return owner.run(ctx, op, inputs, True)
     if op.type == "Call" and _must_be_opened(op.attrs["graph"], inputs):
@@ -104,49 +106,49 @@ def route(ctx: AbstractContext, op: Op, inputs: Sequence[Handle], scope: Site | 
     if forwards:
         pass_on = alias if scope is None else scope.pass_on
         return [pass_on(ctx, inputs[position]) for position in forwards]
-    site = _strongest(op.type, inputs)
-    if scope is not None and not (site is not None and site is not scope and site.pins(op)):
+    place = _strongest(op.type, inputs)
+    if scope is not None and not (place is not None and place is not scope and place.pins(op)):
         return scope.run(ctx, op, inputs, True)
-    assert site is not None
-    is_placed = any(isinstance(handle, SiteHandle) and handle.by_scope for handle in inputs)
-    return site.run(ctx, op, inputs, is_placed or placing_implicitly.get())
+    assert place is not None
+    is_placed = any(isinstance(handle, HandleAtPlace) and handle.by_scope for handle in inputs)
+    return place.run(ctx, op, inputs, is_placed or placing_implicitly.get())
 
 
 def route_graph(
-    ctx: AbstractContext, graph: Graph, inputs: Sequence[Handle], scope: Site | None = None
+    ctx: AbstractContext, graph: Graph, inputs: Sequence[Handle], scope: RunningPlace | None = None
 ) -> Sequence[Handle]:
-    """Runs a graph whole at one site if it can, and otherwise op by op."""
+    """Runs a graph whole at one place if it can, and otherwise op by op."""
     with implicit_placement():
         if not all(handle.is_concrete for handle in inputs):
             return graph.replay(ctx, inputs)
         if holds(graph, CROSSING) and not (scope is not None and scope.sees_every_op):
             if scope is not None:
-                inputs = [x if site_of(x) or scope.is_custom else move(ctx, x, scope.anchor) for x in inputs]
+                inputs = [x if place_of(x) or scope.is_custom else move(ctx, x, scope.anchor) for x in inputs]
             return graph.replay(ctx, inputs)
-        customs = {site for site in map(site_of, inputs) if site is not None and site.is_custom}
+        customs = {place for place in map(place_of, inputs) if place is not None and place.is_custom}
         if scope is None and len(customs) > 1:
             return graph.replay(ctx, inputs)
-        site = scope or _strongest("A function", inputs)
-        assert site is not None
-        return site.call(ctx, graph, inputs)
+        place = scope or _strongest("A function", inputs)
+        assert place is not None
+        return place.call(ctx, graph, inputs)
 
 
-def _strongest(what: str, inputs: Sequence[Handle]) -> Site | None:
+def _strongest(what: str, inputs: Sequence[Handle]) -> RunningPlace | None:
     found = None
-    for site in map(site_of, inputs):
-        if site is None or site is found:
+    for place in map(place_of, inputs):
+        if place is None or place is found:
             continue
-        if found is not None and found.is_custom and site.is_custom:
+        if found is not None and found.is_custom and place.is_custom:
             raise InvalidArgumentError(
-                f"{what} has inputs on two custom devices, {found} and {site}; move one with ua.to_device."
+                f"{what} has inputs on two custom devices, {found} and {place}; move one with ua.to_device."
             )
-        if found is None or site.pull > found.pull:
-            found = site
+        if found is None or place.pull > found.pull:
+            found = place
     return found
 
 
 def _must_be_opened(graph: Graph, inputs: Sequence[Handle]) -> bool:
-    return holds(graph, CROSSING) or any(site is not None and site.is_custom for site in map(site_of, inputs))
+    return holds(graph, CROSSING) or any(place is not None and place.is_custom for place in map(place_of, inputs))
 
 
 def holds(graph: Graph, op_types: frozenset[str]) -> bool:
@@ -159,32 +161,32 @@ def holds(graph: Graph, op_types: frozenset[str]) -> bool:
 
 def alias(ctx: AbstractContext, handle: Handle, by_scope: bool = False) -> Handle:
     """A new handle for the same value in the same place."""
-    if isinstance(handle, SiteHandle):
+    if isinstance(handle, HandleAtPlace):
         return type(handle)(handle.spec, handle.place, handle.value, by_scope)
     return ctx.run(IDENTITY, (handle,))[0]
 
 
 def move(ctx: AbstractContext, handle: Handle, there: Handle, by_scope: bool = False) -> Handle:
     """A new handle for the value, in the place of `there`."""
-    target = site_of(there)
+    target = place_of(there)
     if target is not None:
         return target.put(ctx, handle, there, by_scope)
-    while isinstance(handle, SiteHandle):
+    while isinstance(handle, HandleAtPlace):
         handle = handle.place.take_off(ctx, handle)
     return alias(ctx, handle)
 
 
 def single_values(handle: Handle) -> Sequence[Handle]:
     """The handle itself, or its components if it is a parallel one."""
-    parts = handle.place.parts(handle) if isinstance(handle, SiteHandle) else ()
+    parts = handle.place.parts(handle) if isinstance(handle, HandleAtPlace) else ()
     return [value for part in parts for value in single_values(part)] or [handle]
 
 
 def settled(ctx: AbstractContext, value: Handle, held: Handle) -> Handle:
-    """The value for a variable that holds `held`. A variable stays where it is, unless a site draws it."""
-    site = site_of(value)
+    """The value for a variable that holds `held`. A variable stays where it is, unless a place draws it."""
+    place = place_of(value)
     if not (value.is_concrete and held.is_concrete):
         return value
-    there = site.anchor_for_variable(value.spec) if site is not None and held.place is None else anchor_of(held)
+    there = place.anchor_for_variable(value.spec) if place is not None and held.place is None else anchor_of(held)
     with implicit_placement():
         return move(ctx, value, there)

@@ -22,15 +22,15 @@ from unified_api.core.spec import Spec, spec_of
 
 def trace_jax(function: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> tuple[JaxFunction, list[Any]]:
     """`function` of flat arrays, traced; and the arrays it closed over, which come first among its inputs."""
-    stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
+    abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
     needs_64_bits = any(dtypes.is_wide(spec.dtype) for spec in specs) or dtypes.default_float() is dtypes.float64
     with jax.enable_x64(needs_64_bits or jax.enable_x64.value):
-        closed = jax.make_jaxpr(function)(*stand_ins)
+        closed = jax.make_jaxpr(function)(*abstract_values)
         constants = list(closed.consts)
         if constants:
             # They may be tracers, or large, and some versions of JAX keep them in the jaxpr. This one has none.
             held = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(jax.typeof, constants)]
-            closed = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr, len(held)))(*held, *stand_ins)
+            closed = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr, len(held)))(*held, *abstract_values)
     evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.consts), *closed.consts)
     output_specs = [spec_of(aval.shape, aval.dtype) for aval in closed.out_avals]
     return JaxFunction(evaluate, getattr(function, "__name__", "function"), output_specs), constants

@@ -91,7 +91,7 @@ class ImmediateHandle(AbstractTensorHandle):
         return np.asarray(value)
 
 
-class TracerHandle(AbstractTensorHandle):
+class JaxTracerHandle(AbstractTensorHandle):
     """A JAX tracer, inside the user's own JAX transform. Ops on it run at once and are never queued."""
 
     __slots__ = ("value",)
@@ -118,7 +118,7 @@ class TracerHandle(AbstractTensorHandle):
 
 
 def wrap(spec: Spec, value: Any) -> Handle:
-    return TracerHandle(spec, value) if isinstance(value, jax.core.Tracer) else ImmediateHandle(spec, value)
+    return JaxTracerHandle(spec, value) if isinstance(value, jax.core.Tracer) else ImmediateHandle(spec, value)
 
 
 class ForeignInputError(Exception):

@@ -11,23 +11,23 @@ from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR, sigmoid
 from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 
-@rule("Relu", Flow.LINEAR)
+@rule("Relu", Masking.LINEAR)
 def relu(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: apply(op_of("ReluGrad"), g, y)
 
 
-@rule("ReluGrad", Flow.LINEAR)
+@rule("ReluGrad", Masking.LINEAR)
 def relu_grad(op: ForwardOperation) -> Backward:
     features = op.inputs[1]
     return lambda h: apply(op_of("ReluGrad"), h, features), None
 
 
-@rule("Gelu", Flow.ELEMENTWISE)
+@rule("Gelu", Masking.ELEMENTWISE)
 def gelu(op: ForwardOperation) -> Backward:
     (x,), backward = op.inputs, op_of("GeluGrad", **op.attrs)
     return lambda g: apply(backward, g, x)
@@ -43,7 +43,7 @@ def _gelu_curvature(x: Tensor, approximate: bool) -> Tensor:
     return passed * blocked * (2 * slope + 6 * GELU_CUBIC * square + x * slope * slope * (blocked - passed))
 
 
-@rule("GeluGrad", Flow.ELEMENTWISE)
+@rule("GeluGrad", Masking.ELEMENTWISE)
 def gelu_grad(op: ForwardOperation) -> Backward:
     (g, x), approximate = op.inputs, op.attrs.get("approximate", True)
     return (
@@ -52,13 +52,13 @@ def gelu_grad(op: ForwardOperation) -> Backward:
     )
 
 
-@rule("BiasAdd", Flow.MOVES)
+@rule("BiasAdd", Masking.MOVES)
 def bias_add(op: ForwardOperation) -> Backward:
     backward = op_of("BiasAddGrad", **op.attrs)
     return unchanged, lambda g: apply(backward, g)
 
 
-@rule("BiasAddGrad", Flow.MOVES)
+@rule("BiasAddGrad", Masking.MOVES)
 def bias_add_grad(op: ForwardOperation) -> Backward:
     shape = op.inputs[0].shape
     after_channels = len(shape) - 2 if op.attrs.get("data_format") == "NCHW" else 0

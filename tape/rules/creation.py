@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule
+from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 not_differentiable("ZerosLike", "OnesLike", "Shape", "Size", "DiagonalNumbers")
 
 
-@rule("Fill", Flow.LINEAR)
+@rule("Fill", Masking.LINEAR)
 def fill(op: ForwardOperation) -> Backward:
     return unchanged

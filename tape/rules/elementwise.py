@@ -11,7 +11,7 @@ from unified_api.ops.creation import zeros_like
 from unified_api.ops.elementwise import abs, conj, divide_no_nan, floor_divide, imag, real, sign
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.shared import Backward, adjoint, unchanged
 
 
@@ -23,7 +23,7 @@ def widened(x: Tensor) -> Tensor:
 def slope_rule(op_type: str, slope: Callable[[Tensor], Tensor]) -> None:
     """Declares the rule of a function of one input, from its derivative at that input."""
 
-    @rule(op_type, Flow.ELEMENTWISE)
+    @rule(op_type, Masking.ELEMENTWISE)
     def times_slope(op: ForwardOperation) -> Backward:
         (x,) = op.inputs
         return lambda g: g * adjoint(slope(widened(x)))
@@ -34,33 +34,33 @@ def div_grad(g: Tensor, numerator: Tensor, denominator: Tensor) -> Tensor:
     return apply(op_of("DivGrad"), g, adjoint(numerator), adjoint(denominator))
 
 
-@rule("Add", Flow.LINEAR)
+@rule("Add", Masking.LINEAR)
 def add(op: ForwardOperation) -> Backward:
     return unchanged, unchanged
 
 
-@rule("AddN", Flow.LINEAR)
+@rule("AddN", Masking.LINEAR)
 def add_n(op: ForwardOperation) -> Backward:
     return (unchanged,) * len(op.inputs)
 
 
-@rule("Sub", Flow.LINEAR)
+@rule("Sub", Masking.LINEAR)
 def subtract(op: ForwardOperation) -> Backward:
     return unchanged, lambda g: -g
 
 
-@rule("Neg", Flow.LINEAR)
+@rule("Neg", Masking.LINEAR)
 def negative(op: ForwardOperation) -> Backward:
     return lambda g: -g
 
 
-@rule("Mul", Flow.ELEMENTWISE)
+@rule("Mul", Masking.ELEMENTWISE)
 def multiply(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * adjoint(y), lambda g: g * adjoint(x)
 
 
-@rule("Abs", Flow.ELEMENTWISE)
+@rule("Abs", Masking.ELEMENTWISE)
 def absolute(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     if dtypes.is_complex(x.dtype):
@@ -68,14 +68,14 @@ def absolute(op: ForwardOperation) -> Backward:
     return lambda g: where(x >= 0, g, -g)
 
 
-@rule("ComplexSign", Flow.ELEMENTWISE)
+@rule("ComplexSign", Masking.ELEMENTWISE)
 def direction(op: ForwardOperation) -> Backward:
     (x,), (y,) = op.inputs, op.outputs
     # Only the part of `g` along the unit circle counts.
     return lambda g: 1j * y * (imag(g * conj(y)) / abs(x))
 
 
-@rule("NextAfter", Flow.LINEAR)
+@rule("NextAfter", Masking.LINEAR)
 def next_after(op: ForwardOperation) -> Backward:
     return unchanged, zeros_like
 
@@ -83,25 +83,25 @@ def next_after(op: ForwardOperation) -> Backward:
 # Division
 
 
-@rule("Div", Flow.ELEMENTWISE)
+@rule("Div", Masking.ELEMENTWISE)
 def divide(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return lambda g: g / adjoint(y), lambda g: div_grad(g, z, y)
 
 
-@rule("DivGrad", Flow.ELEMENTWISE)
+@rule("DivGrad", Masking.ELEMENTWISE)
 def negated_product_over(op: ForwardOperation) -> Backward:
     (a, b, c), (z,) = op.inputs, op.outputs
     return lambda g: div_grad(g, b, c), lambda g: div_grad(g, a, c), lambda g: div_grad(g, z, c)
 
 
-@rule("DivNoNan", Flow.ELEMENTWISE)
+@rule("DivNoNan", Masking.ELEMENTWISE)
 def divide_or_zero(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return lambda g: divide_no_nan(g, adjoint(y)), lambda g: divide_no_nan(-g * adjoint(z), adjoint(y))
 
 
-@rule("FloorMod", Flow.ELEMENTWISE)
+@rule("FloorMod", Masking.ELEMENTWISE)
 def remainder(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return unchanged, lambda g: -g * floor_divide(widened(x), widened(y))
@@ -110,26 +110,26 @@ def remainder(op: ForwardOperation) -> Backward:
 # Order and rounding
 
 
-@rule("Ceil", Flow.SELECTS)
-@rule("Floor", Flow.SELECTS)
-@rule("FloorDiv", Flow.SELECTS)
-@rule("Round", Flow.SELECTS)
-@rule("Sign", Flow.SELECTS)
-@rule("Trunc", Flow.SELECTS)
+@rule("Ceil", Masking.SELECTS)
+@rule("Floor", Masking.SELECTS)
+@rule("FloorDiv", Masking.SELECTS)
+@rule("Round", Masking.SELECTS)
+@rule("Sign", Masking.SELECTS)
+@rule("Trunc", Masking.SELECTS)
 def staircase(op: ForwardOperation) -> Backward:
     """Discards every element, so the gradient is zero even behind an infinite slope."""
     return (zeros_like,) * len(op.inputs)
 
 
-@rule("Maximum", Flow.SELECTS)
-@rule("Minimum", Flow.SELECTS)
+@rule("Maximum", Masking.SELECTS)
+@rule("Minimum", Masking.SELECTS)
 def extremum(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     share = op_of("ExtremumGrad", largest=op.op_type == "Maximum")
     return lambda g: apply(share, g, x, y), lambda g: apply(share, g, y, x)
 
 
-@rule("ExtremumGrad", Flow.SELECTS)
+@rule("ExtremumGrad", Masking.SELECTS)
 def extremum_grad(op: ForwardOperation) -> Backward:
     _, x, y = op.inputs
     share = op_of("ExtremumGrad", **op.attrs)
@@ -139,23 +139,23 @@ def extremum_grad(op: ForwardOperation) -> Backward:
 # Complex numbers
 
 
-@rule("Conj", Flow.LINEAR)
+@rule("Conj", Masking.LINEAR)
 def conjugate(op: ForwardOperation) -> Backward:
     return conj
 
 
-@rule("Real", Flow.LINEAR)
+@rule("Real", Masking.LINEAR)
 def real_part(op: ForwardOperation) -> Backward:
     return unchanged
 
 
-@rule("Imag", Flow.LINEAR)
+@rule("Imag", Masking.LINEAR)
 def imaginary_part(op: ForwardOperation) -> Backward:
     if not dtypes.is_complex(op.inputs[0].dtype):
         return zeros_like
     return lambda g: apply(op_of("Complex"), zeros_like(g), g)
 
 
-@rule("Complex", Flow.LINEAR)
+@rule("Complex", Masking.LINEAR)
 def from_parts(op: ForwardOperation) -> Backward:
     return real, imag

@@ -6,11 +6,11 @@ from unified_api.core.op import op_of
 from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.shared import Backward
 
 
-@rule("ToDevice", Flow.LINEAR)
+@rule("ToDevice", Masking.LINEAR)
 def to_device(op: ForwardOperation) -> Backward:
     _, there, back = op.inputs
     move = op_of("ToDevice", **op.attrs)

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.shared import Backward
 
 
-@rule("MaxPool", Flow.SELECTS)
+@rule("MaxPool", Masking.SELECTS)
 def max_pool(op: ForwardOperation) -> Backward:
     x, scatter = op.inputs[0], op_of("MaxPoolGrad", **op.attrs)
     return lambda g: apply(scatter, x, g)
 
 
-@rule("MaxPoolGrad", Flow.MOVES)
+@rule("MaxPoolGrad", Masking.MOVES)
 def max_pool_grad(op: ForwardOperation) -> Backward:
     x, gather = op.inputs[0], op_of("MaxPoolGradGrad", **op.attrs)
     return None, lambda h: apply(gather, x, h)
 
 
-@rule("MaxPoolGradGrad", Flow.SELECTS)
+@rule("MaxPoolGradGrad", Masking.SELECTS)
 def max_pool_grad_grad(op: ForwardOperation) -> Backward:
     return None, max_pool(op)
 
 
-@rule("AvgPool", Flow.MOVES)
+@rule("AvgPool", Masking.MOVES)
 def avg_pool(op: ForwardOperation) -> Backward:
     spread = op_of("AvgPoolGrad", sizes=op.inputs[0].shape[1:-1], **op.attrs)
     return lambda g: apply(spread, g)
 
 
-@rule("AvgPoolGrad", Flow.MOVES)
+@rule("AvgPoolGrad", Masking.MOVES)
 def avg_pool_grad(op: ForwardOperation) -> Backward:
     pool = op_of("AvgPool", **{name: value for name, value in op.attrs.items() if name != "sizes"})
     return lambda h: apply(pool, h)

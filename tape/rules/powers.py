@@ -8,20 +8,20 @@ from unified_api.ops.creation import zeros_like
 from unified_api.ops.elementwise import hypot, log, pow
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.elementwise import div_grad, slope_rule, widened
 from unified_api.tape.rules.shared import Backward, adjoint
 
 slope_rule("OneMinusSquare", lambda x: -2 * x)
 
 
-@rule("Square", Flow.ELEMENTWISE)
+@rule("Square", Masking.ELEMENTWISE)
 def square(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: g * adjoint(x + x)
 
 
-@rule("IntegerPow", Flow.ELEMENTWISE)
+@rule("IntegerPow", Masking.ELEMENTWISE)
 def integer_power(op: ForwardOperation) -> Backward:
     (x,), (y,), n = op.inputs, op.outputs, op.attrs["exponent"]
     if n == 0:
@@ -31,7 +31,7 @@ def integer_power(op: ForwardOperation) -> Backward:
     return lambda g: g * adjoint(n * pow(widened(x), n - 1))
 
 
-@rule("Pow", Flow.ELEMENTWISE)
+@rule("Pow", Masking.ELEMENTWISE)
 def power(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
 
@@ -50,19 +50,19 @@ def power(op: ForwardOperation) -> Backward:
     return for_base, for_exponent
 
 
-@rule("Sqrt", Flow.ELEMENTWISE)
+@rule("Sqrt", Masking.ELEMENTWISE)
 def sqrt(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: apply(op_of("SqrtGrad"), y, g)
 
 
-@rule("SqrtGrad", Flow.ELEMENTWISE)
+@rule("SqrtGrad", Masking.ELEMENTWISE)
 def sqrt_grad(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[0], op.outputs
     return lambda g: div_grad(adjoint(g), adjoint(z), y), lambda g: g / (2 * y)
 
 
-@rule("Rsqrt", Flow.ELEMENTWISE)
+@rule("Rsqrt", Masking.ELEMENTWISE)
 def rsqrt(op: ForwardOperation) -> Backward:
     (x,), (y,) = op.inputs, op.outputs
     return lambda g: div_grad(g, 0.5 * y, x)
@@ -73,13 +73,13 @@ def hypot_slope(x: Tensor, y: Tensor) -> Tensor:
     return apply(op_of("HypotSlope"), widened(x), widened(y))
 
 
-@rule("Hypot", Flow.ELEMENTWISE)
+@rule("Hypot", Masking.ELEMENTWISE)
 def length(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * hypot_slope(x, y), lambda g: g * hypot_slope(y, x)
 
 
-@rule("HypotSlope", Flow.ELEMENTWISE)
+@rule("HypotSlope", Masking.ELEMENTWISE)
 def cosine(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
 

@@ -6,7 +6,7 @@ from unified_api.core.handle import literal
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
 from unified_api.ops.tensor import Tensor, box
-from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule
+from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward
 
 not_differentiable("NextRandomState", "RandomStateOfKey", "StatelessRandomKey", "StatelessRandomNormal")
@@ -23,7 +23,7 @@ def uniform(op: ForwardOperation) -> Backward:
     return None, lambda g: g * (1 - unit(g)), lambda g: g * unit(g)
 
 
-@rule("StatelessShuffle", Flow.MOVES)
+@rule("StatelessShuffle", Masking.MOVES)
 def shuffle(op: ForwardOperation) -> Backward:
     state = op.inputs[0]
     undo = op_of(op.op_type, **{**op.attrs, "inverse": not op.attrs.get("inverse", False)})

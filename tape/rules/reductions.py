@@ -14,7 +14,7 @@ from unified_api.ops.logic import where
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
 from unified_api.ops.reductions import reduce, widened
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule
+from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
 not_differentiable("Any", "All", "ArgMax", "ArgMin", "Winners")
@@ -29,7 +29,7 @@ def spreading(op: ForwardOperation) -> Callable[[Tensor], Tensor]:
     return lambda g: broadcast_to(g if lines_up else reshape(g, kept), shape)
 
 
-@rule("Sum", Flow.MOVES)
+@rule("Sum", Masking.MOVES)
 def total(op: ForwardOperation) -> Backward:
     return spreading(op)
 
@@ -42,8 +42,8 @@ def mean(op: ForwardOperation) -> Backward:
     return lambda g: spread(cast(cast(g, dtypes.accumulator_of(dtype)) / count, dtype))
 
 
-@rule("Max", Flow.SELECTS)
-@rule("Min", Flow.SELECTS)
+@rule("Max", Masking.SELECTS)
+@rule("Min", Masking.SELECTS)
 def extremum(op: ForwardOperation) -> Backward:
     (x,), spread = op.inputs, spreading(op)
     axis, keep_dims = op.attrs.get("axis"), bool(op.attrs.get("keep_dims"))
@@ -124,13 +124,13 @@ def _carried_back(factors: Tensor, g: Tensor, axis: int, reverse: bool) -> Tenso
     return apply(op_of("LinearRecurrence", axis=axis, reverse=not reverse), links, g)
 
 
-@rule("Shift", Flow.MOVES)
+@rule("Shift", Masking.MOVES)
 def shift(op: ForwardOperation) -> Backward:
     axis, reverse = _direction(op)
     return lambda g: _shifted(g, axis, not reverse)
 
 
-@rule("Cumsum", Flow.MOVES)
+@rule("Cumsum", Masking.MOVES)
 def running_sum(op: ForwardOperation) -> Backward:
     axis, reverse = _direction(op)
     opposite = op_of("Cumsum", axis=axis, exclusive=bool(op.attrs.get("exclusive")), reverse=not reverse)

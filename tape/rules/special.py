@@ -10,7 +10,7 @@ from unified_api.ops.convert import apply
 from unified_api.ops.elementwise import exp, log, square
 from unified_api.ops.special import digamma, erfinv
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.elementwise import slope_rule, widened
 from unified_api.tape.rules.reductions import spreading
 from unified_api.tape.rules.shared import Backward, adjoint
@@ -44,19 +44,19 @@ slope_rule("Entr", lambda x: -1 - log(x))
 _SIGMOID_SLOPE = op_of("TanhSlope", scale=0.5)
 
 
-@rule("Sigmoid", Flow.ELEMENTWISE)
+@rule("Sigmoid", Masking.ELEMENTWISE)
 def sigmoid(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_SIGMOID_SLOPE, adjoint(x), g)
 
 
-@rule("PolygammaOfOrder", Flow.ELEMENTWISE)
+@rule("PolygammaOfOrder", Masking.ELEMENTWISE)
 def polygamma(op: ForwardOperation) -> Backward:
     (x,), order = op.inputs, op.attrs["order"]
     return lambda g: g * _polygamma(x, order + 1)
 
 
-@rule("NdtrRatio", Flow.ELEMENTWISE)
+@rule("NdtrRatio", Masking.ELEMENTWISE)
 def ndtr_ratio(op: ForwardOperation) -> Backward:
     (x,), (y,), order = op.inputs, op.outputs, op.attrs["order"]
     if order == 0:
@@ -64,13 +64,13 @@ def ndtr_ratio(op: ForwardOperation) -> Backward:
     return lambda g: g * (y * (_ndtr_ratio(x, order + 1) - y))
 
 
-@rule("Xlogy", Flow.ELEMENTWISE)
+@rule("Xlogy", Masking.ELEMENTWISE)
 def xlogy(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * log(y), lambda g: g * _xdivy(x, y)
 
 
-@rule("Xdivy", Flow.ELEMENTWISE)
+@rule("Xdivy", Masking.ELEMENTWISE)
 def xdivy(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return lambda g: g / y, lambda g: -g * _xdivy(z, y)

@@ -10,7 +10,7 @@ from unified_api.ops.convert import apply
 from unified_api.ops.elementwise import cos, cosh, exp, hypot, rsqrt, sin, sinh, square, tanh
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import Flow, ForwardOperation, rule
+from unified_api.tape.registry import ForwardOperation, Masking, rule
 from unified_api.tape.rules.elementwise import div_grad, slope_rule, widened
 from unified_api.tape.rules.powers import hypot_slope
 from unified_api.tape.rules.shared import Backward, adjoint
@@ -35,26 +35,26 @@ slope_rule("Acosh", lambda x: rsqrt(x - 1) * rsqrt(x + 1))
 slope_rule("Atanh", lambda x: 1 / _one_minus_square(x))
 
 
-@rule("Exp", Flow.ELEMENTWISE)
+@rule("Exp", Masking.ELEMENTWISE)
 def exponential(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: g * adjoint(y)
 
 
-@rule("Log", Flow.ELEMENTWISE)
+@rule("Log", Masking.ELEMENTWISE)
 def log(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: g / adjoint(x)
 
 
-@rule("Log1p", Flow.ELEMENTWISE)
+@rule("Log1p", Masking.ELEMENTWISE)
 def log1p(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: g / adjoint(1 + x)
 
 
-@rule("Log2", Flow.ELEMENTWISE)
-@rule("Log10", Flow.ELEMENTWISE)
+@rule("Log2", Masking.ELEMENTWISE)
+@rule("Log10", Masking.ELEMENTWISE)
 def log_to_base(op: ForwardOperation) -> Backward:
     (x,), factor = op.inputs, 1 / math.log(2 if op.op_type == "Log2" else 10)
     return lambda g: widened(g) * factor / adjoint(x)
@@ -64,19 +64,19 @@ def _share(x: Tensor, y: Tensor) -> Tensor:
     return apply(op_of("LogAddExpSlope"), widened(x), widened(y))
 
 
-@rule("LogAddExp", Flow.ELEMENTWISE)
+@rule("LogAddExp", Masking.ELEMENTWISE)
 def log_add_exp(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * _share(x, y), lambda g: g * _share(y, x)
 
 
-@rule("LogAddExpSlope", Flow.ELEMENTWISE)
+@rule("LogAddExpSlope", Masking.ELEMENTWISE)
 def log_add_exp_slope(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
     return lambda g: g * z * _share(y, x), lambda g: -g * z * _share(y, x)
 
 
-@rule("Atan2", Flow.ELEMENTWISE)
+@rule("Atan2", Masking.ELEMENTWISE)
 def angle(op: ForwardOperation) -> Backward:
     y, x = op.inputs
 
@@ -94,13 +94,13 @@ def angle(op: ForwardOperation) -> Backward:
 _TANH_SLOPE = op_of("TanhSlope")
 
 
-@rule("Tanh", Flow.ELEMENTWISE)
+@rule("Tanh", Masking.ELEMENTWISE)
 def hyperbolic_tangent(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_TANH_SLOPE, adjoint(x), g)
 
 
-@rule("TanhSlope", Flow.ELEMENTWISE)
+@rule("TanhSlope", Masking.ELEMENTWISE)
 def tanh_slope(op: ForwardOperation) -> Backward:
     x, (z,), scale = op.inputs[0], op.outputs, op.attrs.get("scale", 1.0)
     same = op_of("TanhSlope", **op.attrs)

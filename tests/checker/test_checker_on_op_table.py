@@ -32,7 +32,7 @@ IMAGES = ([real(1, 4, 4, 2)],)
 # For the rules on which no gradient of the op table depends.
 BEYOND_THE_TABLE = [
     Record("NextAfter", ua.nextafter, None, ([real(3), real(3)],), order=1),
-    Record("Reread", op("Reread"), None, ([real(3), real(3)],), order=1),
+    Record("ReadAfterAssign", op("ReadAfterAssign"), None, ([real(3), real(3)],), order=1),
     Record("Recompute", lambda x: ua.function(ua.recompute_grad(ua.sin))(x), None, ([real(3)],)),
     Record("AvgPoolGrad", lambda x: ua.nn.avg_pool(x, 2) ** 2, None, IMAGES),
     Record("ResizeGrad", lambda x: ua.nn.resize(x, 3) ** 2, None, IMAGES),

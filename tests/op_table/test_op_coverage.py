@@ -14,7 +14,7 @@ from unified_api.tape import default_registry
 # The backends put these in graphs for themselves, where no tape sees them.
 BACKENDS_OWN = {"Call", "Deferred"}
 # These compute nothing that a reference could; each has tests of its own.
-WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "Reread", "SplitRandomState"}
+WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "SplitRandomState"}
 NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.
 NOT_OF_ARRAYS = {

@@ -155,13 +155,13 @@ class _CustomCall:
         if isinstance(returned, tuple | list) and len(returned) == len(self.leaf_counts):
             returned = [[None] * count if g is None else g for g, count in zip(returned, self.leaf_counts, strict=True)]
         flat = _leaves(returned)
-        places = self.layouts.get(len(flat))
-        if places is None:
+        positions = self.layouts.get(len(flat))
+        if positions is None:
             raise InvalidArgumentError(
                 f"The gradient of {self.name} returned {len(flat)} values for {sum(self.leaf_counts)} arguments; "
                 "return one for each, with None for those that have no gradient."
             )
-        return [None if place is None else flat[place] for place in places]
+        return [None if place is None else flat[place] for place in positions]
 
     def _checked(self, position: int, gradient: Any) -> Handle | None:
         spec = self.specs[position]

@@ -18,7 +18,7 @@ from unified_api.core.errors import FailedPreconditionError, GradientWarning, ba
 from unified_api.core.handle import Handle
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.core.precision import keeping_precision
-from unified_api.core.sites import warn
+from unified_api.core.source_lines import warn
 from unified_api.ops.convert import apply, as_tensor, to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import ScalarStandIn, Tensor, boxes

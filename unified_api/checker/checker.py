@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.checker.checked_call import CheckedCall, Derivatives, name_of_function
 from unified_api.checker.culprits import Culprit, Search, has_16_bits, wide_gradients
 from unified_api.checker.differences import Arrays, Differences, Probe, wide
 from unified_api.checker.report import GradientReport, Row
-from unified_api.checker.subject import Derivatives, Subject, name_of_function
 from unified_api.core import dtypes
 from unified_api.core.errors import Error
 from unified_api.core.handle import NDArray
-from unified_api.core.sites import Site
+from unified_api.core.source_lines import SourceLine
 from unified_api.explain.explanation import diagnose
 from unified_api.explain.findings import quoted
 from unified_api.tape import GradientRegistry
@@ -52,7 +52,7 @@ class _Comparison:
 
     def __init__(self, check: Check, order: int, position: int, differences: Differences) -> None:
         self.order, self.position = order, position
-        zeros = np.zeros_like(check.subject.point[position])
+        zeros = np.zeros_like(check.checked.point[position])
 
         def pick(derivatives: Derivatives | None) -> NDArray | None:
             if derivatives is None or position >= len(derivatives[1][order - 1]):
@@ -60,7 +60,7 @@ class _Comparison:
             gradient = derivatives[1][order - 1][position]
             return zeros if gradient is None else gradient
 
-        own = check.subject.immediate[1][order - 1][position]
+        own = check.checked.immediate[1][order - 1][position]
         # A higher derivative of a linear function is rightly None.
         self.is_missing = own is None and order == 1
         ours, traced, theirs = zeros if own is None else own, pick(check.traced), pick(check.jax)
@@ -88,25 +88,25 @@ class Check:
         reference: Callable[..., Any] | None,
     ) -> None:
         self._name, self._order, self._registry = name_of_function(fn), order, registry
-        self.subject = subject = Subject(fn, args, order, registry, reference is not None)
-        program = subject.program
+        self.checked = checked = CheckedCall(fn, args, order, registry, reference is not None)
+        program = checked.program
         values = [*program.inputs, *[y for step in program.steps for y in step.outputs]]
         width = min(dtypes.real_of(x.dtype).itemsize for x in values if x.spec.is_inexact)
         self.tolerance, self.notable = _TOLERANCES[width]
         self._notes: list[str] = []
         self._explained = 0
         self._culprit: Culprit | None = None
-        self._site: Site | None = None
-        self._search = Search(program, registry, [at for at, _ in subject.escapes])
+        self._site: SourceLine | None = None
+        self._search = Search(program, registry, [at for at, _ in checked.escapes])
         self._find_culprit = functools.cache(self._search.find)
-        self._find_traced_culprit = functools.cache(lambda k: Search(subject.traced_program(), registry).find(k))
+        self._find_traced_culprit = functools.cache(lambda k: Search(checked.traced_program(), registry).find(k))
         self._wide_gradients = functools.cache(self._compute_wide_gradients)
         self._reference_stops: Callable[[], bool] | None = None
-        self.traced = self._attempt(subject.traced, "The traced backend was left out, since tracing fails")
+        self.traced = self._attempt(checked.traced, "The traced backend was left out, since tracing fails")
         if reference is None:
-            self.jax = self._attempt(subject.by_jax, "JAX was left out, since it cannot differentiate these kernels")
+            self.jax = self._attempt(checked.by_jax, "JAX was left out, since it cannot differentiate these kernels")
         else:
-            self.jax, stops = subject.by_reference(reference)
+            self.jax, stops = checked.by_reference(reference)
             self._reference_stops = functools.cache(stops)
 
     def _attempt(self, compute: Callable[[], Derivatives], note: str) -> Derivatives | None:
@@ -117,12 +117,12 @@ class Check:
             return None
 
     def report(self) -> GradientReport:
-        subject, rows = self.subject, self._rows_of_values()
-        function = subject.in_float64()
+        checked, rows = self.checked, self._rows_of_values()
+        function = checked.in_float64()
         for order in range(1, self._order + 1):
-            is_coarse = has_16_bits(subject.program.steps)
-            differences = Differences(function, subject.point, subject.weights[:order], has_16_bits=is_coarse)
-            for position, name in enumerate(subject.names):
+            is_coarse = has_16_bits(checked.program.steps)
+            differences = Differences(function, checked.point, checked.weights[:order], has_16_bits=is_coarse)
+            for position, name in enumerate(checked.names):
                 comparison = _Comparison(self, order, position, differences)
                 rows.append(comparison.row(name, self._verdict(comparison)))
             if not all(row.ok for row in rows):
@@ -139,9 +139,9 @@ class Check:
         def error(other: Derivatives | None) -> float | None:
             if other is None:
                 return None
-            pairs = list(zip(self.subject.immediate[0], other[0], strict=True))
+            pairs = list(zip(self.checked.immediate[0], other[0], strict=True))
             # Near zero a value may be all rounding, so the inputs set a floor for the scale.
-            floor = 0.01 * min(1, max(np.abs(np.nan_to_num(wide(x))).max(initial=0) for x in self.subject.point))
+            floor = 0.01 * min(1, max(np.abs(np.nan_to_num(wide(x))).max(initial=0) for x in self.checked.point))
             return max(relative_error(np.append(wide(a), floor), np.append(wide(b), floor)) for a, b in pairs)
 
         from_reference, from_traced = error(self._reference_stops and self.jax), error(self.traced)
@@ -188,51 +188,51 @@ class Check:
                 return "backends differ"
             if self._reference_stops is not None:
                 return "reference differs"
-            return "ok" if self.subject.escapes else "JAX differs"
+            return "ok" if self.checked.escapes else "JAX differs"
         if self._agrees_in_float64(found, stops=True):
             return "rounding"
-        if (found.from_jax <= tolerance or self.subject.escapes) and self._agrees_in_float64(found, stops=False):
+        if (found.from_jax <= tolerance or self.checked.escapes) and self._agrees_in_float64(found, stops=False):
             return "stop_gradient"
         suspects = [culprit for culprit in self._search.undecided if culprit.order == found.order]
-        if suspects and (found.from_jax > tolerance or not self.subject.escapes):
+        if suspects and (found.from_jax > tolerance or not self.checked.escapes):
             self._culprit = self._culprit or suspects[0]
             return "wrong rule"
-        if self.subject.escapes:
-            self._site = self._site or self.subject.escapes[0][1]
+        if self.checked.escapes:
+            self._site = self._site or self.checked.escapes[0][1]
             note = "\n".join(
                 ["Part of the gradient is missing: a value leaves the tape for NumPy.", *quoted(self._site)]
             )
             self._notes += [note] * (note not in self._notes)
             return "missing"
         # A gradient that should be zero is all rounding, of the function's constants too.
-        size = sum(float(np.abs(np.nan_to_num(wide(y), posinf=0, neginf=0)).sum()) for y in self.subject.immediate[0])
+        size = sum(float(np.abs(np.nan_to_num(wide(y), posinf=0, neginf=0)).sum()) for y in self.checked.immediate[0])
         return "rounding" if found.probe.is_below(0.01 * tolerance * size) else "mismatch"
 
     def _is_nothing(self, found: _Comparison) -> bool:
         """Whether differences cannot tell the gradient from zero, so that relative errors mean nothing."""
-        return found.probe.error(self.tolerance, np.zeros_like(self.subject.point[found.position])) <= self.tolerance
+        return found.probe.error(self.tolerance, np.zeros_like(self.checked.point[found.position])) <= self.tolerance
 
     def _agrees_in_float64(self, found: _Comparison, *, stops: bool) -> bool:
         gradients = self._wide_gradients(found.order, stops)
         return gradients is not None and found.probe.error(self.tolerance, gradients[found.position]) <= self.tolerance
 
     def _compute_wide_gradients(self, order: int, stops: bool) -> Arrays | None:
-        subject = self.subject
+        checked = self.checked
         try:
-            return wide_gradients(subject.program, subject.point, subject.weights[:order], self._registry, stops=stops)
+            return wide_gradients(checked.program, checked.point, checked.weights[:order], self._registry, stops=stops)
         except Error:
             return None
 
     def _explain(self, found: _Comparison) -> None:
-        subject = self.subject
+        checked = self.checked
         self._explained += 1
         if found.order > 1 or self._explained > _MOST_EXPLAINED:
             return
-        assert subject.tape is not None
-        source = subject.tape._sources(subject.sources[found.position])[1][0]
-        seeds = [subject.base.constant(weight) for weight in subject.weights[0]]
+        assert checked.tape is not None
+        source = checked.tape._sources(checked.sources[found.position])[1][0]
+        seeds = [checked.base.constant(weight) for weight in checked.weights[0]]
         (verdict,) = diagnose(
-            subject.tape._tape, subject.program.outputs, [(subject.names[found.position], source)], seeds
+            checked.tape._tape, checked.program.outputs, [(checked.names[found.position], source)], seeds
         )
         self._notes.append(verdict.text())
         self._site = self._site or next((finding.site for finding in verdict.findings), None)

@@ -17,13 +17,13 @@ from unified_api.checker.differences import (
     tape_gradients,
     wide,
 )
-from unified_api.checker.program import REREAD, Program, Recorder, Step, body_of, descendants
+from unified_api.checker.program import REREAD, RecordedOp, RecordedRun, Recorder, body_of, descendants
 from unified_api.core import dtypes
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import Error
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle, Literal, NDArray
-from unified_api.core.sites import Site
+from unified_api.core.source_lines import SourceLine
 from unified_api.explain.findings import name_of
 from unified_api.explain.replay import UNFUSED
 from unified_api.explain.sandbox import Sandbox
@@ -37,7 +37,7 @@ _REPEATS_CHECKED = 4
 
 class Culprit(NamedTuple):
     name: str
-    site: Site
+    site: SourceLine
     order: int
     # None if the op could not be checked by itself, and is blamed because all others are right.
     error: float | None
@@ -46,7 +46,7 @@ class Culprit(NamedTuple):
 
 
 def wide_gradients(
-    program: Program,
+    program: RecordedRun,
     point: Arrays,
     weights: Sequence[Arrays],
     registry: GradientRegistry | None,
@@ -61,7 +61,7 @@ def wide_gradients(
 
 
 def _taped(
-    program: Program,
+    program: RecordedRun,
     sources: Sequence[Tensor],
     weights: Sequence[Arrays],
     registry: GradientRegistry | None,
@@ -73,14 +73,14 @@ def _taped(
     return tape_gradients(run, sources, lambda tape: sources, weights.__getitem__, len(weights), registry)[-1]
 
 
-def has_16_bits(steps: Sequence[Step]) -> bool:
+def has_16_bits(steps: Sequence[RecordedOp]) -> bool:
     return any(dtypes.is_half(x.dtype) for step in steps for x in (*step.inputs, *step.outputs))
 
 
 class Search:
     """`escapes` are the positions of the steps before which a value was read out into NumPy."""
 
-    def __init__(self, program: Program, registry: GradientRegistry | None, escapes: Sequence[int] = ()) -> None:
+    def __init__(self, program: RecordedRun, registry: GradientRegistry | None, escapes: Sequence[int] = ()) -> None:
         self._program, self._registry, self._escapes = program, registry, escapes
         self._rng = np.random.default_rng(2)
         self.undecided: list[Culprit] = []
@@ -96,11 +96,11 @@ class Search:
                 return self._inside(unit, culprit) or culprit
         return None
 
-    def _is_trusted(self, step: Step) -> bool:
+    def _is_trusted(self, step: RecordedOp) -> bool:
         rule = (self._registry or default_registry())._find(step.op.type)
         return rule is not None and rule.is_builtin and step.op.type not in ("CustomGradient", "JaxFunction")
 
-    def _units(self) -> Iterator[tuple[Program, bool]]:
+    def _units(self) -> Iterator[tuple[RecordedRun, bool]]:
         """A program for each op on the gradient's path, and whether that cannot be run at another point."""
         steps = self._program.steps
         tracked = descendants(steps, self._program.inputs)
@@ -120,9 +120,9 @@ class Search:
             seen[key] += 1
             if sources and outputs and step.differentiated() and seen[key] <= _REPEATS_CHECKED:
                 leaves = step.op.type == "CustomGradient" and any(positions.start <= k <= at for k in self._escapes)
-                yield Program(own, sources, outputs), leaves or step.op is REREAD
+                yield RecordedRun(own, sources, outputs), leaves or step.op is REREAD
 
-    def _error(self, unit: Program, order: int) -> float | None:
+    def _error(self, unit: RecordedRun, order: int) -> float | None:
         """Zero if the rule is right, and None if that cannot be told, even a little way off a kink."""
         try:
             unit = _with_squares(unit) if order > 1 else unit
@@ -132,7 +132,7 @@ class Search:
         except Error:
             return None
 
-    def _error_at(self, unit: Program, point: Arrays, order: int) -> float | None:
+    def _error_at(self, unit: RecordedRun, point: Arrays, order: int) -> float | None:
         def function(arrays: Arrays) -> Arrays:
             return [y.numpy() for y in unit.run_wide(UNFUSED, [UNFUSED.constant(x) for x in arrays])]
 
@@ -162,12 +162,12 @@ class Search:
         shift = 0.03 * random_like(self._rng, array) * magnitudes(array)[0]
         return np.asarray(array + np.where(array == 0, np.abs(shift), shift), array.dtype)
 
-    def _inside(self, unit: Program, outer: Culprit) -> Culprit | None:
+    def _inside(self, unit: RecordedRun, outer: Culprit) -> Culprit | None:
         """The rule of a loop is wrong if one in its body is; at a higher order, so is any rule that uses it."""
         step = unit.steps[-1]
-        candidates: list[tuple[Program | None, int]] = []
+        candidates: list[tuple[RecordedRun | None, int]] = []
         if step.op.type == "CustomGradient":
-            candidates.append((Program(unit.steps[:-1], unit.inputs, step.passed_on()), outer.order))
+            candidates.append((RecordedRun(unit.steps[:-1], unit.inputs, step.passed_on()), outer.order))
         else:
             candidates += [(self._body(graph, step), outer.order) for graph in graphs_in(step.op)]
         if outer.order > 1:
@@ -181,7 +181,7 @@ class Search:
                 return found._replace(site=site, within=(place, *found.within))
         return None
 
-    def _body(self, graph: Graph, step: Step) -> Program | None:
+    def _body(self, graph: Graph, step: RecordedOp) -> RecordedRun | None:
         """One run of a graph that the op carries, near the op's inputs or their first slices."""
         recorder, inputs = Recorder(UNFUSED), []
         try:
@@ -192,9 +192,9 @@ class Search:
             outputs = graph.replay(recorder, inputs[::-1], effects=False)
         except (Error, IndexError):
             return None
-        return Program(recorder.steps, _floating(inputs), outputs)
+        return RecordedRun(recorder.steps, _floating(inputs), outputs)
 
-    def _backward_pass(self, unit: Program) -> Program:
+    def _backward_pass(self, unit: RecordedRun) -> RecordedRun:
         point = [wide(x.numpy()) for x in unit.inputs]
         sources = [box(UNFUSED.constant(x)) for x in point]
         with use_context(Recorder(UNFUSED)) as recorder:
@@ -202,15 +202,15 @@ class Search:
                 unit, sources, self._weights([y.numpy() for y in unit.outputs], point, 1), self._registry
             )
         assert isinstance(recorder, Recorder)
-        return Program(recorder.steps, [x.handle for x in sources], [g.handle for g in gradients if g is not None])
+        return RecordedRun(recorder.steps, [x.handle for x in sources], [g.handle for g in gradients if g is not None])
 
 
-def _with_squares(unit: Program) -> Program:
+def _with_squares(unit: RecordedRun) -> RecordedRun:
     """With the squares of its outputs too, so that the gradient which a rule is given depends on the inputs."""
     with use_context(Recorder(UNFUSED)) as recorder:
         squares = [box(y) * (box(y) * (1 / magnitudes(y.numpy())[1])) for y in unit.outputs]
     assert isinstance(recorder, Recorder)
-    return Program([*unit.steps, *recorder.steps], unit.inputs, [*unit.outputs, *[y.handle for y in squares]])
+    return RecordedRun([*unit.steps, *recorder.steps], unit.inputs, [*unit.outputs, *[y.handle for y in squares]])
 
 
 def _floating(handles: Sequence[Handle]) -> list[Handle]:

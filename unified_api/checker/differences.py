@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from unified_api.autodiff.gradient_tape import GradientTape
-from unified_api.checker.program import widened
+from unified_api.checker.program import in_64_bits
 from unified_api.core import dtypes
 from unified_api.core.handle import NDArray
 from unified_api.ops.tensor import Tensor
@@ -54,7 +54,7 @@ def tape_gradients(
 
 
 def wide(array: NDArray) -> NDArray:
-    return np.asarray(array, widened(array.dtype))
+    return np.asarray(array, in_64_bits(array.dtype))
 
 
 def random_like(rng: np.random.Generator, array: NDArray) -> NDArray:

@@ -15,18 +15,18 @@ from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, Op, op_of
-from unified_api.core.sites import Site, user_site
+from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.core.spec import Spec, spec_of
 from unified_api.explain.sandbox import Sandbox
 
-REREAD = op_of("Reread")
+REREAD = op_of("ReadAfterAssign")
 
 
-class Step(NamedTuple):
+class RecordedOp(NamedTuple):
     op: Op
     inputs: Sequence[Handle]
     outputs: Sequence[Handle]
-    site: Site
+    site: SourceLine
 
     def passed_on(self) -> Sequence[Handle]:
         """The inputs from which the outputs' values come."""
@@ -44,15 +44,15 @@ class Recorder(Sandbox):
 
     def __init__(self, parent: AbstractContext) -> None:
         super().__init__(parent)
-        self.steps: list[Step] = []
+        self.steps: list[RecordedOp] = []
         self.first_reads: dict[StateCell, Handle] = {}
         # Each value that was read out into NumPy, with the number of steps before that.
-        self.escapes: list[tuple[int, Handle, Site]] = []
+        self.escapes: list[tuple[int, Handle, SourceLine]] = []
         self.pauses: set[int] = set()
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = self.parent.run(op, inputs)
-        step = Step(op, list(inputs), outputs, user_site())
+        step = RecordedOp(op, list(inputs), outputs, user_line())
         if op.type == "CustomGradient" and self.pauses:
             # recompute_grad hides its ops from the tapes, but not in order to stop their gradient.
             for at in body_of(self.steps, step):
@@ -75,7 +75,7 @@ class Recorder(Sandbox):
             (self.values[cell],) = self.run(REREAD, (value, self.first_reads[cell]))
 
     def note_escape(self, handle: Handle) -> None:
-        self.escapes.append((len(self.steps), handle, user_site()))
+        self.escapes.append((len(self.steps), handle, user_line()))
 
     def without_tapes(self) -> AbstractContext:
         return _Paused(self)
@@ -92,7 +92,7 @@ class _Paused(ContextWrapper):
         return self.parent.run(STOP_GRADIENT, (value,))[0]
 
 
-def body_of(before: Sequence[Step], custom: Step) -> range:
+def body_of(before: Sequence[RecordedOp], custom: RecordedOp) -> range:
     """The positions of the steps that the function with this custom gradient ran."""
     sources = {x.id for x in custom.differentiated()}
     needed, start = {y.id for y in custom.passed_on()} - sources, len(before)
@@ -107,7 +107,7 @@ def body_of(before: Sequence[Step], custom: Step) -> range:
     return range(start, len(before))
 
 
-def descendants(steps: Iterable[Step], roots: Iterable[Handle]) -> set[int]:
+def descendants(steps: Iterable[RecordedOp], roots: Iterable[Handle]) -> set[int]:
     reached = {x.id for x in roots}
     for step in steps:
         if any(x.id in reached for x in step.inputs):
@@ -115,10 +115,10 @@ def descendants(steps: Iterable[Step], roots: Iterable[Handle]) -> set[int]:
     return reached
 
 
-class Program(NamedTuple):
+class RecordedRun(NamedTuple):
     """Steps from `inputs` to `outputs`. Whatever else they use is a constant."""
 
-    steps: Sequence[Step]
+    steps: Sequence[RecordedOp]
     inputs: Sequence[Handle]
     outputs: Sequence[Handle]
 
@@ -139,7 +139,7 @@ class Program(NamedTuple):
                 operands = [values.get(x.id, x) for x in sources]
                 outputs = _run_wide(ctx, op, operands, [x.spec for x in sources], stops)
                 values.update(zip([y.id for y in results], outputs, strict=True))
-        return [_cast(ctx, values.get(y.id, y), widened(y.dtype)) for y in self.outputs]
+        return [_cast(ctx, values.get(y.id, y), in_64_bits(y.dtype)) for y in self.outputs]
 
     def traced_wide(self, ctx: AbstractContext) -> GraphFunction:
         return ctx.trace(self.run_wide, [_wide_spec(x.spec) for x in self.inputs], "float64")
@@ -177,12 +177,12 @@ class _Widening(ContextWrapper):
         return _run_wide(self.parent, op, inputs, [x.spec for x in inputs], stops=True)
 
 
-def widened(dtype: dtypes.DType) -> dtypes.DType:
+def in_64_bits(dtype: dtypes.DType) -> dtypes.DType:
     return dtypes.complex128 if dtypes.is_complex(dtype) else dtypes.float64 if dtypes.is_inexact(dtype) else dtype
 
 
 def _wide_spec(spec: Spec) -> Spec:
-    return spec_of(spec.shape, widened(spec.dtype))
+    return spec_of(spec.shape, in_64_bits(spec.dtype))
 
 
 def _cast(ctx: AbstractContext, value: Handle, dtype: dtypes.DType) -> Handle:
@@ -202,15 +202,15 @@ def _run_wide(
     if _keeps_its_dtype(op):
         operands = [_cast(ctx, x, spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
     else:
-        operands = [_cast(ctx, x, widened(x.dtype)) for x in inputs]
+        operands = [_cast(ctx, x, in_64_bits(x.dtype)) for x in inputs]
         if not op.is_transient:
             op = op_of(op.type, **{name: _wide_attribute(ctx, value, stops) for name, value in op.attrs.items()})
-    return [_cast(ctx, y, widened(y.dtype)) for y in ctx.run(op, operands)]
+    return [_cast(ctx, y, in_64_bits(y.dtype)) for y in ctx.run(op, operands)]
 
 
 def _wide_attribute(ctx: AbstractContext, value: Any, stops: bool) -> Any:
     if not isinstance(value, Graph):
-        return widened(value) if isinstance(value, np.dtype) else None if isinstance(value, Op) else value
+        return in_64_bits(value) if isinstance(value, np.dtype) else None if isinstance(value, Op) else value
 
     def model(tracing: AbstractContext, inputs: Sequence[Handle]) -> list[Handle]:
         slots = list(inputs)

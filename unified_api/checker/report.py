@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unified_api.core.errors import Error
-from unified_api.core.sites import Site
+from unified_api.core.source_lines import SourceLine
 
 PASSING = ("ok", "kink", "stop_gradient", "NaN in JAX", "JAX differs", "rounding")
 _HEADINGS = ("source", "order", "immediate vs JAX", "traced vs JAX", "vs differences", "verdict")
@@ -43,7 +43,7 @@ class GradientReport:
     """True if `ok`. `culprit` names the op type or custom gradient whose rule is wrong, at `filename` and `line`."""
 
     def __init__(
-        self, name: str, rows: Sequence[Row], notes: Sequence[str], culprit: str | None, site: Site | None
+        self, name: str, rows: Sequence[Row], notes: Sequence[str], culprit: str | None, site: SourceLine | None
     ) -> None:
         self._name = name
         self.rows = list(rows)

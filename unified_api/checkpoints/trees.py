@@ -17,7 +17,7 @@ from unified_api.checkpoints.reader import suggestion
 from unified_api.checkpoints.source import Source, TensorInfo
 from unified_api.checkpoints.storage import Location
 from unified_api.core.errors import InvalidArgumentError, NotFoundError, bad_value
-from unified_api.core.sites import warn
+from unified_api.core.source_lines import warn
 from unified_api.ops.convert import asarray
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable

@@ -29,7 +29,7 @@ from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.precision import PrecisionScope
-from unified_api.core.sites import warn
+from unified_api.core.source_lines import warn
 from unified_api.core.spec import Spec
 from unified_api.ops.convert import to_handle
 from unified_api.ops.tensor import Tensor, boxes
@@ -116,8 +116,8 @@ class Function:
         ctx = current_context()
         graph, _, _ = self._closed_graph(ctx, args, kwargs)
         graph = ctx.marked(graph) if isinstance(ctx, PrecisionScope) else graph
-        stand_ins = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in graph.input_specs]
-        return program_of(graph).executable.stablehlo(stand_ins)
+        abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in graph.input_specs]
+        return program_of(graph).executable.stablehlo(abstract_values)
 
     def _closed_graph(
         self, ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -18,8 +18,8 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.spec import spec_of
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import cast_handle, to_handle
-from unified_api.ops.flow import require
 from unified_api.ops.logic import logical_not, where
+from unified_api.ops.steering import require
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.trees import is_array
@@ -101,7 +101,7 @@ def _threading_state(function: GraphFunction, carry_count: int) -> Graph:
         for cell, value in zip(function.writes, values[carry_count:state_end], strict=True):
             # Each step's read is one more read of the variable, whatever was assigned to it meanwhile.
             at = len(inputs) - len(function.reads) + function.reads.index(cell)
-            (inputs[at],) = ctx.run(op_of("Reread"), (value, inputs[at]))
+            (inputs[at],) = ctx.run(op_of("ReadAfterAssign"), (value, inputs[at]))
         outputs = graph.replay(ctx, inputs)
         end = len(function.result_specs)
         state = [ctx.run(STOP_GRADIENT, (value,))[0] for value in outputs[end:]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from unified_api.core.sites import called_function
+from unified_api.core.source_lines import called_function
 
 
 class Error(Exception):

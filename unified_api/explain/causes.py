@@ -10,7 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.handle import Handle, _literals
 from unified_api.core.op import STOP_GRADIENT
-from unified_api.explain.findings import Finding, name_of, place
+from unified_api.explain.findings import Finding, location, name_of
 from unified_api.tape import Tape, history
 from unified_api.tape.history import Event
 
@@ -95,10 +95,10 @@ class Flowing:
         if op is history.ESCAPE:
             return None
         if self.watched_at is None or at < self.watched_at:
-            watch = "" if self.watched_at is None else f" (at {place(self.ancestry.events[self.watched_at].site)})"
+            watch = "" if self.watched_at is None else f" (at {location(self.ancestry.events[self.watched_at].site)})"
             what = f"it was watched too late{watch}, after it had been used here."
             return finding("watched_late", what, "move tape.watch above its first use.", at)
-        if op is history.ASSIGN or (op.type == "Reread" and event.inputs[0] in self.live):
+        if op is history.ASSIGN or (op.type == "ReadAfterAssign" and event.inputs[0] in self.live):
             if op is not history.ASSIGN and event.inputs[1] in self.live:
                 self.live.update(event.outputs)
             what = "the path is cut by an assignment to a variable, which no gradient passes through."
@@ -131,7 +131,9 @@ class Flowing:
                 continue
             mark = ancestry.last_mark_before(identity)
             escape = max((at for at in escapes if at < used_at), default=None)
-            returns = f", and a constant comes back at {place(events[used_at].site)}" if used_at < len(events) else ""
+            returns = (
+                f", and a constant comes back at {location(events[used_at].site)}" if used_at < len(events) else ""
+            )
             if not is_scalar and mark is not None and events[mark].op is history.PAUSE:
                 what = "the target depends on a value computed while recording was paused by stop_recording."
                 found.append(ancestry.finding("paused", what, "move that computation out of the pause.", mark))
@@ -222,6 +224,6 @@ def likely_slip(
     for name, source in suspects:
         slip = _slip(ancestry, source)
         if slip is not None:
-            where = f" See {place(slip.site)}." if slip.site else ""
+            where = f" See {location(slip.site)}." if slip.site else ""
             return f"The gradient of {name} is None: {slip.what}{where} Fix: {slip.fix}"
     return None

@@ -6,14 +6,14 @@ import sys
 from typing import NamedTuple
 
 from unified_api.core.op import Op
-from unified_api.core.sites import Site
+from unified_api.core.source_lines import SourceLine
 
 
 class Finding(NamedTuple):
     cause: str
     what: str
     fix: str = ""
-    site: Site | None = None
+    site: SourceLine | None = None
     op_type: str | None = None
     # The position in the tape's history, for the picture.
     position: int | None = None
@@ -22,19 +22,19 @@ class Finding(NamedTuple):
         return [self.what, *quoted(self.site), *([f"Fix: {self.fix}"] if self.fix else [])]
 
 
-def place(site: Site) -> str:
+def location(site: SourceLine) -> str:
     """The file and line; in a notebook the cell, since the kernel's name for it is a file that does not exist."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     cell = shell.compile.format_code_name(site.filename) if shell is not None else None
     return f"{' '.join(cell)}, line {site.line}" if cell else str(site)
 
 
-def quoted(site: Site | None) -> list[str]:
+def quoted(site: SourceLine | None) -> list[str]:
     """A place, and its source text if that can be had."""
     if site is None:
         return []
     function = "" if site.code.co_name == "<module>" else f", in {site.code.co_name}"
-    return [f"  at {place(site)}{function}", *([f"    {site.source}"] if site.source else [])]
+    return [f"  at {location(site)}{function}", *([f"    {site.source}"] if site.source else [])]
 
 
 def name_of(op: Op) -> str:

@@ -19,7 +19,7 @@ from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.handle import AbstractTensorHandle, Handle, literal
 from unified_api.core.op import Op, op_of
-from unified_api.core.sites import Site, user_site
+from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.explain.causes import Value
 from unified_api.explain.explanation import diagnose
 from unified_api.explain.findings import name_of, quoted
@@ -43,7 +43,7 @@ class NumericsError(InvalidArgumentError, FloatingPointError):
     """TensorFlow raises the one for this, and JAX the other."""
 
 
-def _code(what: str, site: Site | None) -> Tensor:
+def _code(what: str, site: SourceLine | None) -> Tensor:
     message = "\n".join([f"check_numerics: {what}", *quoted(site)])
     return box(literal(failure_code(NumericsError, message), dtypes.int32))
 
@@ -110,7 +110,7 @@ class GuardedTape(Tape):
         if suspects:
             with use_context(base):
                 blames = self._blames_of_nodes(steps)
-                unknown = _code("a gradient holds NaN or infinity.", user_site())
+                unknown = _code("a gradient holds NaN or infinity.", user_line())
                 for at in suspects:
                     blame = _first([blames.get(request.source_nodes[at], _NO_BLAME), unknown])
                     _fail_if_blamed(base, _unless_finite(gradients[at], blame))
@@ -199,7 +199,7 @@ class GuardedContext(TapeContext):
 
 def _blame(op: Op, y: Tensor, inherited: Tensor, finite: Sequence[Tensor], whole: Sequence[Tensor]) -> Tensor:
     """`finite` and `whole` say, for each input, where it is finite and where it is not NaN."""
-    name, site = name_of(op), user_site()
+    name, site = name_of(op), user_line()
 
     def unless_all(conditions: Sequence[Tensor], code: Tensor, otherwise: Tensor) -> Tensor:
         return functools.reduce(lambda result, holds: where(holds, result, code), conditions, otherwise)

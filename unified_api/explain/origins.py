@@ -14,9 +14,9 @@ from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec
 from unified_api.explain.findings import Finding, name_of
-from unified_api.explain.replay import UNFUSED, Replay, Step
+from unified_api.explain.replay import UNFUSED, Replay, ReplayedOp
 from unified_api.tape import ForwardOperation, default_registry
-from unified_api.tape.registry import Flow
+from unified_api.tape.registry import Masking
 
 _GUARD = "keep its input inside the op's domain (clip it or add an epsilon), or discard those elements with ua.where."
 _OVERFLOW = "scale its input down, use a wider dtype, or use a stable form such as logsumexp or softplus."
@@ -31,7 +31,7 @@ def is_elementwise(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> b
         return False
     if rule.factory is None:
         return all(spec.shape == outputs[0].shape for spec in inputs)
-    return rule.flow in (Flow.ELEMENTWISE, Flow.LINEAR) and all(_fits(spec, outputs[0]) for spec in inputs)
+    return rule.masking in (Masking.ELEMENTWISE, Masking.LINEAR) and all(_fits(spec, outputs[0]) for spec in inputs)
 
 
 def _fits(spec: Spec, output: Spec) -> bool:
@@ -41,7 +41,7 @@ def _fits(spec: Spec, output: Spec) -> bool:
 
 def only_moves(op: Op) -> bool:
     rule = default_registry()._find(op.type)
-    return rule is not None and rule.is_builtin and rule.flow in (Flow.MOVES, Flow.SELECTS)
+    return rule is not None and rule.is_builtin and rule.masking in (Masking.MOVES, Masking.SELECTS)
 
 
 def non_finite(handle: Handle) -> NDArray:
@@ -74,7 +74,7 @@ class Search:
         self._replay = replay
         self._origins: list[_Origin] = []
         # The first step on the way that made NaN of an infinity.
-        self._turned: Step | None = None
+        self._turned: ReplayedOp | None = None
         value = replay.value(identity)
         assert value is not None
         # For each value, the elements that are not finite and reach the end.
@@ -98,7 +98,7 @@ class Search:
             ),
         ]
 
-    def _visit(self, order: int, step: Step, masks: Sequence[NDArray | None]) -> None:
+    def _visit(self, order: int, step: ReplayedOp, masks: Sequence[NDArray | None]) -> None:
         replay = self._replay
         inputs = [x for x in map(replay.value, step.inputs) if x is not None]
         outputs = [y for y in map(replay.value, step.outputs) if y is not None]
@@ -127,7 +127,7 @@ class Search:
             if elements.any():
                 self._follow(order, step, identity, handle, elements)
 
-    def _repeats_a_forward_fault(self, step: Step) -> bool:
+    def _repeats_a_forward_fault(self, step: ReplayedOp) -> bool:
         """The backward pass of a loop runs its body again. If that had failed before, follows the first time."""
         if not step.is_backward or step.position is None:
             return False
@@ -139,7 +139,7 @@ class Search:
         self._masks.update({y: self._masks.get(y, False) | mask for y, mask in nans.items() if mask.any()})
         return any(mask.any() for mask in nans.values())
 
-    def _visit_partly(self, order: int, step: Step, kind: str) -> None:
+    def _visit_partly(self, order: int, step: ReplayedOp, kind: str) -> None:
         kept = [(x, value) for x in step.inputs if (value := self._replay.value(x)) is not None]
         suspects = [(x, value, non_finite(value)) for x, value in kept if non_finite(value).any()]
         for identity, value, elements in suspects:
@@ -152,7 +152,7 @@ class Search:
             fix = "check the op's inputs, keep them in variables until you call explain, or use check_numerics=True."
             self._add(False, order, "not_kept", what, fix, step)
 
-    def _follow(self, order: int, step: Step, identity: int, value: Handle, elements: NDArray) -> None:
+    def _follow(self, order: int, step: ReplayedOp, identity: int, value: Handle, elements: NDArray) -> None:
         if identity in self._replay.makers:
             self._masks[identity] = self._masks.get(identity, False) | elements
             return
@@ -185,7 +185,7 @@ class Search:
         is_lost = not any((reach & non_finite(x)).any() for x, reach in zip(inputs, reaching, strict=True))
         return everything if is_lost and op.type != "Select" and _selects(op) else reaching
 
-    def _blame(self, order: int, step: Step, inputs: Sequence[Handle], output: Handle, mask: NDArray) -> None:
+    def _blame(self, order: int, step: ReplayedOp, inputs: Sequence[Handle], output: Handle, mask: NDArray) -> None:
         kind, example = kind_of(output, mask), ""
         if is_elementwise(step.op, [x.spec for x in inputs], [output.spec]) and not step.is_backward:
             index = tuple(int(i) for i in np.argwhere(mask)[0])
@@ -199,26 +199,26 @@ class Search:
         else:
             self._add(False, order, "forward", what, _FIXES.get(step.op.type, _GUARD), step)
 
-    def _pass(self, step: Step) -> str:
+    def _pass(self, step: ReplayedOp) -> str:
         if step.position is None:
             return "the last sum of the backward pass"
         name = name_of(self._replay.events[step.position].op)
         return f"the {_direction(step)} pass of {name}"
 
-    def _add(self, is_constant: bool, order: int, cause: str, what: str, fix: str, step: Step) -> None:
+    def _add(self, is_constant: bool, order: int, cause: str, what: str, fix: str, step: ReplayedOp) -> None:
         self._origins.append(_Origin(is_constant, order, self._finding(cause, what, fix, step)))
 
-    def _finding(self, cause: str, what: str, fix: str, step: Step) -> Finding:
+    def _finding(self, cause: str, what: str, fix: str, step: ReplayedOp) -> Finding:
         if step.position is None:
             return Finding(cause, what, fix)
         event = self._replay.events[step.position]
         return Finding(cause, what, fix, event.site, name_of(event.op), step.position)
 
 
-def _direction(step: Step) -> str:
+def _direction(step: ReplayedOp) -> str:
     return "backward" if step.is_backward else "forward"
 
 
 def _selects(op: Op) -> bool:
     rule = default_registry()._find(op.type)
-    return rule is not None and rule.flow is Flow.SELECTS
+    return rule is not None and rule.masking is Masking.SELECTS

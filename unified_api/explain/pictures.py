@@ -18,7 +18,7 @@ from unified_api.core.op import Op
 from unified_api.core.spec import Spec
 from unified_api.explain.causes import Value
 from unified_api.explain.diagram import Box, Diagram, size_text
-from unified_api.explain.findings import Finding, name_of, place
+from unified_api.explain.findings import Finding, location, name_of
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable
 from unified_api.tape import Tape, history
@@ -101,7 +101,7 @@ def _box_of(event: Event, inputs: Sequence[int]) -> Box:
     is_op = op not in history.NOT_OPS
     is_tracked = event.node is not None and op not in history.MARKS
     label = _label(op) if is_op else _EVENT_LABELS.get(op, "with block")
-    where = os.path.basename(place(site))
+    where = os.path.basename(location(site))
     text = f"{site.line}: {site.source}" if site.source else where
     kind = "untracked" if not is_tracked else "op" if is_op else "input"
     return Box(label, kind, inputs, text=text, tooltip=f"{op if is_op else label} at {where}", is_op=is_op)

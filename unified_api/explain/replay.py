@@ -20,7 +20,7 @@ from unified_api.tape.registry import Gradients
 UNFUSED = ImmediateContext(fuse=False)
 
 
-class Step(NamedTuple):
+class ReplayedOp(NamedTuple):
     """An op on values that are known by their ids."""
 
     op: Op
@@ -66,7 +66,7 @@ class Replay(Sandbox):
             self.known.update({handle.id: handle for handle in kept_by(tape, record)})
         self.has_values = are_concrete(list(self.known.values()))
         self.steps = [
-            Step(whole_ops.get(at, event.op), event.inputs, event.outputs, at, False)
+            ReplayedOp(whole_ops.get(at, event.op), event.inputs, event.outputs, at, False)
             for at, event in enumerate(events)
             if event.op not in history.NOT_OPS
         ]
@@ -79,7 +79,7 @@ class Replay(Sandbox):
         outputs = self.parent.run(op, inputs)
         self.known.update({handle.id: handle for handle in (*inputs, *outputs)})
         self.makers.update({y.id: len(self.steps) for y in outputs})
-        self.steps.append(Step(op, [x.id for x in inputs], [y.id for y in outputs], None, True))
+        self.steps.append(ReplayedOp(op, [x.id for x in inputs], [y.id for y in outputs], None, True))
         return outputs
 
     def gradients(self, targets: Sequence[Value], sources: Sequence[Value], seeds: Any = None) -> Gradients:
@@ -111,7 +111,7 @@ class Replay(Sandbox):
                         known.setdefault(output, value)
         return known[identity]
 
-    def _computed(self, step: Step) -> Sequence[Handle | None]:
+    def _computed(self, step: ReplayedOp) -> Sequence[Handle | None]:
         inputs = [x for x in map(self.known.get, step.inputs) if x is not None]
         lacks_closure = step.op.is_transient and step.position is not None and self.events[step.position].node is None
         if len(inputs) < len(step.inputs) or lacks_closure or step.op.type not in KERNELS:

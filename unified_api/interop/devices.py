@@ -11,7 +11,7 @@ from unified_api.backends.compiler.precision import multiplies_matrices
 from unified_api.backends.custom_devices.custom import CustomDevice, register_custom_device
 from unified_api.backends.custom_devices.logging import LoggingDevice
 from unified_api.backends.custom_devices.parallel import ParallelDevice
-from unified_api.backends.custom_devices.scope import scope_of, site_at
+from unified_api.backends.custom_devices.scope import place_at, scope_of
 from unified_api.backends.devices import dlpack, names, physical
 from unified_api.core import place
 from unified_api.core import precision as _precision
@@ -61,7 +61,7 @@ def device(device: Any, /) -> Iterator[None]:
 
     The device is a name such as "cpu:1", one of `list_devices()`, or a custom device.
     """
-    with scope_of(site_at(names.anchor(device))):
+    with scope_of(place_at(names.anchor(device))):
         yield
 
 

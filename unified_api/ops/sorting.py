@@ -10,7 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import TracedValueError, bad_value
 from unified_api.core.handle import NDArray
 from unified_api.core.op import op_of
-from unified_api.core.sites import called_function
+from unified_api.core.source_lines import called_function
 from unified_api.ops.arguments import as_int, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, asarray, promote
 from unified_api.ops.indexing.indexing import take

@@ -19,7 +19,7 @@ from unified_api.core.errors import (
     bad_value,
 )
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
-from unified_api.core.sites import warn
+from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
 
 

@@ -29,7 +29,7 @@ class Preparation(NamedTuple):
     summed: tuple[int, ...]
 
 
-class Plan(NamedTuple):
+class EinsumPlan(NamedTuple):
     preparations: tuple[tuple[int, Preparation], ...]
     # Each step takes two operands out of the list, by ascending position, and appends its result.
     steps: tuple[tuple[int, int, Op], ...]
@@ -171,7 +171,7 @@ def _steps(terms: list[str], output: str, path: list[tuple[int, ...]]) -> list[t
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(subscripts: str, shapes: tuple[Shape, ...], optimize: bool | str) -> Plan:
+def plan(subscripts: str, shapes: tuple[Shape, ...], optimize: bool | str) -> EinsumPlan:
     if isinstance(optimize, str) and optimize not in _STRATEGIES:
         raise bad_value(f"optimize must be True, False or one of {_STRATEGIES}; got {optimize!r}.")
     terms, output = _parse(subscripts, shapes)
@@ -190,4 +190,4 @@ def plan(subscripts: str, shapes: tuple[Shape, ...], optimize: bool | str) -> Pl
     steps = _steps(terms, output, _path(terms, output, sizes, optimize))
     order = None if steps or terms[0] == output else tuple(map(terms[0].index, output))
     sums = len(steps) + any(preparation.summed for _, preparation in preparations)
-    return Plan(tuple(preparations), tuple(steps), order, sums > 1)
+    return EinsumPlan(tuple(preparations), tuple(steps), order, sums > 1)

@@ -16,7 +16,7 @@ from unified_api.backends.compiler.signatures import is_wide
 from unified_api.backends.jax_interop.reference import jax_derivatives, stops_gradients
 from unified_api.backends.kernels.lowering import lower
 from unified_api.checker.differences import Arrays, direction_for, random_like, tape_gradients
-from unified_api.checker.program import Program, Recorder, descendants
+from unified_api.checker.program import RecordedRun, Recorder, descendants
 from unified_api.compiling.compiled import Function
 from unified_api.compiling.compiled import function as compiled
 from unified_api.core import dtypes
@@ -40,7 +40,7 @@ class _CompilingSandbox(Sandbox):
         return self.parent.call(graph, inputs)
 
 
-class Subject:
+class CheckedCall:
     """Making one runs the function once, on the immediate backend, and records that run."""
 
     def __init__(
@@ -90,14 +90,14 @@ class Subject:
         self.tape = tape
         results = [y.handle for y in self.outputs]
         # A variable that is only counted up, say, is not one that the function depends on.
-        used = Program(self._steps, (), [*results, *[x for _, x, _ in self._escapes]]).ancestors()
+        used = RecordedRun(self._steps, (), [*results, *[x for _, x, _ in self._escapes]]).ancestors()
         for variable in tape.watched_variables():
             if all(variable is not x for x in self.sources) and self._first_value(variable).id in used:
                 self.sources.append(variable)
                 self.names.append(variable.name or f"variable {len(self.sources) - self._argument_count}")
         if not self.sources:
             raise bad_value("there is nothing to differentiate by: pass a floating array, or read a variable.")
-        self.program = Program(self._steps, [self._first_value(x) for x in self.sources], results)
+        self.program = RecordedRun(self._steps, [self._first_value(x) for x in self.sources], results)
         tracked = descendants(self._steps, self.program.inputs)
         self.escapes = [(at, site) for at, x, site in self._escapes if x.id in tracked and x.spec.is_inexact]
         self.point = [x.numpy() for x in self.program.inputs]
@@ -119,15 +119,15 @@ class Subject:
 
     def traced(self) -> Derivatives:
         """Raises if the function cannot be traced."""
-        places = [at for at, x in enumerate(self._leaves) if type(x) is Tensor]
+        positions = [at for at, x in enumerate(self._leaves) if type(x) is Tensor]
 
         def checked(*tensors: Tensor) -> Any:
-            standing_in = {id(self._leaves[at]): x for at, x in zip(places, tensors, strict=True)}
-            sources = [standing_in.get(id(x), x) for x in self.sources]
+            replaced = {id(self._leaves[at]): x for at, x in zip(positions, tensors, strict=True)}
+            sources = [replaced.get(id(x), x) for x in self.sources]
             values: list[Tensor] = []
 
             def run() -> list[Tensor]:
-                values.extend(self._call([standing_in.get(id(x), x) for x in self._leaves]))
+                values.extend(self._call([replaced.get(id(x), x) for x in self._leaves]))
                 return values
 
             weights = self.weights.__getitem__
@@ -135,16 +135,16 @@ class Subject:
 
         checked.__name__ = name_of_function(self._fn)
         with use_context(_CompilingSandbox(self.base)):
-            values, gradients = compiled(checked)(*[self._leaves[at] for at in places])
+            values, gradients = compiled(checked)(*[self._leaves[at] for at in positions])
         return [y.handle.numpy() for y in values], _as_arrays(gradients)
 
-    def traced_program(self) -> Program:
+    def traced_program(self) -> RecordedRun:
         """The ops of the function's trace, which may be others than those of the immediate run."""
         with use_context(Recorder(self.base)) as recorder:
             outputs = compiled(lambda: self._call(self._leaves))()
         assert isinstance(recorder, Recorder)
         inputs = [recorder.first_reads.get(x._cell) if isinstance(x, Variable) else x.handle for x in self.sources]
-        return Program(recorder.steps, [x for x in inputs if x is not None], [y.handle for y in outputs])
+        return RecordedRun(recorder.steps, [x for x in inputs if x is not None], [y.handle for y in outputs])
 
     def by_jax(self) -> Derivatives:
         function = self.program.traced_forward(self.base)

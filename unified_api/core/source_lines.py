@@ -12,7 +12,7 @@ from typing import NamedTuple
 library_files: dict[str, bool] = {}
 
 
-class Site(NamedTuple):
+class SourceLine(NamedTuple):
     """A place in the user's program. The line number is worked out only when it is shown."""
 
     code: CodeType
@@ -56,9 +56,9 @@ def user_frame(frame: FrameType) -> FrameType:
     return frame
 
 
-def user_site() -> Site:
+def user_line() -> SourceLine:
     frame = user_frame(sys._getframe(1))
-    return Site(frame.f_code, frame.f_lasti)
+    return SourceLine(frame.f_code, frame.f_lasti)
 
 
 def called_function() -> str:

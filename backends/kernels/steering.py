@@ -47,18 +47,18 @@ def barrier(*arrays: Array, waiting: int = 0, unfused: bool = False) -> Sequence
     return held
 
 
-@kernel("Reread", forwards=lambda count: (0,))
-def reread(value: Array, first_read: Array) -> Array:
+@kernel("ReadAfterAssign", forwards=lambda count: (0,))
+def read_after_assign(value: Array, first_read: Array) -> Array:
     """A variable's value after an assignment in a trace. Its gradient goes to the variable's first read."""
-    return reread_in_jax(value, first_read)
+    return read_after_assign_in_jax(value, first_read)
 
 
 @jax.custom_jvp
-def reread_in_jax(value: Array, first_read: Array) -> Array:
+def read_after_assign_in_jax(value: Array, first_read: Array) -> Array:
     return value
 
 
-reread_in_jax.defjvp(lambda primals, tangents: (reread_in_jax(*primals), tangents[1]))
+read_after_assign_in_jax.defjvp(lambda primals, tangents: (read_after_assign_in_jax(*primals), tangents[1]))
 
 
 @kernel("Const", infer=lambda *, value: [spec_of(value.array.shape, value.array.dtype)])

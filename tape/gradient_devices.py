@@ -10,7 +10,7 @@ from unified_api.core.handle import Handle
 from unified_api.core.place import TO_DEVICE, anchor_of, implicit_placement
 
 
-def brought_home(
+def on_devices_of_sources(
     ctx: AbstractContext, gradients: list[Handle | None], sources: Sequence[Handle | StateCell]
 ) -> list[Handle | None]:
     """An op runs where one of its inputs is, and so its gradients for the others start out there too."""

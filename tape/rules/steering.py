@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from unified_api.tape.registry import Flow, ForwardOperation, not_differentiable, rule
+from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 not_differentiable("StopGradient", "Const", "RaiseFailure")
 
 
-@rule("Identity", Flow.LINEAR)
-@rule("CheckNumerics", Flow.LINEAR)
+@rule("Identity", Masking.LINEAR)
+@rule("CheckNumerics", Masking.LINEAR)
 def identity(op: ForwardOperation) -> Backward:
     return unchanged
 
 
-@rule("IdentityN", Flow.MOVES)
-@rule("Barrier", Flow.MOVES)
+@rule("IdentityN", Masking.MOVES)
+@rule("Barrier", Masking.MOVES)
 def identity_n(op: ForwardOperation) -> Backward:
     return lambda *gs: gs
 
 
-@rule("Reread", Flow.LINEAR)
-def reread(op: ForwardOperation) -> Backward:
+@rule("ReadAfterAssign", Masking.LINEAR)
+def read_after_assign(op: ForwardOperation) -> Backward:
     return None, unchanged
