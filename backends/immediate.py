@@ -25,10 +25,10 @@ from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell, raise_failure
 from unified_api.core.context import AbstractContext, AbstractTracingContext
 from unified_api.core.errors import FailedPreconditionError, bad_type
+from unified_api.core.foreign import as_foreign
 from unified_api.core.graph import Graph
-from unified_api.core.handle import Handle, Literal, next_id
+from unified_api.core.handle import Handle, Literal, Place, next_id
 from unified_api.core.op import IDENTITY, Op, op_of
-from unified_api.core.place import Place
 from unified_api.core.spec import spec_of
 
 _new = object.__new__
@@ -134,7 +134,7 @@ class ImmediateContext(AbstractContext):
         queue = self._thread.queue
         if not queue.steps:
             queue.flush()  # lets go of the inputs that were admitted before the foreign one
-        return foreign.run_op(self, op, inputs)
+        return as_foreign(foreign).run_op(self, op, inputs)
 
     def _launched(self, source: KernelSignature | Graph, arrays: Sequence[Any]) -> Sequence[ImmediateHandle]:
         self._thread.queue.launches.append(list(map(ref, arrays)))
@@ -208,16 +208,16 @@ class ImmediateContext(AbstractContext):
 
     def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if not graph.is_known:
-            graph = self._specialized(graph, inputs)
+            graph = self.specialized(graph, inputs)
         try:
             arguments = arguments_of(inputs)
         except ForeignInputError as foreign:
             handle = foreign.handle
         else:
             return self._launched(graph, program_of(graph)(arguments))
-        return handle.run_graph(self, graph, inputs)
+        return as_foreign(handle).run_graph(self, graph, inputs)
 
-    def _specialized(self, graph: Graph, inputs: Sequence[Handle]) -> Graph:
+    def specialized(self, graph: Graph, inputs: Sequence[Handle]) -> Graph:
         specs = tuple(handle.spec for handle in inputs)
         known: dict[Any, Graph] = graph.derived.setdefault("specialized", {})
         if specs not in known:

@@ -21,6 +21,7 @@ from unified_api.core.errors import (
     TracedValueError,
     UnknownShapeError,
 )
+from unified_api.core.foreign import ForeignHandle
 from unified_api.core.function import AbstractFunction, GraphFunction
 from unified_api.core.graph import Node, make_graph, needed_nodes
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray
@@ -29,7 +30,7 @@ from unified_api.core.operation import AbstractOperation
 from unified_api.core.spec import Spec, partial_shape, spec_of
 
 
-class TracedHandle(AbstractTensorHandle):
+class TracedHandle(ForeignHandle):
     """Stands for a value of a function that is being traced."""
 
     __slots__ = ("trace", "slot", "known")
@@ -228,7 +229,7 @@ class TracingContext(AbstractTracingContext):
         return TracingContext(name, parent=self, embeds_scalars=self._embeds_scalars)
 
     def find_function(self, name: str) -> AbstractFunction | None:
-        return self._functions.get(name) or self._parent.find_function(name)
+        return super().find_function(name) or self._parent.find_function(name)
 
     def without_tapes(self) -> AbstractContext:
         return _UnrecordedTrace(self)
@@ -281,7 +282,7 @@ class TracingOperation(AbstractOperation):
         self._has_run = False
 
     def set_op_name(self, name: str) -> None:
-        self._started()
+        self.started()
         self._require_unnamed()
         self._name = name
 
@@ -290,7 +291,7 @@ class TracingOperation(AbstractOperation):
             raise FailedPreconditionError(f"The operation is named {self._name!r} already; create a new one.")
 
     @contextmanager
-    def _executing(self) -> Iterator[None]:
+    def executing(self) -> Iterator[None]:
         if self._has_run:
             raise InvalidArgumentError("The operation is in the graph already; create a new one.")
         self.context.name_hint = self._name

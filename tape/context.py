@@ -35,17 +35,17 @@ class TapeContext(ContextWrapper):
         if not tape.is_recording:
             return outputs
         # Every op under a tape passes through here, so the common case, one or two inputs and one output,
-        # is `Tape._record` and `history.note` written out without a call.
-        nodes = tape._nodes
+        # is `Tape.add_record` and `history.note` written out without a call.
+        nodes = tape.nodes
         count = len(inputs)
         if count == 2:
             a, b = inputs
             first, second = nodes.get(a.id), nodes.get(b.id)
-            plan = self.registry._plans.get((op, a.spec, first is None, b.spec, second is None))
+            plan = self.registry.plans.get((op, a.spec, first is None, b.spec, second is None))
         elif count == 1:
             a = inputs[0]
             first = nodes.get(a.id)
-            plan = self.registry._plans.get((op, a.spec, first is None))
+            plan = self.registry.plans.get((op, a.spec, first is None))
         else:
             plan = None
         if plan is None or not plan.is_simple:
@@ -60,37 +60,37 @@ class TapeContext(ContextWrapper):
             frame = user_frame(frame)
             code = frame.f_code
         y = outputs[0]
-        node = nodes[y.id] = tape._node_count
-        tape._node_count = node + 1
+        node = nodes[y.id] = tape.node_count
+        tape.node_count = node + 1
         if count == 2:
-            tape._structure += (plan, first, second)
-            tape._history += (op, code, frame.f_lasti, node, 2, a.id, b.id, 1, y.id)
+            tape.structure += (plan, first, second)
+            tape.history += (op, code, frame.f_lasti, node, 2, a.id, b.id, 1, y.id)
             handles: tuple[Handle, ...] = (a, b, y)
         else:
-            tape._structure += (plan, first)
-            tape._history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
+            tape.structure += (plan, first)
+            tape.history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
             handles = (a, y)
         for position in plan.kept:
-            tape._stored.append(handles[position])
+            tape.stored.append(handles[position])
         for position in plan.weakly_kept:
-            tape._stored.append(ref(handles[position]))
+            tape.stored.append(ref(handles[position]))
         return outputs
 
     def _record_any(self, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         tape = self.tape
         key: list[Any] = [op]
         for handle in inputs:
-            key += (handle.spec, handle.id not in tape._nodes)
-        plan = self.registry._plans.get(tuple(key)) or make_plan(self.registry, tuple(key), outputs)
+            key += (handle.spec, handle.id not in tape.nodes)
+        plan = self.registry.plans.get(tuple(key)) or make_plan(self.registry, tuple(key), outputs)
         if plan.is_cut:
-            history.note(tape._history, history.lasting(op), None, [x.id for x in inputs], [y.id for y in outputs])
+            history.note(tape.history, history.lasting(op), None, [x.id for x in inputs], [y.id for y in outputs])
             return
         if plan.stores_function and self._is_in_factory:
             # A factory may run the very op that it is for. That one's factory waits, or there is no end.
             plan = make_plan(self.registry, tuple(key), outputs, deferred=True)
-        tape._record(plan, inputs, outputs)
+        tape.add_record(plan, inputs, outputs)
         if plan.stores_function:
-            stored, position = tape._stored, len(tape._stored) - 1
+            stored, position = tape.stored, len(tape.stored) - 1
             self._is_in_factory = True
             try:
                 with use_context(self):
@@ -103,49 +103,49 @@ class TapeContext(ContextWrapper):
         tape = self.tape
         if not tape.is_recording:
             return value
-        last = tape._cells.get(cell)
+        last = tape.cells.get(cell)
         if last is None:
             if not (cell.trainable and tape.watch_accessed_variables and cell.spec.is_inexact):
-                history.note(tape._history, history.READ, None, (cell.id,), (value.id,))
+                history.note(tape.history, history.READ, None, (cell.id,), (value.id,))
                 return value
-            node = tape._nodes[cell.id] = tape._node_count
-            tape._node_count = node + 1
-            tape._structure.append(WATCHED)
+            node = tape.nodes[cell.id] = tape.node_count
+            tape.node_count = node + 1
+            tape.structure.append(WATCHED)
         elif last[0] == value.id and last[1] is not None:
             return last[1]
         else:
-            node = tape._nodes[cell.id]
+            node = tape.nodes[cell.id]
         # A copy, so that only the reads made under this tape count for it. All of them are one node.
         (own,) = self.parent.run(IDENTITY, (value,))
         identity = own.id
-        tape._cells[cell] = (value.id, own)
-        tape._nodes[identity] = node
-        tape._roots[identity] = own
+        tape.cells[cell] = (value.id, own)
+        tape.nodes[identity] = node
+        tape.roots[identity] = own
         try:
             frame = _getframe(2)
         except ValueError:
             frame = _getframe(1)
         if library_files.get(frame.f_code.co_filename) is not False:
             frame = user_frame(frame)
-        tape._history += (history.READ, frame.f_code, frame.f_lasti, node, 1, cell.id, 1, identity)
+        tape.history += (history.READ, frame.f_code, frame.f_lasti, node, 1, cell.id, 1, identity)
         return own
 
     def assign(self, cell: StateCell, value: Handle) -> None:
         self.parent.assign(cell, value)
         if self.tape.is_recording:
-            history.note(self.tape._history, history.ASSIGN, None, (value.id,), (cell.id,))
+            history.note(self.tape.history, history.ASSIGN, None, (value.id,), (cell.id,))
 
     def initialize(self, cell: StateCell, value: Handle) -> None:
         self.parent.initialize(cell, value)
         if self.tape.should_record((value,)):
-            history.note(self.tape._history, history.ASSIGN, None, (value.id,), (cell.id,))
+            history.note(self.tape.history, history.ASSIGN, None, (value.id,), (cell.id,))
 
     def is_recording(self, handle: Handle) -> bool:
         return self.tape.should_record((handle,)) or self.parent.is_recording(handle)
 
     def note_escape(self, handle: Handle) -> None:
         if self.tape.should_record((handle,)):
-            history.note(self.tape._history, history.ESCAPE, None, (handle.id,), ())
+            history.note(self.tape.history, history.ESCAPE, None, (handle.id,), ())
         self.parent.note_escape(handle)
 
     def create_operation(self) -> TapeOperation:
@@ -166,5 +166,5 @@ class TapeOperation(AbstractOperation):
     def set_op_name(self, name: str) -> None:
         self.backing.set_op_name(name)
 
-    def _executing(self) -> AbstractContextManager[None]:
-        return self.backing._executing()
+    def executing(self) -> AbstractContextManager[None]:
+        return self.backing.executing()

@@ -46,12 +46,12 @@ def tangents(
 
 def linear_only(registry: GradientRegistry) -> GradientRegistry:
     """The same rules, of which a user's raise unless they are linear in the gradient, as a derivative is."""
-    checking: GradientRegistry | None = registry._plans.get("linear only")
+    checking: GradientRegistry | None = registry.plans.get("linear only")
     if checking is None:
-        checking = registry._plans["linear only"] = registry.copy()
-        for op_type, rule in registry._rules.items():
+        checking = registry.plans["linear only"] = registry.copy()
+        for op_type, rule in registry.rules.items():
             if rule.factory is not None and (not rule.is_builtin or op_type == "CustomGradient"):
-                checking._rules[op_type] = dataclasses.replace(rule, factory=_checked(rule.factory, registry))
+                checking.rules[op_type] = dataclasses.replace(rule, factory=_checked(rule.factory, registry))
     return checking
 
 
@@ -88,10 +88,10 @@ def _checked(factory: Factory, registry: GradientRegistry) -> Factory:
 
 
 def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str | None:
-    records = {record.first_output: record for record in records_in(tape._structure)}
+    records = {record.first_output: record for record in records_in(tape.structure)}
     feeds_result = {result.id for result in results if isinstance(result, AbstractTensorHandle)}
-    for event in reversed(list(history.events_in(tape._history))):
-        is_on_gradient = any(identity in tape._nodes for identity in event.inputs)
+    for event in reversed(list(history.events_in(tape.history))):
+        is_on_gradient = any(identity in tape.nodes for identity in event.inputs)
         if event.op is history.ESCAPE:
             return f"reads the gradient's value at {event.site}"
         if feeds_result.isdisjoint(event.outputs) or event.op.type in _READS_NO_VALUE:
@@ -100,7 +100,7 @@ def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str
         if not is_on_gradient:
             continue
         record = None if event.node is None else records[event.node]
-        if record is None or not _is_linear(ctx, record.plan, tape._stored[record.first_stored :]):
+        if record is None or not _is_linear(ctx, record.plan, tape.stored[record.first_stored :]):
             return f"applies {event.op.type} to the gradient at {event.site}"
     return None
 

@@ -11,7 +11,6 @@ from unified_api.core import dtypes
 from unified_api.core.errors import FailedPreconditionError, InvalidArgumentError
 from unified_api.core.graph import graphs_in
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
-from unified_api.core.interning import remember
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION, without_precision
 from unified_api.core.spec import Spec
@@ -78,7 +77,7 @@ class Plan:
             self.is_builtin
             and self.is_known
             and not (rule and rule.inspects_values)
-            and not (graphs_in(op) and registry and not registry._is_all_builtin())
+            and not (graphs_in(op) and registry and not registry.is_all_builtin())
         )
         self.is_half = any(dtypes.is_half(spec.dtype) for spec in input_specs)
         # The ops of one backward step, by its circumstances; see remembered.py.
@@ -152,12 +151,12 @@ def make_plan(
 ) -> Plan:
     """`key` is the op, then for each input its spec and whether the tape does not track it."""
     op, specs = key[0], key[1::2]
-    rule = registry._find(op.type)
+    rule = registry.find(op.type)
     is_known = all(spec.is_known for spec in specs)
     calls_factory_now = rule is not None and not rule.is_builtin and is_known and not deferred
     tracked = tuple(not is_untracked and spec.is_inexact for spec, is_untracked in zip(specs, key[2::2], strict=True))
     plan = Plan(op, specs, tuple(y.spec for y in outputs), tracked, registry, rule, stores_function=calls_factory_now)
-    return plan if op.is_transient or deferred else remember(registry._plans, key, plan, limit=4096)
+    return plan if op.is_transient or deferred else registry.plans.put(key, plan)
 
 
 # In a tape's structure, a watched value: a node that no op produced.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from unified_api.core.caches import Cache
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.errors import AlreadyExistsError, NotFoundError, bad_type
 from unified_api.core.handle import Handle
@@ -119,15 +120,15 @@ class GradientRegistry:
     """Maps op types to the factories of their gradient functions."""
 
     def __init__(self) -> None:
-        self._rules: dict[str, Rule] = {}
+        self.rules: dict[str, Rule] = {}
         # The tape's cache of how to record each op under these rules.
-        self._plans: dict[Any, Any] = {}
+        self.plans: Cache[Any] = Cache(4096)
 
     def register(self, op_type: str, factory: Factory, replace: bool = False) -> None:
         """Sets `factory(forward_op)`, which returns a function `(ctx, grad_outputs) -> grad_inputs`."""
         if not callable(factory):
             raise bad_type(f"the factory for {op_type} must be callable; got {factory!r}.")
-        replaced = self._find(op_type)
+        replaced = self.find(op_type)
         is_elementwise = replaced is not None and replaced.masking in (Masking.ELEMENTWISE, Masking.LINEAR)
         self._set(op_type, Rule(factory, Masking.ELEMENTWISE if is_elementwise else Masking.OPAQUE), replace)
 
@@ -150,7 +151,7 @@ class GradientRegistry:
 
     def lookup(self, forward_op: ForwardOperation) -> GradientFunction:
         """The gradient function of an op that has run."""
-        rule = self._find(forward_op.op_type)
+        rule = self.find(forward_op.op_type)
         if rule is None:
             raise missing_rule(forward_op.op_type)
         if rule.factory is None:
@@ -164,20 +165,20 @@ class GradientRegistry:
     def copy(self) -> GradientRegistry:
         """A registry with the same rules, which can be changed without changing this one."""
         duplicate = GradientRegistry()
-        duplicate._rules = dict(self._rules)
+        duplicate.rules = dict(self.rules)
         return duplicate
 
-    def _find(self, op_type: str) -> Rule | None:
-        return self._rules.get(ALIASES.get(op_type, op_type))
+    def find(self, op_type: str) -> Rule | None:
+        return self.rules.get(ALIASES.get(op_type, op_type))
 
     def _set(self, op_type: str, rule: Rule, replace: bool) -> None:
-        if self._find(op_type) is not None and not replace:
+        if self.find(op_type) is not None and not replace:
             raise AlreadyExistsError(f"{op_type} has a gradient rule already; pass replace=True to change it.")
-        self._rules[ALIASES.get(op_type, op_type)] = rule
-        self._plans.clear()
+        self.rules[ALIASES.get(op_type, op_type)] = rule
+        self.plans.clear()
 
-    def _is_all_builtin(self) -> bool:
-        return all(rule.is_builtin for rule in self._rules.values())
+    def is_all_builtin(self) -> bool:
+        return all(rule.is_builtin for rule in self.rules.values())
 
 
 def missing_rule(op_type: str, place: str = "") -> NotFoundError:

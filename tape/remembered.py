@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from unified_api.core.caches import Cache
 from unified_api.core.context import AbstractContext
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
-from unified_api.core.interning import remember
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.tape.backward import Backward, Request, connected_sources, run_backward
 from unified_api.tape.plan import WATCHED, Plan, Record, records_in
@@ -42,8 +42,8 @@ class _Remembered(NamedTuple):
         return list(results) if len(results) == len(has_gradient) else spread(results, has_gradient)
 
 
-_remembered: dict[Any, _Remembered] = {}
-_seen_once: dict[int, None] = {}
+_remembered: Cache[_Remembered] = Cache(_TOTAL_REMEMBERED)
+_seen_once: Cache[None] = Cache(10_000)
 
 
 def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]:
@@ -59,9 +59,7 @@ def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]
     if known is None:
         if not _is_worth_remembering(key):
             return _Stepwise(ctx, request).run()
-        if sum(len(other[0]) + 100 for other in list(_remembered)) > _TOTAL_REMEMBERED:
-            _remembered.clear()
-        known = _remembered[key] = _trace(ctx, request, Backward.run)
+        known = _remembered.put(key, _trace(ctx, request, Backward.run), weight=len(key[0]) + 100)
     return known.run(ctx, _values(request))
 
 
@@ -76,7 +74,7 @@ def _is_worth_remembering(key: Any) -> bool:
         plan.was_differentiated = True
     identity = hash(key)
     was_seen = identity in _seen_once
-    remember(_seen_once, identity, None, limit=10_000)
+    _seen_once.put(identity, None)
     return was_seen or _RECORDS_PER_NEW_PLAN * len(new) >= len(recorded)
 
 

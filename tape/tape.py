@@ -34,37 +34,37 @@ class Tape:
         self.persistent = persistent
         self.watch_accessed_variables = watch_accessed_variables
         self.is_recording = True
-        self._clear()
+        self.clear()
 
-    def _clear(self) -> None:
-        self._nodes: dict[int, int] = {}
-        self._node_count = 0
-        self._structure: list[Any] = []
-        self._stored: list[Any] = []
-        self._history: list[Any] = []
+    def clear(self) -> None:
+        self.nodes: dict[int, int] = {}
+        self.node_count = 0
+        self.structure: list[Any] = []
+        self.stored: list[Any] = []
+        self.history: list[Any] = []
         # The watched cells, each with the handle that its last read gave and the one it was a copy of.
-        self._cells: dict[StateCell, tuple[int, Handle | None]] = {}
+        self.cells: dict[StateCell, tuple[int, Handle | None]] = {}
         # Watched values and reads of cells by id: where a replay of the forward pass starts.
-        self._roots: dict[int, Handle] = {}
-        self._is_spent = False
+        self.roots: dict[int, Handle] = {}
+        self.is_spent = False
 
     def watch(self, handle: Handle | StateCell) -> None:
         """Records the ops on this value, or on the reads of this cell, from now on."""
         value = _cell_or_handle(handle)
-        if not value.spec.is_inexact or value.id in self._nodes:
+        if not value.spec.is_inexact or value.id in self.nodes:
             return
         if isinstance(value, StateCell):
-            self._cells[value] = (-1, None)
+            self.cells[value] = (-1, None)
         else:
-            self._roots[value.id] = value
-        node = self._nodes[value.id] = self._node_count
-        self._node_count += 1
-        self._structure.append(WATCHED)
-        history.note(self._history, history.WATCH, node, (), (value.id,))
+            self.roots[value.id] = value
+        node = self.nodes[value.id] = self.node_count
+        self.node_count += 1
+        self.structure.append(WATCHED)
+        history.note(self.history, history.WATCH, node, (), (value.id,))
 
     def should_record(self, inputs: Sequence[Handle]) -> bool:
         """Whether an op on these inputs would be recorded."""
-        return self.is_recording and any(x.spec.is_inexact and x.id in self._nodes for x in inputs)
+        return self.is_recording and any(x.spec.is_inexact and x.id in self.nodes for x in inputs)
 
     def record_operation(
         self,
@@ -75,31 +75,31 @@ class Tape:
     ) -> None:
         """Records by hand that `outputs` came from `inputs`, in place of whatever produced them."""
         if self.should_record(inputs):
-            tracked = tuple(x.spec.is_inexact and x.id in self._nodes for x in inputs)
+            tracked = tuple(x.spec.is_inexact and x.id in self.nodes for x in inputs)
             specs = tuple(x.spec for x in inputs), tuple(y.spec for y in outputs)
-            self._record(
+            self.add_record(
                 Plan(Op(op_name, {}, is_transient=True), *specs, tracked, stores_function=True),
                 inputs,
                 outputs,
             )
-            self._stored[-1] = gradient_function
+            self.stored[-1] = gradient_function
 
-    def _record(self, plan: Plan, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
+    def add_record(self, plan: Plan, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         """If the plan stores a gradient function, the caller puts that in the last place of `stored`."""
-        nodes, first = self._nodes, self._node_count
+        nodes, first = self.nodes, self.node_count
         input_ids = list(map(_id_of, inputs))
-        history.note(self._history, history.lasting(plan.op), first, input_ids, list(map(_id_of, outputs)))
-        self._structure += (plan, *map(nodes.get, input_ids))
+        history.note(self.history, history.lasting(plan.op), first, input_ids, list(map(_id_of, outputs)))
+        self.structure += (plan, *map(nodes.get, input_ids))
         handles = (*inputs, *outputs)
-        self._stored += map(handles.__getitem__, plan.kept)
+        self.stored += map(handles.__getitem__, plan.kept)
         for position in plan.weakly_kept:
-            self._stored.append(weakref.ref(handles[position]))
+            self.stored.append(weakref.ref(handles[position]))
         if plan.stores_function:
-            self._stored.append(None)
+            self.stored.append(None)
         for offset, output in enumerate(outputs):
             if output.spec.is_inexact:
                 nodes[output.id] = first + offset
-        self._node_count += len(outputs)
+        self.node_count += len(outputs)
 
     def compute_gradient(
         self,
@@ -109,7 +109,7 @@ class Tape:
         output_gradients: Gradients | None = None,
     ) -> list[Handle | None]:
         """The gradient of the sum of `targets` for each source, or None if there is no path. Runs in `ctx`."""
-        request = self._request(targets, sources, output_gradients)
+        request = self.request(targets, sources, output_gradients)
         if self.persistent:
             return on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
         was_recording, self.is_recording = self.is_recording, False
@@ -118,30 +118,30 @@ class Tape:
             results = on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
         except BaseException:
             if request.has_freed:
-                self._spend()
+                self.spend()
             else:
                 self.is_recording = was_recording
             raise
-        self._spend()
+        self.spend()
         return results
 
-    def _connected(self, targets: Sequence[Handle | StateCell], sources: Sequence[Handle | StateCell]) -> list[bool]:
+    def connected(self, targets: Sequence[Handle | StateCell], sources: Sequence[Handle | StateCell]) -> list[bool]:
         """Whether a recorded path leads from each source to a target."""
-        return connected_sources(self._request(targets, sources, None))
+        return connected_sources(self.request(targets, sources, None))
 
-    def _spend(self) -> None:
-        self._is_spent = True
-        self._structure, self._stored, self._roots = [], [], {}
-        self._cells = dict.fromkeys(self._cells, (-1, None))
+    def spend(self) -> None:
+        self.is_spent = True
+        self.structure, self.stored, self.roots = [], [], {}
+        self.cells = dict.fromkeys(self.cells, (-1, None))
 
     def _require_unspent(self) -> None:
-        if self._is_spent:
+        if self.is_spent:
             raise FailedPreconditionError(
                 "This tape has given its gradient and freed what it recorded. Ask for all sources in one "
                 "call, or make the tape with persistent=True."
             )
 
-    def _request(
+    def request(
         self,
         targets: Sequence[Handle | StateCell],
         sources: Sequence[Handle | StateCell],
@@ -153,7 +153,7 @@ class Tape:
             raise InvalidArgumentError(
                 f"Got {len(output_gradients)} output gradients for {len(targets)} targets; give one each."
             )
-        nodes, tracked = self._nodes, []
+        nodes, tracked = self.nodes, []
         for position, given in enumerate(targets):
             target, seed = _cell_or_handle(given), None if output_gradients is None else output_gradients[position]
             if seed is not None and not target.spec.accepts(seed.spec):
@@ -165,7 +165,7 @@ class Tape:
             if target.id in nodes:
                 tracked.append((nodes[target.id], target, seed))
         source_nodes = tuple(map(nodes.get, map(_id_of, sources)))
-        return Request(self._structure, self._stored, self._node_count, tracked, source_nodes, sources)
+        return Request(self.structure, self.stored, self.node_count, tracked, source_nodes, sources)
 
 
 def _cell_or_handle(value: Any) -> Handle | StateCell:

@@ -2,11 +2,15 @@ import functools
 import gc
 import itertools
 import os
+from pathlib import Path
 
 # Before JAX starts: several CPU devices, for the tests of placement and sharding.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # The workers share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Compiling is most of the tests' time, and many programs come again: in another worker, mode or run.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import jax
 import pytest

@@ -19,7 +19,7 @@ from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.ops.convert import asarray
 from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import is_array
 
 __all__ = ["initialize", "process_count", "process_index", "replicate", "shard", "shutdown"]
@@ -143,14 +143,16 @@ def _placed(x: Tensor, sharding: NamedSharding) -> Tensor:
     if not isinstance(x, Variable):
         return to_device(x, sharding)
     ctx = current_context().base()
-    value = ctx.read(x._cell)
+    value = ctx.read(cell_of(x))
     if not value.is_concrete:
-        raise FailedPreconditionError(f"The {x._cell} cannot change devices inside a traced function; do it outside.")
+        raise FailedPreconditionError(
+            f"The {cell_of(x)} cannot change devices inside a traced function; do it outside."
+        )
     is_shared = isinstance(value, physical.DeviceHandle) and value.place.spans_processes
     processes = {device.process_index for device in sharding.mesh.devices.flat}
     if not is_shared and len(processes) == jax.process_count() > 1:
         value = ctx.adopt(_from_first_process(move(ctx, value, DEFAULT_ANCHOR).native()))
-    x._cell.value = move(ctx, value, physical.anchor_for(sharding))
+    cell_of(x).value = move(ctx, value, physical.anchor_for(sharding))
     return x
 
 

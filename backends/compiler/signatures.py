@@ -15,9 +15,9 @@ from unified_api.backends.compiler.partial_shapes import infer_partially
 from unified_api.backends.kernels import Kernel, find_kernel
 from unified_api.backends.kernels.precision import taking_precision
 from unified_api.core import dtypes
+from unified_api.core.caches import Interner
 from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError
 from unified_api.core.graph import Graph, graphs_in
-from unified_api.core.interning import Interner
 from unified_api.core.op import Op, Signature
 from unified_api.core.precision import PRECISION
 from unified_api.core.source_lines import called_function

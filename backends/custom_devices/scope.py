@@ -84,7 +84,7 @@ class ImmediateScope(_Scope):
         return route(self.parent, op, inputs, self.place)
 
     def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        known = graph if graph.is_known else self.parent._specialized(graph, inputs)
+        known = graph if graph.is_known else self.parent.specialized(graph, inputs)
         return route_graph(self.parent, known, inputs, self.place)
 
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:

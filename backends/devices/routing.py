@@ -9,10 +9,11 @@ from typing import Any
 from unified_api.backends.compiler.signatures import signature_of
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import InvalidArgumentError
+from unified_api.core.foreign import ForeignHandle, as_foreign
 from unified_api.core.graph import Graph
-from unified_api.core.handle import AbstractTensorHandle, Handle, Literal
+from unified_api.core.handle import Handle, Literal, Place
 from unified_api.core.op import IDENTITY, Op
-from unified_api.core.place import DEFAULT_ANCHOR, Place, anchor_of, implicit_placement, placing_implicitly
+from unified_api.core.place import DEFAULT_ANCHOR, anchor_of, implicit_placement, placing_implicitly
 from unified_api.core.spec import Spec
 
 # These take values from one place to another, and no scope changes where.
@@ -63,7 +64,7 @@ class RunningPlace(Place):
         return DEFAULT_ANCHOR
 
 
-class HandleAtPlace(AbstractTensorHandle):
+class HandleAtPlace(ForeignHandle):
     """A value at a place; `value` is whatever the place keeps for it."""
 
     __slots__ = ("place", "value", "by_scope")
@@ -93,7 +94,7 @@ def route(
     """Runs an op where its inputs and the scope, if there is one, say."""
     for handle in inputs:
         if not handle.is_concrete:
-            return handle.run_op(ctx, op, inputs)
+            return as_foreign(handle).run_op(ctx, op, inputs)
     if op.type == "ToDevice":
         return [move(ctx, inputs[0], inputs[1], op.attrs.get("by_scope", False))]
     if op.type in ANCHORED:

@@ -14,6 +14,7 @@ from unified_api.backends.compiler.signatures import signature_of
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import InvalidTypeError, TracedValueError
+from unified_api.core.foreign import ForeignHandle
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray, next_id
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec
@@ -91,7 +92,7 @@ class ImmediateHandle(AbstractTensorHandle):
         return np.asarray(value)
 
 
-class JaxTracerHandle(AbstractTensorHandle):
+class JaxTracerHandle(ForeignHandle):
     """A JAX tracer, inside the user's own JAX transform. Ops on it run at once and are never queued."""
 
     __slots__ = ("value",)

@@ -9,8 +9,8 @@ from typing import Any
 
 from unified_api.backends.compiler.signatures import KernelSignature, kernel_signature
 from unified_api.backends.compiler.statistics import counters
+from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph, Node
-from unified_api.core.interning import remember
 
 # Estimates in seconds, from a CPU. Only their ratios matter.
 _COMPILE_PROGRAM = 0.025
@@ -34,7 +34,7 @@ class CompilePolicy:
     """For whole queues. It belongs to one context."""
 
     def __init__(self) -> None:
-        self._sightings: dict[int, int] = {}
+        self._sightings: Cache[int] = Cache(10_000)
         self._debt = 0.0
         self._ops_fused = counters.ops_fused
 
@@ -60,7 +60,7 @@ class CompilePolicy:
         return False
 
     def _keeps_coming_back(self, identity: int, size: int, is_known_to_recur: bool) -> bool:
-        seen = remember(self._sightings, identity, self._sightings.get(identity, 0) + 1, limit=10_000)
+        seen = self._sightings.put(identity, self._sightings.get(identity, 0) + 1)
         saved = (counters.ops_fused - self._ops_fused) * _DISPATCH_OP
         self._debt, self._ops_fused = max(0.0, self._debt - saved), counters.ops_fused
         if seen + is_known_to_recur < (2 if self._debt < _CREDIT else _PATIENCE):

@@ -19,10 +19,10 @@ from unified_api.backends.compiler.signatures import KernelSignature
 from unified_api.backends.queueing.fragments import run_in_fragments
 from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, wait_for
 from unified_api.backends.queueing.policy import CompilePolicy
+from unified_api.core.caches import Cache
 from unified_api.core.cell import StateCell
 from unified_api.core.graph import Graph, Node, needed_nodes
 from unified_api.core.handle import Handle, Literal, next_id
-from unified_api.core.interning import remember
 from unified_api.core.spec import Spec
 
 # Compile time grows faster than a program's length. Past the soft limit the queue is cut where its first
@@ -43,7 +43,7 @@ class ProgramCache:
     """The runner of each queue that has been seen before; shared by the threads of one context."""
 
     def __init__(self) -> None:
-        self.runners: dict[Any, Runner] = {}
+        self.runners: Cache[Runner] = Cache(512)
         self.policy = CompilePolicy()
 
 
@@ -170,7 +170,7 @@ class Queue:
             runner = functools.partial(run_singly, self._graph(nodes, live))
         else:
             return functools.partial(run_in_fragments, nodes, live, len(self.results))
-        return remember(self._programs.runners, key, runner, limit=512)
+        return self._programs.runners.put(key, runner)
 
     def _nodes(self, live: Sequence[int]) -> list[Node]:
         """The queued ops on which the live results depend."""

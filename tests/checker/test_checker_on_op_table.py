@@ -46,7 +46,7 @@ DIFFERENTIABLE = sorted(
     ),
     key=lambda record: record.name,
 )
-RULES = sorted(op_type for op_type, rule in default_registry()._rules.items() if rule.factory is not None)
+RULES = sorted(op_type for op_type, rule in default_registry().rules.items() if rule.factory is not None)
 
 
 @pytest.mark.parametrize("record", sampled(DIFFERENTIABLE, 8), ids=lambda record: record.name)

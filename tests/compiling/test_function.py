@@ -8,6 +8,7 @@ import pytest
 
 import unified_api as ua
 from tests.support import assert_close, gradient
+from unified_api.ops.variable import cell_of
 
 errors = ua.errors
 
@@ -133,7 +134,7 @@ def test_methods_trace_per_object_and_let_it_go():
     a, b = Scale(ua.Variable(2.0)), Scale(ua.Variable(3.0))
     assert [model(1.0).item() for model in (a, b, a)] == [2, 3, 2]
     assert a.__call__.trace_count == 1
-    gone = weakref.ref(a.w._cell)
+    gone = weakref.ref(cell_of(a.w))
     del a
     gc.collect()
     assert gone() is None

@@ -28,7 +28,7 @@ def built_in_op_types():
 
 
 def test_every_op_type_has_a_rule_or_a_mark():
-    assert built_in_op_types() == set(default_registry()._rules) - _user_ops
+    assert built_in_op_types() == set(default_registry().rules) - _user_ops
 
 
 class Noting(ContextWrapper):

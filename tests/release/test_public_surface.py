@@ -14,7 +14,7 @@ SURFACE = {
         arange arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin argsort asarray asin asinh assign
         astype atan atan2 atanh bfloat16 bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or
         bitwise_right_shift bitwise_xor bool broadcast_arrays broadcast_shapes broadcast_to can_cast ceil
-        check_gradients clip complex128 complex64 concat concatenate cond conj conjugate copysign cos cosh
+        check_gradients clear_caches clip complex128 complex64 concat concatenate cond conj conjugate copysign cos cosh
         count_nonzero cumprod cumsum cumulative_prod cumulative_sum current_context custom_gradient default_dtype
         device diff distributed divide divide_no_nan dot e einsum empty empty_like equal errors exp expand_dims expm
         expm1 eye fft finfo flip float16 float32 float64 floor floor_divide from_dlpack from_jax full full_like
@@ -22,9 +22,9 @@ SURFACE = {
         isdtype isfinite isin isinf isnan jacobian jvp left_shift less less_equal linalg linspace list_devices log
         log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor matmul matmul_precision
         matrix_transpose max maximum mean meshgrid min minimum mod moveaxis multiply nan negative newaxis nextafter nn
-        nonzero not_equal ones ones_like outer pad permute_dims pi positive pow power print prod random real
-        reciprocal recompute_grad register_custom_device register_op remainder repeat reshape restore_checkpoint
-        result_type right_shift roll round rsqrt save_checkpoint scan searchsorted segment_sum sign signbit sin sinh
+        nonzero not_equal ones ones_like outer pad permute_dims pi positive pow power print prod random real reciprocal
+        recompute_grad register_custom_device register_op remainder repeat reshape restore_checkpoint result_type
+        right_shift roll round rsqrt save_checkpoint scan searchsorted segment_sum sign signbit sin sinh
         solve_triangular sort special split sqrt square squeeze stack stats std stop_gradient stop_recording subtract
         sum swapaxes take take_along_axis tan tanh tensordot testing tile to_device to_jax top_k transpose tril triu
         true_divide trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values unstack

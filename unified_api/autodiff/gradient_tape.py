@@ -22,7 +22,7 @@ from unified_api.core.source_lines import warn
 from unified_api.ops.convert import apply, as_tensor, to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import ScalarStandIn, Tensor, boxes
-from unified_api.ops.variable import Variable, variable_of
+from unified_api.ops.variable import Variable, cell_of, variable_of
 from unified_api.pytrees.trees import is_array, leaves_like, tree_flatten
 from unified_api.tape import GradientRegistry, Tape, TapeContext, history
 from unified_api.tape.selection import spread
@@ -66,13 +66,13 @@ class GradientTape:
     def __enter__(self) -> Self:
         if self._token is not None:
             raise FailedPreconditionError("This tape is recording already; nest a new GradientTape instead.")
-        if self._tape._is_spent:
+        if self._tape.is_spent:
             self.reset()
         parent = current_context()
         parent.start_step()
         self._context = self._wrap(parent)
         self._token = chosen_context.set(keeping_precision(self._context))
-        history.mark(self._tape._history, history.ENTER)
+        history.mark(self._tape.history, history.ENTER)
         return self
 
     def _wrap(self, parent: AbstractContext) -> TapeContext:
@@ -82,7 +82,7 @@ class GradientTape:
         assert self._token is not None
         chosen_context.reset(self._token)
         self._token = None
-        history.mark(self._tape._history, history.EXIT)
+        history.mark(self._tape.history, history.EXIT)
 
     def watch(self, tensor: Any) -> None:
         """Records the ops on these tensors and variables, which may be any pytree of them, from now on."""
@@ -107,7 +107,7 @@ class GradientTape:
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The variables that this tape has watched, in order."""
-        return tuple(variable_of(cell) for cell in self._tape._cells)
+        return tuple(variable_of(cell) for cell in self._tape.cells)
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -118,15 +118,15 @@ class GradientTape:
             with _marked_as_pause([self._tape]):
                 yield
         finally:
-            self._tape.is_recording = was_recording and not self._tape._is_spent
+            self._tape.is_recording = was_recording and not self._tape.is_spent
 
     def reset(self) -> None:
         """Forgets everything that was watched and recorded."""
-        self._tape.is_recording = self._tape.is_recording or self._tape._is_spent
-        self._tape._clear()
+        self._tape.is_recording = self._tape.is_recording or self._tape.is_spent
+        self._tape.clear()
         self._watched.clear()
         if self._token is not None:
-            history.mark(self._tape._history, history.ENTER)
+            history.mark(self._tape.history, history.ENTER)
 
     def gradient(
         self,
@@ -161,7 +161,7 @@ class GradientTape:
                 ScalarStandIn(g.handle) if type(x) is ScalarStandIn and g is not None else g
                 for g, x in zip(results, leaves, strict=True)
             ]
-            if self._tape._is_spent:
+            if self._tape.is_spent:
                 self._watched.clear()
         return structure.unflatten(results)
 
@@ -220,7 +220,7 @@ class GradientTape:
                 f"the target must be a tensor or a pytree of tensors; got {target!r}. If it went through "
                 "float(), NumPy or JAX, its gradient was cut there: keep it a tensor."
             )
-        return [leaf._cell if isinstance(leaf, Variable) else leaf.handle for leaf in leaves]
+        return [cell_of(leaf) if isinstance(leaf, Variable) else leaf.handle for leaf in leaves]
 
     def _sources(self, tree: Any, *, as_watched: bool = True) -> tuple[list[Any], list[Any], Any]:
         """The leaves, what each stands for on the tape (None for a static one), and the structure."""
@@ -228,7 +228,7 @@ class GradientTape:
         sources: list[Handle | StateCell | None] = []
         for leaf in leaves:
             if isinstance(leaf, Variable):
-                sources.append(leaf._cell)
+                sources.append(cell_of(leaf))
             elif isinstance(leaf, Tensor):
                 sources.append(self._watched.get(id(leaf), (leaf, leaf.handle))[1] if as_watched else leaf.handle)
             elif leaf is tree or (is_array(leaf) and dtypes.is_inexact(leaf.dtype)):
@@ -241,7 +241,7 @@ class GradientTape:
         return leaves, sources, structure
 
     def _require_connected(self, targets: Any, present: Any, sources: Any, wanted: Sequence[Any]) -> None:
-        connected = iter(self._tape._connected(targets, present))
+        connected = iter(self._tape.connected(targets, present))
         missing = [source is not None and not next(connected) for source in wanted]
         if any(missing):
             raise _unconnected_error(_source_names(sources), missing)
@@ -342,9 +342,9 @@ def stop_recording() -> Iterator[AbstractContext]:
 @contextmanager
 def _marked_as_pause(tapes: Sequence[Tape]) -> Iterator[None]:
     for tape in tapes:
-        history.mark(tape._history, history.PAUSE)
+        history.mark(tape.history, history.PAUSE)
     try:
         yield
     finally:
         for tape in tapes:
-            history.mark(tape._history, history.RESUME)
+            history.mark(tape.history, history.RESUME)

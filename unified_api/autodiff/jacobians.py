@@ -44,14 +44,14 @@ def jacobians(
 
     def backward(ctx: AbstractContext, seeds: Sequence[Handle]) -> list[Handle]:
         seed = broadcast_to(box(seeds[0]), shape).handle
-        gradients = run_backward(ctx, tape._request([target], sources, [seed]))
+        gradients = run_backward(ctx, tape.request([target], sources, [seed]))
         present.extend(g is not None for g in gradients)
         return [g for g in gradients if g is not None]
 
     ctx = current_context()
     function = ctx.trace(backward, [row], "jacobian")
     if not tape.persistent:
-        tape._spend()
+        tape.spend()
     if not any(present):
         return [None] * len(sources)
     closure = function.closure(ctx)

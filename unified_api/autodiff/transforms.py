@@ -20,7 +20,7 @@ from unified_api.core.precision import keeping_precision
 from unified_api.ops.convert import to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor, box
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import is_numeric, leaves_like, pick
 from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry
 from unified_api.tape.forward_mode import linear_only, tangents
@@ -279,4 +279,4 @@ class ForwardAccumulator:
 
 
 def _on_tape(tensor: Tensor) -> Handle | StateCell:
-    return tensor._cell if isinstance(tensor, Variable) else tensor.handle
+    return cell_of(tensor) if isinstance(tensor, Variable) else tensor.handle

@@ -27,7 +27,7 @@ from unified_api.core.handle import Handle, NDArray
 from unified_api.explain.sandbox import Sandbox
 from unified_api.ops.convert import as_tensor, asarray
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
 from unified_api.tape import GradientRegistry
 
@@ -114,8 +114,8 @@ class CheckedCall:
     def _first_value(self, source: Tensor) -> Handle:
         if not isinstance(source, Variable):
             return source.handle
-        self._recorder.read(source._cell)
-        return self._recorder.first_reads[source._cell]
+        self._recorder.read(cell_of(source))
+        return self._recorder.first_reads[cell_of(source)]
 
     def traced(self) -> Derivatives:
         """Raises if the function cannot be traced."""
@@ -143,7 +143,7 @@ class CheckedCall:
         with use_context(Recorder(self.base)) as recorder:
             outputs = compiled(lambda: self._call(self._leaves))()
         assert isinstance(recorder, Recorder)
-        inputs = [recorder.first_reads.get(x._cell) if isinstance(x, Variable) else x.handle for x in self.sources]
+        inputs = [recorder.first_reads.get(cell_of(x)) if isinstance(x, Variable) else x.handle for x in self.sources]
         return RecordedRun(recorder.steps, [x for x in inputs if x is not None], [y.handle for y in outputs])
 
     def by_jax(self) -> Derivatives:

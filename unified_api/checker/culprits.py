@@ -97,7 +97,7 @@ class Search:
         return None
 
     def _is_trusted(self, step: RecordedOp) -> bool:
-        rule = (self._registry or default_registry())._find(step.op.type)
+        rule = (self._registry or default_registry()).find(step.op.type)
         return rule is not None and rule.is_builtin and step.op.type not in ("CustomGradient", "JaxFunction")
 
     def _units(self) -> Iterator[tuple[RecordedRun, bool]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unified_api.compiling.recording import _seeing
+from unified_api.compiling.recording import seeing
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
@@ -162,7 +162,7 @@ def _with_closures_on(values: Mapping[int, Handle], op: Op, is_tracing: bool) ->
     """A custom gradient closes over the values of the first run. A trace of this is never differentiated."""
     if is_tracing:
         return op.with_attrs(backward=None, forward=None)
-    backward, forward = _seeing(values, op.attrs["backward"]), op.attrs.get("forward")
+    backward, forward = seeing(values, op.attrs["backward"]), op.attrs.get("forward")
 
     def wide_backward(*arguments: Any) -> Any:
         with use_context(_Widening(current_context())):

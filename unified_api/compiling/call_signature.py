@@ -18,7 +18,7 @@ from unified_api.core.handle import Handle, literal
 from unified_api.core.spec import Spec, partial_shape, spec_of
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import leaves_like, tree_flatten
 
 
@@ -64,7 +64,7 @@ class Arguments:
                 handle = leaf.handle
                 key.append(handle.spec)
             elif kind is Variable:
-                key.append(leaf._cell)
+                key.append(cell_of(leaf))
                 continue
             elif (found := _run_time_value(ctx, leaf)) is not None:
                 handle, kind = found
@@ -108,7 +108,7 @@ class Arguments:
             text = (
                 str(specs[place])
                 if place in specs
-                else f"the {leaf._cell} #{leaf._cell.id}"
+                else f"the {cell_of(leaf)} #{cell_of(leaf).id}"
                 if isinstance(leaf, Variable)
                 else repr(value)
             )
@@ -136,7 +136,7 @@ def _run_time_value(ctx: AbstractContext, leaf: Any) -> tuple[Handle, type[Tenso
 def static_key(leaf: Any) -> Any:
     """Tells apart what is equal in Python but not in a program: 1, 1.0 and True; 0.0 and -0.0."""
     if isinstance(leaf, Variable):
-        return leaf._cell
+        return cell_of(leaf)
     value = leaf.value if type(leaf) is Static else leaf
     if type(value) in (tuple, list):
         return (type(value), *map(static_key, value))

@@ -60,14 +60,14 @@ class Replayer:
             if not outputs:
                 continue
             if op.is_transient and callable(op.attrs.get("backward")):
-                op = Op(op.type, {**op.attrs, "backward": _seeing(values, op.attrs["backward"])}, is_transient=True)
+                op = Op(op.type, {**op.attrs, "backward": seeing(values, op.attrs["backward"])}, is_transient=True)
             elif not op.is_transient and any(graph.has_effects for graph in graphs_in(op)):
                 op = without_effects(ctx, op)
             values.update(zip(outputs, ctx.run(op, [values[source] for source in sources]), strict=True))
         return [values[result] for result in self._results]
 
 
-def _seeing(values: Mapping[int, Handle], function: Any) -> Any:
+def seeing(values: Mapping[int, Handle], function: Any) -> Any:
     """A custom gradient closes over values of the first run; for higher orders it must use those of this one."""
 
     def wrapped(*args: Any) -> Any:

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from unified_api.core import dtypes
+from unified_api.core.backend import backend
 from unified_api.core.cell import FAILURE, StateCell, raise_failure
 from unified_api.core.errors import (
     AlreadyExistsError,
@@ -102,6 +103,15 @@ class AbstractContext(ABC):
         """`assign`, for a handle that this context has just made and that nobody else holds."""
         self.assign(cell, fresh)
 
+    def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None:
+        """Assigns several cells as one commit: after an error or an interrupt, all have changed or none."""
+        for cell, value in zip(cells, values, strict=True):
+            self.assign(cell, value)
+
+    def update(self, cell: StateCell, op: Op, operand: Handle) -> None:
+        """Gives the cell the value `op(cell, operand)`, which has its spec. No other thread's update is lost."""
+        self.store(cell, self.run(op, (self.read(cell), operand))[0])
+
     def can_update(self, handle: Handle) -> bool:
         """Whether `x[i] = v` on this value would be seen by everyone who holds the tensor."""
         return True
@@ -110,7 +120,8 @@ class AbstractContext(ABC):
 
     def new_trace(self, name: str) -> AbstractTracingContext:
         """A tracing context whose function can be called here."""
-        return _fallback[0].new_trace(name)
+        default: AbstractContext = backend.default_context
+        return default.new_trace(name)
 
     def trace(self, model: Model, specs: Sequence[Spec], name: str = "body") -> GraphFunction:
         """Traces `model(ctx, parameters) -> outputs`, with `ctx` as the current context."""
@@ -256,16 +267,11 @@ class ContextWrapper(AbstractContext):
 
 
 chosen_context: ContextVar[AbstractContext | None] = ContextVar("context", default=None)
-_fallback: list[AbstractContext] = []
-
-
-def set_default_context(ctx: AbstractContext) -> None:
-    _fallback[:] = [ctx]
 
 
 def current_context() -> AbstractContext:
     """The context in which array functions run: the innermost one chosen, or the default immediate one."""
-    return chosen_context.get() or _fallback[0]
+    return chosen_context.get() or backend.default_context
 
 
 @contextmanager

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
@@ -12,10 +11,13 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from unified_api.core.backend import backend
+from unified_api.core.caches import cached
 from unified_api.core.errors import bad_type
 
 # A NumPy dtype, or a backend's opaque one (a typed random key).
 DType: TypeAlias = Any
+NDArray: TypeAlias = np.ndarray[Any, Any]
 
 bool_: DType = np.dtype(np.bool_)
 int8: DType = np.dtype(np.int8)
@@ -52,8 +54,6 @@ _PYTHON_KINDS = {builtins.bool: BOOLEAN, int: INTEGER, float: FLOATING, complex:
 _WIDE = frozenset({int64, uint64, float64, complex128})
 
 _default_float: ContextVar[DType | None] = ContextVar("default_float", default=None)
-# A backend replaces this with a look at its own 64-bit switch.
-backend_defaults_to_64_bits: Callable[[], bool] = bool
 
 
 def kind(dtype: DType) -> int:
@@ -115,7 +115,7 @@ def default_float() -> DType:
     chosen = _default_float.get()
     if chosen is not None:
         return chosen
-    return float64 if backend_defaults_to_64_bits() else float32
+    return float64 if backend.defaults_to_64_bits() else float32
 
 
 def default_int() -> DType:
@@ -154,7 +154,7 @@ def promote(a: DType, b: DType) -> DType:
     return _promote_distinct(a, b) if uint64 not in (a, b) or not {a, b} & {*SIGNED} else default_float()
 
 
-@functools.cache
+@cached(256)
 def _promote_distinct(a: DType, b: DType) -> DType:
     low, high = sorted((a, b), key=kind)
     if kind(low) == OPAQUE:

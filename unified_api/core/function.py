@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.errors import InvalidArgumentError
-from unified_api.core.graph import Graph, make_graph
+from unified_api.core.graph import Graph, RunsOps, make_graph
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
-if TYPE_CHECKING:
-    from unified_api.core.context import AbstractContext
+
+class CallsFunctions(RunsOps, Protocol):
+    """As much of a context as a function, or an op given by its name, needs."""
+
+    is_tracing: bool
+
+    def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+
+    def read(self, cell: StateCell) -> Handle: ...
+
+    def assign(self, cell: StateCell, value: Handle) -> None: ...
+
+    def find_function(self, name: str) -> AbstractFunction | None: ...
 
 
 class OpDef(NamedTuple):
@@ -33,8 +44,8 @@ class AbstractFunction(ABC):
     def op_def(self) -> OpDef: ...
 
     @abstractmethod
-    def call(self, ctx: AbstractContext, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        """Runs the function in `ctx`, which may be any context."""
+    def call(self, ctx: Any, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        """Runs the function in `ctx`, which may be any `AbstractContext`."""
 
 
 class GraphFunction(AbstractFunction):
@@ -67,7 +78,7 @@ class GraphFunction(AbstractFunction):
         is_stateful = bool(self.reads) or self.graph.has_effects
         return OpDef(self.name, self.parameter_specs, self.result_specs, is_stateful)
 
-    def call(self, ctx: AbstractContext, inputs: Sequence[Handle]) -> Sequence[Handle]:
+    def call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
         given = tuple([handle.spec for handle in inputs])
         expected = self.parameter_specs
         if given != expected and not (len(given) == len(expected) and all(map(Spec.accepts, expected, given))):
@@ -77,15 +88,15 @@ class GraphFunction(AbstractFunction):
                 raise InvalidArgumentError(f"{self.name!r} was traced when the {cell} was {spec}; trace it again.")
         return self.call_unchecked(ctx, inputs)
 
-    def call_unchecked(self, ctx: AbstractContext, inputs: Sequence[Handle]) -> Sequence[Handle]:
+    def call_unchecked(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
         return self.commit(ctx, outputs) if self.writes else outputs
 
-    def closure(self, ctx: AbstractContext) -> list[Handle]:
+    def closure(self, ctx: CallsFunctions) -> list[Handle]:
         """The graph's inputs after the parameters, as they are now."""
         return self.captures + [ctx.read(cell) for cell in self.reads]
 
-    def commit(self, ctx: AbstractContext, outputs: Sequence[Handle]) -> Sequence[Handle]:
+    def commit(self, ctx: CallsFunctions, outputs: Sequence[Handle]) -> Sequence[Handle]:
         """Assigns the cells their part of the graph's outputs, and returns the rest."""
         if not self.writes:
             return outputs

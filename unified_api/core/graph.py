@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from unified_api.core.caches import Interner, on_clear
 from unified_api.core.handle import Handle
-from unified_api.core.interning import Interner
 from unified_api.core.op import Op, Signature
 from unified_api.core.spec import Spec
 
-if TYPE_CHECKING:
-    from unified_api.core.context import AbstractContext
+
+class RunsOps(Protocol):
+    """As much of a context as a graph needs."""
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+
+    def trace(self, model: Any, specs: Sequence[Spec]) -> Any: ...
 
 
 class Node(NamedTuple):
@@ -40,7 +45,7 @@ class Graph:
         # What others work out from the graph, such as its executable; it lives and dies with the graph.
         self.derived: dict[Any, Any] = {}
 
-    def replay(self, ctx: AbstractContext, inputs: Sequence[Handle], *, effects: bool = True) -> list[Handle]:
+    def replay(self, ctx: RunsOps, inputs: Sequence[Handle], *, effects: bool = True) -> list[Handle]:
         """Runs the ops one by one in `ctx`. A backward pass leaves the effects out: they have happened."""
         values: list[Any] = list(inputs)
         for (signature, slots, _), expired in zip(self.nodes, self.last_uses(), strict=True):
@@ -90,9 +95,10 @@ def graphs_in(op: Op) -> list[Graph]:
     return [value for value in op.attrs.values() if isinstance(value, Graph)]
 
 
-def without_effects(ctx: AbstractContext, op: Op) -> Op:
+def without_effects(ctx: RunsOps, op: Op) -> Op:
     def quiet(graph: Graph) -> Graph:
-        return ctx.trace(lambda inner, xs: graph.replay(inner, xs, effects=False), graph.input_specs).graph
+        traced: Graph = ctx.trace(lambda inner, xs: graph.replay(inner, xs, effects=False), graph.input_specs).graph
+        return traced
 
     return op.with_attrs(**{name: quiet(value) for name, value in op.attrs.items() if isinstance(value, Graph)})
 
@@ -122,6 +128,12 @@ def needed_nodes(
 
 
 _graphs: Interner[Graph] = Interner(limit=128)
+
+
+@on_clear
+def _forget_what_was_derived() -> None:
+    for graph in _graphs.living():
+        graph.derived.clear()
 
 
 def make_graph(inputs: Sequence[tuple[int, Spec]], nodes: Sequence[Node], outputs: Sequence[int]) -> Graph:

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
 
 from unified_api.core import dtypes
+from unified_api.core.caches import Interner
 from unified_api.core.dtypes import DType
-from unified_api.core.errors import InvalidArgumentError
-from unified_api.core.interning import Interner
+from unified_api.core.dtypes import NDArray as NDArray
 from unified_api.core.spec import PartialShape, Spec, spec_of
-
-if TYPE_CHECKING:
-    from unified_api.core.context import AbstractContext
-    from unified_api.core.graph import Graph
-    from unified_api.core.op import Op
-    from unified_api.core.place import Place
-
-NDArray: TypeAlias = np.ndarray[Any, Any]
 
 # Identities are never reused, unlike addresses, so a tape need not keep a handle alive to know it.
 next_id = itertools.count().__next__
@@ -58,17 +48,6 @@ class AbstractTensorHandle:
         """The value, as the backend's own kind of array."""
         return self.numpy()
 
-    def run_op(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        """Called by an immediate context that cannot hold this input: the handle decides where `op` runs."""
-        raise InvalidArgumentError(
-            f"{op.type} got a {type(self).__name__}, which belongs to another kind of context; "
-            "bring its value over with ctx.constant(handle.numpy())."
-        )
-
-    def run_graph(self, ctx: AbstractContext, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        """As `run_op`, for the call of a whole graph."""
-        return graph.replay(ctx, inputs)
-
     def summary(self) -> str | None:
         """What to print in place of the value, if that cannot be read."""
         return None
@@ -85,6 +64,21 @@ class AbstractTensorHandle:
 
 
 Handle: TypeAlias = AbstractTensorHandle
+
+
+class Place(ABC):
+    """A device, a group of devices or a custom device. A handle on the default device has None instead."""
+
+    # A value that lives here and is never read.
+    anchor: Handle
+
+    @abstractmethod
+    def device_of(self, handle: Handle) -> Any:
+        """What `tensor.device` shows for a value that lives here."""
+
+    def anchor_of(self, handle: Handle) -> Handle:
+        """The anchor that stands for where, and how spread, a value of this place is."""
+        return self.anchor
 
 
 class Literal(AbstractTensorHandle):

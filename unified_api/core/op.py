@@ -7,8 +7,8 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
-from unified_api.core.handle import NDArray
-from unified_api.core.interning import Interner
+from unified_api.core.caches import Interner
+from unified_api.core.dtypes import NDArray
 from unified_api.core.spec import Spec
 
 

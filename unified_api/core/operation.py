@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unified_api.core.errors import FailedPreconditionError
 from unified_api.core.handle import Handle
 from unified_api.core.upstream import is_stateful
 
-if TYPE_CHECKING:
-    from unified_api.core.context import AbstractContext
-
 
 class AbstractOperation:
     """An op under construction: `reset`, then inputs and attributes, then `execute`."""
 
-    def __init__(self, context: AbstractContext) -> None:
+    def __init__(self, context: Any) -> None:
+        # The `AbstractContext` that made it.
         self.context = context
         self.op_type: str | None = None
         self.inputs: list[Handle] = []
@@ -31,7 +29,7 @@ class AbstractOperation:
         """Suggests a name for the op's node in a trace. Other contexts have no nodes, and ignore it."""
 
     def add_input(self, handle: Handle) -> None:
-        self._started()
+        self.started()
         self.inputs.append(handle)
 
     def add_input_list(self, handles: Iterable[Handle]) -> None:
@@ -39,23 +37,24 @@ class AbstractOperation:
             self.add_input(handle)
 
     def set_attr(self, name: str, value: Any) -> None:
-        self._started()
+        self.started()
         self.attrs[name] = value
 
     @property
     def is_stateful(self) -> bool:
         """Whether the op reads or changes state."""
-        return is_stateful(self.context, self._started())
+        return is_stateful(self.context, self.started())
 
     def execute(self) -> Sequence[Handle]:
-        op_type = self._started()
-        with self._executing():
-            return self.context.execute(op_type, self.inputs, **self.attrs)
+        op_type = self.started()
+        with self.executing():
+            outputs: Sequence[Handle] = self.context.execute(op_type, self.inputs, **self.attrs)
+        return outputs
 
-    def _executing(self) -> AbstractContextManager[None]:
+    def executing(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _started(self) -> str:
+    def started(self) -> str:
         if self.op_type is None:
             raise FailedPreconditionError("The operation has no type yet; call reset(op_type) first.")
         return self.op_type

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
 
 from unified_api.core import dtypes
 from unified_api.core.handle import Handle, literal
@@ -31,40 +29,5 @@ def implicit_placement() -> Iterator[None]:
         placing_implicitly.reset(token)
 
 
-class Place(ABC):
-    """A device, a group of devices or a custom device. A handle on the default device has None instead."""
-
-    # A value that lives here and is never read.
-    anchor: Handle
-
-    @abstractmethod
-    def device_of(self, handle: Handle) -> Any:
-        """What `tensor.device` shows for a value that lives here."""
-
-    def anchor_of(self, handle: Handle) -> Handle:
-        """The anchor that stands for where, and how spread, a value of this place is."""
-        return self.anchor
-
-
 def anchor_of(handle: Handle) -> Handle:
     return DEFAULT_ANCHOR if handle.place is None else handle.place.anchor_of(handle)
-
-
-class Devices(Protocol):
-    """The backend's knowledge of real devices."""
-
-    def default(self) -> Any:
-        """The device of the tensors that were put nowhere else."""
-
-    def anchor(self, device: Any) -> Handle:
-        """The anchor for a device, or for the name of one."""
-
-    def dlpack_device(self, handle: Handle) -> tuple[int, int]:
-        """The DLPack type and number of the value's device."""
-
-    def import_dlpack(self, source: Any, copy: bool | None) -> Any:
-        """An array that a context can adopt."""
-
-
-# Set when the package is imported.
-devices: Devices

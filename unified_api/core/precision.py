@@ -5,19 +5,16 @@ As part of the op it is in every compile key, stays with a queued or traced op, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unified_api.core.backend import backend
 from unified_api.core.context import AbstractContext, ContextWrapper
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
-from unified_api.core.spec import Spec
 
 PRECISION = "matmul_precision"
-
-# Whether an op's kernel, or its gradient, has matrix products. Set when the package is imported.
-multiplies_matrices: Callable[[Op, tuple[Spec, ...]], bool] = lambda op, specs: False
 
 
 def without_precision(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +32,7 @@ class PrecisionScope(ContextWrapper):
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if graphs_in(op):
             op = self._with_marked_graphs(op)
-        elif PRECISION not in op.attrs and multiplies_matrices(op, tuple([handle.spec for handle in inputs])):
+        elif PRECISION not in op.attrs and backend.multiplies_matrices(op, tuple([handle.spec for handle in inputs])):
             op = _changed(op, {PRECISION: self.precision})
         return self.parent.run(op, inputs)
 

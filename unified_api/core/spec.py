@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from unified_api.core import dtypes
+from unified_api.core.caches import Interner
 from unified_api.core.dtypes import DType
 from unified_api.core.errors import UnknownShapeError
-from unified_api.core.interning import Interner
 
 Shape: TypeAlias = tuple[int, ...]
 # None stands for an unknown rank or, inside the tuple, an unknown size.

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
+from unified_api.core.function import CallsFunctions
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.core.spec import partial_shape, spec_of
-
-if TYPE_CHECKING:
-    from unified_api.core.context import AbstractContext
 
 ALIASES = {"AddV2": "Add", "RealDiv": "Div", "SelectV2": "Select"}
 
@@ -49,13 +47,13 @@ def stateful_op(op_type: str) -> Callable[[_Stateful], _Stateful]:
     return register
 
 
-def is_stateful(ctx: AbstractContext, op_type: str) -> bool:
+def is_stateful(ctx: CallsFunctions, op_type: str) -> bool:
     function = ctx.find_function(op_type)
     return op_type in _stateful_ops if function is None else function.op_def.is_stateful
 
 
 def execute_by_name(
-    ctx: AbstractContext, op_type: str, inputs: Sequence[Handle], attrs: dict[str, Any]
+    ctx: CallsFunctions, op_type: str, inputs: Sequence[Handle], attrs: dict[str, Any]
 ) -> Sequence[Handle]:
     for handle in inputs:
         if not isinstance(handle, AbstractTensorHandle):
@@ -137,7 +135,7 @@ _shared_cells: dict[tuple[str, str], StateCell] = {}
 
 @stateful_op("VarHandleOp")
 def _var_handle(
-    ctx: AbstractContext,
+    ctx: CallsFunctions,
     *,
     dtype: Any,
     shape: Any,
@@ -150,13 +148,13 @@ def _var_handle(
 
 
 @stateful_op("ReadVariableOp")
-def _read_variable(ctx: AbstractContext, resource: Handle, *, dtype: Any = None) -> Sequence[Handle]:
+def _read_variable(ctx: CallsFunctions, resource: Handle, *, dtype: Any = None) -> Sequence[Handle]:
     return ctx.run(IDENTITY, [ctx.read(_cell(resource, dtype))])
 
 
 @stateful_op("AssignVariableOp")
 def _assign_variable(
-    ctx: AbstractContext, resource: Handle, value: Handle, *, dtype: Any = None, validate_shape: bool = False
+    ctx: CallsFunctions, resource: Handle, value: Handle, *, dtype: Any = None, validate_shape: bool = False
 ) -> Sequence[Handle]:
     cell = _cell(resource, value.dtype)
     if validate_shape and not cell.spec.accepts(value.spec):
@@ -169,7 +167,7 @@ def _assign_variable(
 
 
 def _update_variable(combine: str) -> Callable[..., Sequence[Handle]]:
-    def update(ctx: AbstractContext, resource: Handle, value: Handle, *, dtype: Any = None) -> Sequence[Handle]:
+    def update(ctx: CallsFunctions, resource: Handle, value: Handle, *, dtype: Any = None) -> Sequence[Handle]:
         (updated,) = ctx.run(op_of(combine), [ctx.read(_cell(resource, value.dtype)), value])
         return _assign_variable(ctx, resource, updated, validate_shape=True)
 
@@ -181,7 +179,7 @@ stateful_op("AssignSubVariableOp")(_update_variable("Sub"))
 
 
 @stateful_op("DestroyResourceOp")
-def _destroy_resource(ctx: AbstractContext, resource: Handle, *, ignore_lookup_error: bool = True) -> Sequence[Handle]:
+def _destroy_resource(ctx: CallsFunctions, resource: Handle, *, ignore_lookup_error: bool = True) -> Sequence[Handle]:
     cell = _cell(resource)
     if ctx.is_tracing:
         raise InvalidArgumentError(f"The {cell} cannot be destroyed inside a trace; destroy it after the call.")

@@ -27,7 +27,7 @@ class Ancestry:
     def __init__(self, tape: Tape, targets: Sequence[Value]) -> None:
         self.tape = tape
         self.targets = targets
-        self.events = list(history.events_in(tape._history))
+        self.events = list(history.events_in(tape.history))
         self.marks = [at for at, event in enumerate(self.events) if event.op in history.MARKS]
         self.positions: list[int] = []
         # The values that no event made, each with the position of its first use.
@@ -91,7 +91,7 @@ class Flowing:
         self.is_connected = any(target.id in self.live for target in ancestry.targets)
 
     def _pass_through(self, at: int, event: Event) -> Finding | None:
-        finding, op, tracked = self.ancestry.finding, event.op, self.ancestry.tape._nodes
+        finding, op, tracked = self.ancestry.finding, event.op, self.ancestry.tape.nodes
         if op is history.ESCAPE:
             return None
         if self.watched_at is None or at < self.watched_at:
@@ -183,7 +183,7 @@ def _distinct(findings: Sequence[Finding]) -> list[Finding]:
 
 def _is_unwatched(tape: Tape, source: Value) -> bool:
     is_automatic = isinstance(source, StateCell) and source.trainable and tape.watch_accessed_variables
-    return source.id not in tape._nodes and not is_automatic
+    return source.id not in tape.nodes and not is_automatic
 
 
 def _slip(ancestry: Ancestry, source: Value) -> Finding | None:
@@ -216,7 +216,7 @@ def likely_slip(
         suspects = [
             (name, x)
             for name, x in suspects
-            if (x.trainable and not x.spec.is_inexact if isinstance(x, StateCell) else x.id not in tape._nodes)
+            if (x.trainable and not x.spec.is_inexact if isinstance(x, StateCell) else x.id not in tape.nodes)
         ]
     if not suspects:
         return None

@@ -89,7 +89,7 @@ def diagnose(
         flowing = Flowing(ancestry, source)
         if not (flowing.is_connected and source.spec.is_inexact):
             verdicts[at] = Verdict(f"The gradient of {name} is None", flowing.why_none())
-        elif tape._is_spent:
+        elif tape.is_spent:
             headline = (
                 f"The target is connected to {name}, but this tape has given its gradient and freed its values. "
                 "To trace a NaN or an infinity, call explain before gradient, or make the tape with "
@@ -117,12 +117,12 @@ def diagnose(
 def _without_rule(flowing: Flowing) -> Finding | None:
     ancestry = flowing.ancestry
     tape = ancestry.tape
-    if flowing.source.id not in tape._nodes:
+    if flowing.source.id not in tape.nodes:
         return None
     positions, on_path = recorded_positions(ancestry.events), set(ancestry.positions)
-    for record, _ in records_on_paths(tape._request([], [flowing.source], None)):
+    for record, _ in records_on_paths(tape.request([], [flowing.source], None)):
         plan, at = record.plan, positions[record.first_output]
-        has_function = plan.stores_function and tape._stored[record.first_stored + plan.stored_count - 1] is not None
+        has_function = plan.stores_function and tape.stored[record.first_stored + plan.stored_count - 1] is not None
         if plan.rule is None and not has_function and at in on_path:
             what = f"the path goes through {name_of(plan.op)}, an op that has no gradient rule."
             return ancestry.finding("no_rule", what, "give it one with registry.rule, or use ua.from_jax.", at)

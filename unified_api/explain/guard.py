@@ -73,12 +73,12 @@ def _fail_if_blamed(ctx: AbstractContext, blame: Tensor) -> None:
 
 
 class GuardedTape(Tape):
-    def _clear(self) -> None:
-        super()._clear()
+    def clear(self) -> None:
+        super().clear()
         self.blames: dict[int, Tensor] = {}
 
-    def _spend(self) -> None:
-        super()._spend()
+    def spend(self) -> None:
+        super().spend()
         self.blames = {}
 
     def compute_gradient(
@@ -89,7 +89,7 @@ class GuardedTape(Tape):
         output_gradients: Gradients | None = None,
     ) -> list[Handle | None]:
         """If it raises, the tape is not used up, so it can still explain and be drawn."""
-        request = self._request(targets, sources, output_gradients)
+        request = self.request(targets, sources, output_gradients)
         base = ctx.base()
         with use_context(base):
             for target in targets:
@@ -116,12 +116,12 @@ class GuardedTape(Tape):
                     _fail_if_blamed(base, _unless_finite(gradients[at], blame))
         if not self.persistent:
             self.is_recording = False
-            self._spend()
+            self.spend()
         return gradients
 
     def _blames_of_nodes(self, steps: Sequence[tuple[Record, Gradients]]) -> dict[int | None, Tensor]:
         """For each node's gradient, the step from which on it has not been finite."""
-        events = list(history.events_in(self._history))
+        events = list(history.events_in(self.history))
         positions = recorded_positions(events)
         blames: dict[int | None, Tensor] = {}
         for (plan, inputs, first, _), results in steps:

@@ -26,7 +26,7 @@ _SHOWN_VALUES = 3
 
 
 def is_elementwise(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
-    rule = default_registry()._find(op.type)
+    rule = default_registry().find(op.type)
     if rule is None or len(outputs) != 1 or not inputs:
         return False
     if rule.factory is None:
@@ -40,7 +40,7 @@ def _fits(spec: Spec, output: Spec) -> bool:
 
 
 def only_moves(op: Op) -> bool:
-    rule = default_registry()._find(op.type)
+    rule = default_registry().find(op.type)
     return rule is not None and rule.is_builtin and rule.masking in (Masking.MOVES, Masking.SELECTS)
 
 
@@ -220,5 +220,5 @@ def _direction(step: ReplayedOp) -> str:
 
 
 def _selects(op: Op) -> bool:
-    rule = default_registry()._find(op.type)
+    rule = default_registry().find(op.type)
     return rule is not None and rule.masking is Masking.SELECTS

@@ -20,7 +20,7 @@ from unified_api.explain.causes import Value
 from unified_api.explain.diagram import Box, Diagram, size_text
 from unified_api.explain.findings import Finding, location, name_of
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.tape import Tape, history
 from unified_api.tape.history import Event
 from unified_api.tape.plan import records_in
@@ -46,11 +46,11 @@ def tape_diagram(
     tape: Tape, marked: Sequence[Finding] = (), targets: Sequence[Value] = (), sources: Sequence[Value] = ()
 ) -> Diagram:
     """The diagram holds no tensor, so it can be kept."""
-    records = {record.first_output: record for record in records_in(tape._structure)}
-    cells = {cell.id: cell for cell in tape._cells}
+    records = {record.first_output: record for record in records_in(tape.structure)}
+    cells = {cell.id: cell for cell in tape.cells}
     marks = {finding.position: finding for finding in reversed(marked)}
     roles = {**{x.id: "source" for x in sources}, **{y.id: "target" for y in targets}}
-    specs = {x.id: x.spec for x in (*tape._roots.values(), *cells.values(), *targets, *sources)}
+    specs = {x.id: x.spec for x in (*tape.roots.values(), *cells.values(), *targets, *sources)}
     counted: set[int] = set()
     boxes: list[Box] = []
     made_by: dict[int, int] = {}
@@ -60,7 +60,7 @@ def tape_diagram(
         counted.update(fresh)
         return sum(_bytes(x.spec) for x in fresh.values())
 
-    for at, event in enumerate(history.events_in(tape._history)):
+    for at, event in enumerate(history.events_in(tape.history)):
         op = event.op
         is_idle = op in history.MARKS or (op is history.WATCH and event.outputs[0] in cells)
         if at not in marks and (
@@ -77,11 +77,11 @@ def tape_diagram(
             cell = cells.get(event.inputs[0]) if event.inputs else None
             box.label = "watch" if op is history.WATCH else (cell and cell.name) or "variable"
             box.spec = str(cell.spec) if cell else box.spec
-            box.held = held([tape._roots[y] for y in event.outputs if y in tape._roots])
+            box.held = held([tape.roots[y] for y in event.outputs if y in tape.roots])
         elif box.is_op and event.node in records:
             plan, _, _, start = records[event.node]
             box.spec = _specs_text(plan.output_specs)
-            box.held = held([x for x in tape._stored[start : start + len(plan.kept)] if x is not None])
+            box.held = held([x for x in tape.stored[start : start + len(plan.kept)] if x is not None])
         ends = [*event.outputs, *(event.inputs if op is history.READ else ())]
         for role in {roles[y] for y in ends if y in roles}:
             box.label, box.is_pinned = f"{box.label} ({role})", True
@@ -90,8 +90,8 @@ def tape_diagram(
             box.kind, box.text = "marked", f"✕ {_MARK_LABELS.get(cause, cause.replace('_', ' '))} · {box.text}"
         made_by.update(dict.fromkeys(event.outputs, len(boxes)))
         boxes.append(box)
-    recorded = sum(box.is_op and box.kind != "untracked" for box in boxes) if tape._is_spent else len(records)
-    holding = "used up" if tape._is_spent else f"{size_text(sum(box.held for box in boxes))} held"
+    recorded = sum(box.is_op and box.kind != "untracked" for box in boxes) if tape.is_spent else len(records)
+    holding = "used up" if tape.is_spent else f"{size_text(sum(box.held for box in boxes))} held"
     title = f"GradientTape: {recorded:,} op{'s' * (recorded != 1)} recorded, {holding}"
     return Diagram(title, ("op", "result", "held", "line"), boxes, says_text_once=True)
 
@@ -151,7 +151,7 @@ def _inputs_at_first_use(boxes: Sequence[Box], input_count: int) -> list[Box]:
 def tensor_html(tensor: Tensor) -> str:
     is_variable = isinstance(tensor, Variable)
     # Looking is not a read that a tape should watch, nor a way out of one.
-    handle = current_context().base().read(tensor._cell) if isinstance(tensor, Variable) else tensor.handle
+    handle = current_context().base().read(cell_of(tensor)) if isinstance(tensor, Variable) else tensor.handle
     facts = [str(handle.spec), *([size_text(handle.spec.nbytes)] if handle.spec.is_known else [])]
     if isinstance(tensor, Variable):
         facts = [

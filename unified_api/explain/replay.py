@@ -46,7 +46,7 @@ def recorded_positions(events: Sequence[Event]) -> dict[int, int]:
 def kept_by(tape: Tape, record: Record) -> list[Handle]:
     """The handles of a record that are still there."""
     plan, start = record.plan, record.first_stored
-    stored = tape._stored[start : start + len(plan.kept) + len(plan.weakly_kept)]
+    stored = tape.stored[start : start + len(plan.kept) + len(plan.weakly_kept)]
     items = [*stored[: len(plan.kept)], *[reference and reference() for reference in stored[len(plan.kept) :]]]
     return [item for item in items if isinstance(item, AbstractTensorHandle)]
 
@@ -57,11 +57,11 @@ class Replay(Sandbox):
     def __init__(self, tape: Tape, events: Sequence[Event], ends: Sequence[Value]) -> None:
         super().__init__(UNFUSED)
         self.tape, self.events = tape, events
-        self.known: dict[int, Handle | None] = dict(tape._roots)
+        self.known: dict[int, Handle | None] = dict(tape.roots)
         self.known.update({end.id: end for end in ends if isinstance(end, AbstractTensorHandle)})
         self.positions = recorded_positions(events)
         whole_ops = {}
-        for record in records_in(tape._structure):
+        for record in records_in(tape.structure):
             whole_ops[self.positions[record.first_output]] = record.plan.op
             self.known.update({handle.id: handle for handle in kept_by(tape, record)})
         self.has_values = are_concrete(list(self.known.values()))
@@ -83,7 +83,7 @@ class Replay(Sandbox):
         return outputs
 
     def gradients(self, targets: Sequence[Value], sources: Sequence[Value], seeds: Any = None) -> Gradients:
-        request = self.tape._request(targets, sources, seeds)
+        request = self.tape.request(targets, sources, seeds)
         request.observer = self._observe
         return run_backward(self, request)
 

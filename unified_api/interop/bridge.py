@@ -16,11 +16,11 @@ from unified_api.backends.jax_interop.bridge import add_user_kernel, lower_for_j
 from unified_api.compiling.call_signature import static_key
 from unified_api.compiling.compiled import Function
 from unified_api.core import dtypes
+from unified_api.core.caches import Cache
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle
-from unified_api.core.interning import remember
 from unified_api.core.op import Op, op_of
 from unified_api.ops.convert import common_dtype, to_handle
 from unified_api.ops.tensor import NumPyStandIn, Tensor, box
@@ -35,7 +35,7 @@ class _Traced(NamedTuple):
 
 
 # By function, so that `ua.from_jax(f)(x)` in a loop traces once.
-_traces: weakref.WeakKeyDictionary[Any, dict[Any, _Traced]] = weakref.WeakKeyDictionary()
+_traces: weakref.WeakKeyDictionary[Any, Cache[_Traced]] = weakref.WeakKeyDictionary()
 
 
 def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,9 +46,9 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(fn):
         raise bad_type(f"expected a JAX function; got a {type(fn).__name__}. For an array, use ua.asarray.")
     try:
-        traces = _traces.setdefault(fn, {})
+        traces = _traces.setdefault(fn, Cache(256))
     except TypeError:
-        traces = {}
+        traces = Cache(256)
 
     @functools.wraps(fn, updated=())
     def as_op(*args: Any, **kwargs: Any) -> Any:
@@ -59,7 +59,7 @@ def from_jax(fn: Callable[..., Any]) -> Callable[..., Any]:
         if traced is None:
             traced = _trace(fn, skeleton, inputs)
             if all(constant.is_concrete for constant in traced.constants):
-                remember(traces, key, traced, limit=256)
+                traces.put(key, traced)
         ctx = current_context()
         outputs = ctx.run(traced.op, [*traced.constants, *inputs, *map(ctx.read, traced.cells)])
         return traced.results.fill(map(box, outputs))

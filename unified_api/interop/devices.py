@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
-from unified_api.backends.compiler.precision import multiplies_matrices
 from unified_api.backends.custom_devices.custom import CustomDevice, register_custom_device
 from unified_api.backends.custom_devices.logging import LoggingDevice
 from unified_api.backends.custom_devices.parallel import ParallelDevice
 from unified_api.backends.custom_devices.scope import place_at, scope_of
-from unified_api.backends.devices import dlpack, names, physical
-from unified_api.core import place
+from unified_api.backends.devices import names
 from unified_api.core import precision as _precision
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import bad_value
@@ -33,14 +30,6 @@ __all__ = [
     "register_custom_device",
     "to_device",
 ]
-
-place.devices = SimpleNamespace(
-    default=physical.default_device,
-    anchor=names.anchor,
-    dlpack_device=dlpack.dlpack_device,
-    import_dlpack=dlpack.import_dlpack,
-)
-_precision.multiplies_matrices = multiplies_matrices
 
 # JAX's two names for each precision.
 _PRECISIONS = {

@@ -14,7 +14,7 @@ from unified_api.interop.bridge import from_jax
 from unified_api.ops.convert import asarray, to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor, box
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees import trees
 
 
@@ -69,12 +69,12 @@ class Optimizer:
         known = set(map(id, tree_leaves(self._tree)))
         for _, variable in grads:
             if id(variable) not in known:
-                raise bad_value(f"the {variable._cell} is not one of this optimiser's; give it to the constructor.")
+                raise bad_value(f"the {cell_of(variable)} is not one of this optimiser's; give it to the constructor.")
         return [by_variable.get(id(variable)) for variable in self._variables]
 
 
 def _is_trainable(leaf: Any) -> bool:
-    return isinstance(leaf, Variable) and leaf.trainable and leaf._cell.spec.is_inexact
+    return isinstance(leaf, Variable) and leaf.trainable and cell_of(leaf).spec.is_inexact
 
 
 def _is_pair(item: Any) -> bool:
@@ -91,6 +91,6 @@ def _gradient_for(variable: Variable, gradient: Any) -> Tensor:
     handle = to_handle(gradient, variable.dtype)
     if handle.spec.shape != variable.shape:
         raise bad_value(
-            f"the gradient of the {variable._cell} has shape {handle.spec.shape}; check the order of the list."
+            f"the gradient of the {cell_of(variable)} has shape {handle.spec.shape}; check the order of the list."
         )
     return box(handle)

@@ -11,7 +11,7 @@ from unified_api.core.handle import literal
 from unified_api.core.op import op_of
 from unified_api.ops.convert import ArrayLike, as_floating, promote, to_handle
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _new = object.__new__
@@ -59,8 +59,8 @@ def binary(name: str, op_type: str, doc: str, *, floating: bool = False) -> Bina
                 x1, x2 = x2, x1
             ctx = _chosen() or current_context()
             kind1, kind2 = type(x1), type(x2)
-            a = x1.handle if kind1 is Tensor else ctx.read(x1._cell) if kind1 is Variable else None
-            b = x2.handle if kind2 is Tensor else ctx.read(x2._cell) if kind2 is Variable else None
+            a = x1.handle if kind1 is Tensor else ctx.read(cell_of(x1)) if kind1 is Variable else None
+            b = x2.handle if kind2 is Tensor else ctx.read(cell_of(x2)) if kind2 is Variable else None
             if b is None:
                 if (kind2 is float or kind2 is int) and a is not None and a.spec.is_inexact:
                     b = literal(x2, a.spec.dtype)

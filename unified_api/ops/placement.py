@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from unified_api.core import place
+from unified_api.core.backend import backend
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_value
 from unified_api.core.handle import Handle
@@ -23,7 +24,7 @@ def device_of(x: Tensor) -> Any:
     handle = held_handle(x)
     if handle.place is not None:
         return handle.place.device_of(handle)
-    return place.devices.default() if handle.is_concrete else None
+    return backend.default_device() if handle.is_concrete else None
 
 
 def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
@@ -32,7 +33,7 @@ def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
         raise bad_value(f"XLA chooses its own streams, so stream must be None; got {stream!r}.")
     ctx, handle = current_context(), x.handle
     if device is not None:
-        there = place.devices.anchor(device)
+        there = backend.anchor(device)
         if not handle.is_concrete:
             return box(ctx.run(place.TO_DEVICE, (handle, there, handle))[0])
         back = place.anchor_of(handle)

@@ -22,7 +22,7 @@ from unified_api.core.upstream import stateful_op
 from unified_api.ops.arguments import as_int, as_shape, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, to_handle
 from unified_api.ops.tensor import Tensor, box
-from unified_api.ops.variable import Variable, variable_of
+from unified_api.ops.variable import Variable, cell_of, variable_of
 
 # `vmap` knows a generator's state by this name.
 STATE_NAME = "random_state"
@@ -48,7 +48,7 @@ class Generator:
         self.state.assign(_first_state(seed))
 
     def _draw(self, op: Op, *inputs: Handle) -> Tensor:
-        ctx, cell = current_context(), self.state._cell
+        ctx, cell = current_context(), cell_of(self.state)
         with _LOCK:
             state = ctx.read(cell)
             # The draw comes first, so that one which is refused leaves the stream where it was.

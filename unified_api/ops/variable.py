@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -86,8 +88,11 @@ class Variable(Tensor):
     def _update(self, op: Op, delta: ArrayLike) -> Self:
         ctx, cell = current_context(), self._cell
         handle = delta.handle if type(delta) is Tensor and delta.handle.spec is cell.spec else self._operand(delta)
-        (value,) = ctx.run(op, (ctx.read(cell), handle))
-        ctx.store(cell, value if value.spec is cell.spec else self._assignable(box(value)))
+        if handle.spec is cell.spec or _stretches_to(handle.spec.shape, cell.spec.shape):
+            ctx.update(cell, op, handle)
+        else:
+            # This raises, with the message that fits the shapes.
+            self._assignable(box(ctx.run(op, (ctx.read(cell), handle))[0]))
         return self
 
     def _assignable(self, value: ArrayLike) -> Handle:
@@ -129,6 +134,13 @@ class Variable(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (portable_value(self.handle), self.trainable, self.name)
+
+
+def _stretches_to(shape: Shape, wanted: Shape) -> bool:
+    return len(shape) <= len(wanted) and all(a in (1, b) for a, b in zip(shape[::-1], wanted[::-1], strict=False))
+
+
+cell_of: Callable[[Variable], StateCell] = attrgetter("_cell")
 
 
 def variable_of(cell: StateCell) -> Variable:

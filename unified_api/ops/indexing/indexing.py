@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from unified_api.core import dtypes
+from unified_api.core.caches import Cache
 from unified_api.core.context import current_context
 from unified_api.core.errors import TracedValueError, bad_index, bad_type, bad_value
 from unified_api.core.handle import literal
-from unified_api.core.interning import remember
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec
 from unified_api.ops.arguments import as_int, one_axis
@@ -30,7 +30,7 @@ from unified_api.ops.tensor import Tensor, box
 __all__ = ["segment_sum", "take", "take_along_axis"]
 
 # For `x[t]`: the op that reads one row of such a tensor, and the number of rows.
-_row_readers: dict[Spec, tuple[Op, int]] = {}
+_row_readers: Cache[tuple[Op, int]] = Cache(1024)
 
 
 def _row_reader(spec: Spec) -> tuple[Op, int]:
@@ -38,7 +38,7 @@ def _row_reader(spec: Spec) -> tuple[Op, int]:
         raise bad_index("a 0-d tensor has no axis to index; read its value with .item().")
     row = spec.shape[1:]
     op = op_of("StridedSlice", window=((None, 1, 1), *whole(row)), shape=row)
-    return remember(_row_readers, spec, (op, spec.shape[0]), limit=1024)
+    return _row_readers.put(spec, (op, spec.shape[0]))
 
 
 def getitem(x: Tensor, key: Any, /) -> Tensor:

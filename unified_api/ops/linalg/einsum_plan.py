@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import string
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import opt_einsum
 
+from unified_api.core.caches import cached
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Shape
@@ -44,7 +44,7 @@ def _unused_letters(count: int, taken: str) -> str:
     return "".join(letter for letter in letters if letter not in taken)[:count]
 
 
-@functools.lru_cache(maxsize=256)
+@cached(256)
 def contraction(left_ndim: int, right_ndim: int, left_axes: tuple[int, ...], right_axes: tuple[int, ...]) -> Op:
     """The op of a `tensordot`."""
     left = _unused_letters(left_ndim, "")
@@ -170,7 +170,7 @@ def _steps(terms: list[str], output: str, path: list[tuple[int, ...]]) -> list[t
     return steps
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(1024)
 def plan(subscripts: str, shapes: tuple[Shape, ...], optimize: bool | str) -> EinsumPlan:
     if isinstance(optimize, str) and optimize not in _STRATEGIES:
         raise bad_value(f"optimize must be True, False or one of {_STRATEGIES}; got {optimize!r}.")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from unified_api.core import dtypes, place
+from unified_api.core import dtypes
+from unified_api.core.backend import backend
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_type
 from unified_api.ops.convert import asarray
@@ -18,7 +19,7 @@ def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
     if dtypes.kind(x.dtype) == dtypes.OPAQUE:
         raise bad_type("DLPack has no random keys; use jax.random.key_data(tensor.jax()).")
     handle = x.handle
-    place.devices.dlpack_device(handle)  # refuses what is not on one real device
+    backend.dlpack_device(handle)  # refuses what is not on one real device
     if tuple(kwargs.get("max_version") or ()) < (1,):
         kwargs["max_version"] = None  # before 1.0 there is one kind of capsule, but JAX refuses early numbers
     return handle.native().__dlpack__(**kwargs)
@@ -26,7 +27,7 @@ def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
 
 def dlpack_device(x: Tensor, /) -> tuple[int, int]:
     """The DLPack type and number of the tensor's device."""
-    return place.devices.dlpack_device(held_handle(x))
+    return backend.dlpack_device(held_handle(x))
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -42,5 +43,5 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
             f"expected an array with __dlpack__ and __dlpack_device__, not a capsule or a list; "
             f"got a {type(x).__name__}. ua.asarray takes other values."
         )
-    result = box(ctx.adopt(place.devices.import_dlpack(x, copy)))
+    result = box(ctx.adopt(backend.import_dlpack(x, copy)))
     return result if device is None else to_device(result, device)

@@ -1,0 +1,20 @@
+"""Makes this the library's backend."""
+
+import jax
+
+from unified_api.backends.compiler.precision import multiplies_matrices
+from unified_api.backends.devices import dlpack, names, physical
+from unified_api.backends.immediate import ImmediateContext
+from unified_api.core.backend import backend
+
+
+def install() -> None:
+    backend.install(
+        default_context=ImmediateContext(),
+        defaults_to_64_bits=lambda: jax.enable_x64.value,
+        multiplies_matrices=multiplies_matrices,
+        default_device=physical.default_device,
+        anchor=names.anchor,
+        dlpack_device=dlpack.dlpack_device,
+        import_dlpack=dlpack.import_dlpack,
+    )
