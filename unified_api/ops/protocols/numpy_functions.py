@@ -1,0 +1,131 @@
+"""What happens when NumPy, SciPy or pandas is handed a tensor. `Tensor` calls this, so it imports no op."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.core.errors import FailedPreconditionError, InvalidTypeError
+from unified_api.core.handle import NDArray
+
+
+class NumPySupport:
+    """The parts that lie in `unified_api.scientific`, above the ops. `unified_api/__init__.py` installs them."""
+
+    # `(function, args, kwargs)`: a call of one of NumPy's functions, as ops.
+    function: Callable[..., Any]
+    # `(ufunc, method, inputs, kwargs)`: the same for a ufunc, NumPy's or SciPy's.
+    ufunc: Callable[..., Any]
+    # `(name, x1, x2)`: an operator between a tensor and a sparse matrix.
+    sparse_operator: Callable[..., Any]
+    # `(frame)`: the call that is converting a tensor there, and a spelling that works.
+    advice: Callable[[FrameType], tuple[str, str]]
+
+    def install(self, **parts: Any) -> None:
+        assert parts.keys() == NumPySupport.__annotations__.keys()
+        vars(self).update(parts)
+
+
+numpy_support = NumPySupport()
+_ARRAY = np.empty(0)
+# Above a DataFrame's.
+_PANDAS_PRIORITY = 5000
+
+
+class RecordedValueError(FailedPreconditionError, InvalidTypeError):
+    """A conversion would silently cut a gradient."""
+
+
+def is_live(x: Any) -> bool:
+    """Whether what is computed from this tensor must be ops: it is traced, or a tape records it.
+
+    A trace outlives the tapes of its first call, so a later one may record any floating tensor that it captures.
+    """
+    ctx, handle = current_context(), x.handle
+    return not handle.is_concrete or ctx.is_recording(handle) or (ctx.is_tracing and handle.spec.is_inexact)
+
+
+def holds_live(values: Iterable[Any]) -> bool:
+    """Whether a live tensor is among these, or in their lists and tuples."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            if holds_live(value):
+                return True
+        elif hasattr(type(value), "handle") and hasattr(value, "__array_ufunc__") and is_live(value):
+            return True
+    return False
+
+
+def array_function(x: Any, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`x.__array_function__`. Unless a tensor is live, NumPy goes on as if there were no such method."""
+    if holds_live((x, args, *kwargs.values())):
+        return numpy_support.function(function, args, kwargs)
+    if not all(issubclass(kind, np.ndarray) or hasattr(kind, "handle") for kind in types):
+        return NotImplemented
+    return numpys_own(function, args, kwargs)
+
+
+def numpys_own(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls one of NumPy's functions without offering the call to its arguments first."""
+    return _ARRAY.__array_function__(function, (np.ndarray,), args, kwargs)
+
+
+def to_array(x: Any, dtype: Any, copy: bool | None, caller: FrameType) -> NDArray:
+    """`x.__array__`, called from that frame."""
+    if caller.f_code.co_name == "_matmul_dispatch" and _module_of(caller).startswith("scipy.sparse") and is_live(x):
+        # SciPy leaves `S @ x` to `x` only if NumPy can make nothing of it but one opaque object.
+        return np.empty((), object)
+    handle = x.handle
+    has_gradient = dtype is None or dtypes.kind(np.dtype(dtype)) not in (dtypes.BOOLEAN, dtypes.INTEGER)
+    if has_gradient and current_context().is_recording(handle):
+        raise refusal(caller)
+    return np.array(handle.numpy(), dtype=dtype, copy=copy)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def refusal(caller: FrameType) -> RecordedValueError:
+    call, spelling = numpy_support.advice(caller)
+    return RecordedValueError(
+        f"A tape is recording this tensor, and {call} would silently cut its gradient by converting it to a NumPy "
+        f"array. {spelling} To leave the tape on purpose, call .numpy()."
+    )
+
+
+def refuse_if_storing(caller: FrameType) -> None:
+    """For `float(x)` of a recorded tensor: raises if that is NumPy's doing, in `buffer[i] = x`."""
+    if is_storing(caller):
+        raise refusal(caller)
+
+
+def is_storing(frame: FrameType) -> bool:
+    """Whether the frame is in the middle of a statement `a[i] = b`."""
+    from dis import opname
+
+    return opname[frame.f_code.co_code[frame.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
+
+
+def pandas_priority(x: Any) -> int | None:
+    """`x.__pandas_priority__`: pandas leaves an operator to a live tensor."""
+    return _PANDAS_PRIORITY if is_live(x) else None
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether this is a sparse matrix or array of SciPy's. It imports nothing."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def other_operand(name: str, x1: Any, x2: Any) -> Any:
+    """The operator of this name ("matmul", "multiply") where one side is a tensor and the other is not array-like."""
+    if (is_sparse(x1) or is_sparse(x2)) and holds_live((x1, x2)):
+        return numpy_support.sparse_operator(name, x1, x2)
+    return NotImplemented
