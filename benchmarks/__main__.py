@@ -1,23 +1,28 @@
 """Runs the benchmarks. Markdown goes to standard output, progress to standard error.
 
-The exit status is 1 if a contender failed or disagreed with JAX. A missed target is only reported.
+The exit status is 1 if a contender failed or disagreed with the reference. A missed target is only reported.
 """
 
 import argparse
+import os
 import shlex
 import sys
+from dataclasses import replace
 
-from benchmarks import changing, memory, scaling, startup, steady, transforms
-from benchmarks.contenders import CONTENDERS
+from benchmarks import baseline, changing, costs, first_look, memory, scaling, startup, steady, transforms
+from benchmarks.changing import EVERYTHING
+from benchmarks.contenders import BASELINES, CONTENDERS
 from benchmarks.environment import print_environment
 from benchmarks.report import Run, print_table
 from benchmarks.timing import FULL, QUICK
-from benchmarks.workloads import SMALL, WORKLOADS
+from benchmarks.workloads import SMALL
 
 SECTIONS = {
     "steady": steady.measure,
     "changing": changing.measure,
     "startup": startup.measure,
+    "first-look": first_look.measure,
+    "costs": costs.measure,
     "memory": memory.measure,
     "scaling": scaling.measure,
     "transforms": transforms.measure,
@@ -26,7 +31,7 @@ SECTIONS = {
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    for option, choices in (("workloads", WORKLOADS), ("contenders", CONTENDERS), ("sections", SECTIONS)):
+    for option, choices in (("workloads", EVERYTHING), ("contenders", CONTENDERS), ("sections", SECTIONS)):
         parser.add_argument(
             f"-{option[0]}",
             f"--{option}",
@@ -41,18 +46,25 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="fewer rounds; only the small workloads, unless workloads or sections are named",
     )
+    parser.add_argument("-p", "--processes", type=int, metavar="N", help="new processes for each figure from cold")
+    parser.add_argument("-b", "--baseline", metavar="PATH", help="another checkout of the library, to take part too")
     return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    workloads = arguments.workloads or list(SMALL if arguments.quick and not arguments.sections else WORKLOADS)
+    workloads = arguments.workloads or list(SMALL if arguments.quick and not arguments.sections else EVERYTHING)
     # Only these two sections run the workloads that can be named.
     narrowed = arguments.workloads or arguments.quick
     sections = arguments.sections or (["steady", "changing"] if narrowed else list(SECTIONS))
-    contenders = [name for name in CONTENDERS if name in (arguments.contenders or CONTENDERS)]
+    wanted = set(arguments.contenders or CONTENDERS)
+    if arguments.baseline:
+        os.environ[baseline.VARIABLE] = os.path.abspath(arguments.baseline)
+        wanted |= {theirs for ours, theirs in BASELINES.items() if ours in wanted}
+    contenders = [name for name in CONTENDERS if name in wanted]
     installed = [name for name in contenders if CONTENDERS[name].installed]
-    run = Run(workloads, installed, QUICK if arguments.quick else FULL)
+    effort = QUICK if arguments.quick else FULL
+    run = Run(workloads, installed, replace(effort, processes=arguments.processes or effort.processes))
 
     print(f"Measured by `{shlex.join(['python', '-m', 'benchmarks', *sys.argv[1:]])}`.")
     print("Times and ratios are medians over rounds; a ratio's quartiles follow it in brackets.\n")
@@ -60,7 +72,7 @@ def main() -> int:
     for section in sections:
         with run.attempt(f"section {section}"):
             SECTIONS[section](run)
-    header = ["What", "Against", "At most", "Ratio", "Verdict"]
+    header = ["What", "Against", "At most", "Measured", "Verdict"]
     print_table("Targets", header, (target.row() for target in run.targets))
     print_table("Failures", ["What went wrong"], ([failure] for failure in run.failures))
     return 1 if run.failures else 0

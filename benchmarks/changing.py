@@ -1,50 +1,97 @@
-"""Workloads whose ops change at every step, in fresh processes, so that compilations count."""
+"""Work whose shapes or ops change at every step, in new processes, so that compilations count.
 
-from benchmarks.agreement import check_agreement, first_results, reference_results
+The clock starts once the imports are done and the parameters, the optimiser and the data exist.
+"""
+
+import time
+
+from benchmarks.agreement import check_agreement, first_results, reference_results, two_steps, without_chance
 from benchmarks.comparison import Comparison, print_comparisons
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, Runner
 from benchmarks.fresh import in_fresh_process
-from benchmarks.report import Run, ratio_of
-from benchmarks.timing import Samples, timed
-from benchmarks.workloads import CHANGING, CHANGING_STEPS
+from benchmarks.programs import PROGRAMS, Program
+from benchmarks.report import Run, geometric_mean, ratio_of
+from benchmarks.timing import Samples, best_variants, timed
+from benchmarks.workloads import CHANGING, CHANGING_STEPS, WORKLOADS, Workload
 
+EVERYTHING = [*WORKLOADS, *PROGRAMS]
+THE_SEVEN = ("lengths", "masked-loss", "graphs", "agent", "filter", "tree", "branching")
+# Multiples of PyTorch's time.
+LIMITS = dict.fromkeys(THE_SEVEN, 2.5) | {"sampling": 1.5, "embedding": 2}
 # A run this long averages out the noise by itself.
-LONG_RUN_SECONDS = 4
+LONG_RUN_SECONDS = 8
 
 
-def time_from_cold(workload: str, name: str, variant: str) -> tuple[float, float]:
+def work_named(name: str) -> Workload | Program:
+    return PROGRAMS[name] if name in PROGRAMS else WORKLOADS[name]()
+
+
+def step_count(name: str) -> int:
+    return PROGRAMS[name].steps if name in PROGRAMS else CHANGING_STEPS
+
+
+def time_steps(runner: Runner, steps: int) -> tuple[float, float]:
     """Seconds for the first step, and for the mean step with the first included."""
-    runner = CONTENDERS[name].variants[variant](CHANGING[workload]())
     with runner.scope():
-        times = [timed(runner.step)[0] for _ in range(CHANGING_STEPS)]
-    return times[0], sum(times) / len(times)
+        start = time.perf_counter()
+        first = timed(runner.step)[0]
+        for _ in range(steps - 1):
+            runner.step()
+        runner.finish()
+        return first, (time.perf_counter() - start) / steps
 
 
-def _compare(run: Run, workload_name: str) -> Comparison:
-    workload = CHANGING[workload_name]()
-    expected = reference_results(workload, traceable=False)
+def time_from_cold(workload: str, name: str, variant: str, steps: int) -> tuple[float, float]:
+    return time_steps(CONTENDERS[name].variants[variant](work_named(workload)), steps)
+
+
+def in_turns(run: Run, workload: str, names: list[str], steps: int) -> Comparison:
+    """The first round picks each contender's best variant, and only that goes on."""
     times: dict[tuple[str, str], list[tuple[float, float]]] = {}
-    for name in run.contenders:
-        if not CONTENDERS[name].traces:
-            for variant, prepare in CONTENDERS[name].variants.items():
-                with run.attempt(f"{workload_name}, {name} {variant}".strip()):
-                    check_agreement(first_results(prepare(workload)), expected)
-                    times[name, variant] = []
-    for _ in range(run.effort.processes):
+    for name in names:
+        for variant in CONTENDERS[name].variants:
+            with run.attempt(f"{workload}, {name} {variant}".strip()):
+                times[name, variant] = [in_fresh_process(time_from_cold, workload, name, variant, steps)]
+    best = best_variants({key: Samples([rounds[0][1]]) for key, rounds in times.items()})
+    times = {key: times[key] for key in best.items()}
+    for _ in range(run.effort.processes - 1):
         for key, rounds in times.items():
-            too_slow_to_repeat = len(rounds) == 1 and rounds[0][1] * CHANGING_STEPS > LONG_RUN_SECONDS
-            if not too_slow_to_repeat:
-                rounds.append(in_fresh_process(time_from_cold, workload_name, *key))
+            if rounds[0][1] * steps < LONG_RUN_SECONDS:
+                rounds.append(in_fresh_process(time_from_cold, workload, *key, steps))
     return Comparison.of_best_variants(
         {key: Samples([mean for _, mean in rounds]) for key, rounds in times.items()},
         {key: Samples([first for first, _ in rounds]).median for key, rounds in times.items()},
     )
 
 
+def _agreeing(run: Run, workload: str) -> list[str]:
+    """The contenders that can do the work, and whose results are right."""
+    work = work_named(workload)
+    if isinstance(work, Program):
+        names = [name for name in run.contenders if CONTENDERS[name].runs_programs]
+        if not CONTENDERS["torch"].installed:
+            return names
+        work, results = without_chance(work), two_steps
+        expected = two_steps(CONTENDERS["torch"].prepare(work))
+    else:
+        names, results = [name for name in run.contenders if not CONTENDERS[name].traces], first_results
+        expected = reference_results(work, traceable=False)
+    agreeing = []
+    for name in names:
+        with run.attempt(f"{workload}, {name}: agreement"):
+            if not (workload in PROGRAMS and name == "torch"):
+                check_agreement(results(CONTENDERS[name].prepare(work)), expected)
+            agreeing.append(name)
+    return agreeing
+
+
 def measure(run: Run) -> None:
-    comparisons = {name: _compare(run, name) for name in run.workloads if name in CHANGING}
-    print_comparisons(f"{CHANGING_STEPS} changing steps from cold", comparisons)
-    for workload, comparison in comparisons.items():
-        for against, limit in (("unfused", 1.1), ("jax", 1 / 8)):
-            ratio = ratio_of(comparison.step, "immediate", against)
-            run.target(f"immediate: {workload}", CONTENDERS[against].label, limit, ratio)
+    workloads = [name for name in run.workloads if name in CHANGING or name in PROGRAMS]
+    comparisons = {name: in_turns(run, name, _agreeing(run, name), step_count(name)) for name in workloads}
+    print_comparisons("Changing steps from cold", comparisons)
+    ratios = {name: ratio_of(each.step, "immediate", "torch") for name, each in comparisons.items()}
+    if ratios.keys() >= set(THE_SEVEN):
+        mean = geometric_mean([ratios[name] for name in THE_SEVEN])
+        run.target(f"{', '.join(THE_SEVEN)}, from cold: geometric mean", "PyTorch", 1.5, mean)
+    for name, ratio in ratios.items():
+        run.target(f"{name}, from cold", "PyTorch", LIMITS[name], ratio)

@@ -36,7 +36,7 @@ class Comparison:
         return format_seconds(self.first_call[name]) if name in self.first_call else ABSENT
 
 
-def print_comparisons(title: str, comparisons: Mapping[str, Comparison]) -> None:
+def print_comparisons(title: str, comparisons: Mapping[str, Comparison], *, first_calls: bool = True) -> None:
     names = [name for name in CONTENDERS if any(name in each.step for each in comparisons.values())]
     if not names:
         return
@@ -58,6 +58,8 @@ def print_comparisons(title: str, comparisons: Mapping[str, Comparison]) -> None
             for workload, each in comparisons.items()
         ),
     )
+    if not first_calls:
+        return
     print_table(
         f"{title}: first call",
         header,

@@ -5,18 +5,18 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from benchmarks import namespaces
+from benchmarks import baseline, namespaces
+from benchmarks.eager import Eager, Result, torch_eager, unified_eager
 from benchmarks.namespaces import Array
+from benchmarks.programs import Program
 from benchmarks.workloads import Workload
-
-Result = tuple[Array, list[Array]]
 
 
 def _share_the_gpu() -> bool:
@@ -40,6 +40,14 @@ class Runner:
     to_numpy: Callable[[Array], np.ndarray] = np.asarray
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     """Entered around a run of steps, outside the clock."""
+    finish: Callable[[], Any] = lambda: None
+    """Waits for what the last step left running, such as an optimiser's update."""
+    ops_on_host: Callable[[], int] = int
+    """A count that rises for as long as the step has not been compiled."""
+
+
+def _program_step(program: Program, library: Eager) -> Callable[[], Result]:
+    return partial(next, program.start(library, program.steps))
 
 
 def _converted_batches(workload: Workload, convert: Callable[[np.ndarray], Array]) -> Iterator[list[Any]]:
@@ -73,24 +81,42 @@ def _tape_step(library: Any, xp: namespaces.Namespace, workload: Workload) -> Ca
     return step
 
 
-def unified_runner(workload: Workload, *, fuse: bool = True, compiled: bool = False) -> Runner:
+def unified_runner(workload: Workload | Program, *, fuse: bool = True, compiled: bool = False) -> Runner:
     import unified_api as ua
 
     context = ua.ImmediateContext(fuse=fuse)
-    with ua.use_context(context):
-        compute = _tape_step(ua, namespaces.unified_namespace(), workload)
-        batches = _converted_batches(workload, ua.asarray)
-        context.sync()
-    if compiled:
-        compute = ua.function(compute)
 
-    def step() -> Result:
+    def waited_step() -> Result:
         # The result must be alive during the wait, or the queue would drop the work as unused.
         result = compute(*next(batches))
         context.sync()
         return result
 
-    return Runner(step, lambda tensor: tensor.numpy(), partial(ua.use_context, context))
+    with ua.use_context(context):
+        if isinstance(workload, Program):
+            step = _program_step(workload, unified_eager())
+        else:
+            compute = _tape_step(ua, namespaces.unified_namespace(), workload)
+            compute = ua.function(compute) if compiled else compute
+            batches, step = _converted_batches(workload, ua.asarray), waited_step
+        context.sync()
+
+    def ops_on_host() -> int:
+        return getattr(ua.stats(), "ops_on_host", 0)  # a baseline may have no such count
+
+    return Runner(step, lambda tensor: tensor.numpy(), partial(ua.use_context, context), context.sync, ops_on_host)
+
+
+def baseline_runner(workload: Workload, *, compiled: bool = False) -> Runner:
+    with baseline.imported():
+        runner = unified_runner(workload, compiled=compiled)
+
+    @contextmanager
+    def scope() -> Iterator[None]:
+        with baseline.imported(), runner.scope():
+            yield
+
+    return replace(runner, scope=scope)
 
 
 def jax_runner(workload: Workload, *, compiled: bool = False) -> Runner:
@@ -120,20 +146,14 @@ def jax_runner(workload: Workload, *, compiled: bool = False) -> Runner:
     return Runner(step)
 
 
-def torch_runner(workload: Workload, *, threads: int) -> Runner:
+def _torch_step(workload: Workload, device: str) -> Callable[[], Result]:
     import torch
-
-    device = "cuda" if ON_GPU and torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.allow_tf32 = False
 
     def convert(array: np.ndarray, image_axes: tuple[int, ...]) -> Array:
         tensor = torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else None, device=device)
         if tensor.ndim == 4:  # PyTorch's axis order, in its faster memory format
             return tensor.permute(image_axes).contiguous(memory_format=torch.channels_last)
         return tensor
-
-    def to_numpy(tensor: Array) -> np.ndarray:
-        return (tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor).detach().cpu().numpy()
 
     xp = namespaces.torch_namespace()
     parameters = [convert(parameter, (3, 2, 0, 1)).requires_grad_() for parameter in workload.parameters]
@@ -150,6 +170,18 @@ def torch_runner(workload: Workload, *, threads: int) -> Runner:
             torch.cuda.synchronize()
         return loss, list(gradients)
 
+    return step
+
+
+def torch_runner(workload: Workload | Program, *, threads: int) -> Runner:
+    import torch
+
+    device = "cuda" if ON_GPU and torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.allow_tf32 = False
+
+    def to_numpy(tensor: Array) -> np.ndarray:
+        return (tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor).detach().to_dense().cpu().numpy()
+
     @contextmanager
     def scope() -> Iterator[None]:
         before = torch.get_num_threads()
@@ -159,7 +191,9 @@ def torch_runner(workload: Workload, *, threads: int) -> Runner:
         finally:
             torch.set_num_threads(before)
 
-    return Runner(step, to_numpy, scope)
+    is_program = isinstance(workload, Program)
+    step = _program_step(workload, torch_eager(device)) if is_program else _torch_step(workload, device)
+    return Runner(step, to_numpy, scope, getattr(torch, device).synchronize)
 
 
 def tensorflow_runner(workload: Workload, *, compiled: bool = False) -> Runner:
@@ -184,13 +218,21 @@ def core_count() -> int:
 class Contender:
     label: str
     module: str
-    variants: dict[str, Callable[[Workload], Runner]]
+    variants: dict[str, Callable[..., Runner]]
     """Settings that all take part; the best one stands for the contender."""
     traces: bool = False
+    runs_programs: bool = False
+    is_baseline: bool = False
+
+    def prepare(self, workload: Workload | Program) -> Runner:
+        """With the first of the variants."""
+        return next(iter(self.variants.values()))(workload)
 
     @property
     def installed(self) -> bool:
-        return importlib.util.find_spec(self.module) is not None
+        return (
+            baseline.VARIABLE in os.environ if self.is_baseline else importlib.util.find_spec(self.module) is not None
+        )
 
 
 _TORCH_VARIANTS = {
@@ -199,13 +241,20 @@ _TORCH_VARIANTS = {
 }
 
 CONTENDERS = {
-    "immediate": Contender("immediate", "unified_api", {"": unified_runner}),
+    "immediate": Contender("immediate", "unified_api", {"": unified_runner}, runs_programs=True),
     "unfused": Contender("`fuse=False`", "unified_api", {"": partial(unified_runner, fuse=False)}),
     "function": Contender("`ua.function`", "unified_api", {"": partial(unified_runner, compiled=True)}, True),
+    "baseline": Contender("baseline", "unified_api", {"": baseline_runner}, is_baseline=True),
+    "baseline-function": Contender(
+        "baseline's `ua.function`", "unified_api", {"": partial(baseline_runner, compiled=True)}, True, is_baseline=True
+    ),
     "jax": Contender("`jax.grad`", "jax", {"": jax_runner}),
     "jax-jit": Contender("`jax.jit`", "jax", {"": partial(jax_runner, compiled=True)}, True),
-    "torch": Contender("PyTorch", "torch", {"": partial(torch_runner, threads=1)} if ON_GPU else _TORCH_VARIANTS),
+    "torch": Contender(
+        "PyTorch", "torch", {"": partial(torch_runner, threads=1)} if ON_GPU else _TORCH_VARIANTS, runs_programs=True
+    ),
     "tf": Contender("TensorFlow", "tensorflow", {"": tensorflow_runner}),
     "tf-function": Contender("`tf.function`", "tensorflow", {"": partial(tensorflow_runner, compiled=True)}, True),
 }
-OURS = [name for name, contender in CONTENDERS.items() if contender.module == "unified_api"]
+OURS = ["immediate", "unfused", "function"]
+BASELINES = {"immediate": "baseline", "function": "baseline-function"}

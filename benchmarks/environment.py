@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS, core_count
+from benchmarks.fresh import DISTORTING_VARIABLES
 from benchmarks.report import print_table
 
 LIBRARIES = {"jax": "JAX", "numpy": "NumPy", "torch": "PyTorch", "tensorflow": "TensorFlow"}
@@ -27,11 +28,12 @@ def print_environment(contenders: list[str]) -> None:
         ["JAX's device", jax.devices()[0].device_kind],
         ["Python", platform.python_version()],
     ]
-    missing = {CONTENDERS[name].module for name in contenders if not CONTENDERS[name].installed}
+    missing = {CONTENDERS[name].module for name in contenders if not CONTENDERS[name].installed} - {"unified_api"}
     used = {"jax", "numpy", *(CONTENDERS[name].module for name in contenders)}
     for module, label in LIBRARIES.items():
         if module in used:
             rows.append([label, "missing" if module in missing else importlib.import_module(module).__version__])
+    rows += [[f"`{name}`", os.environ[name]] for name in DISTORTING_VARIABLES if name in os.environ]
     print_table("Environment", ["Part", "Version"], rows)
     if jax.default_backend() != "cpu":
         print("TensorFlow runs on the CPU here, as does a PyTorch without CUDA. The targets are those of a CPU.\n")

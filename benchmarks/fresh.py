@@ -11,6 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+# The first two slow NumPy's products, and with the third a new process is not cold.
+DISTORTING_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+
 
 @cache
 def _bytecode_folder() -> tempfile.TemporaryDirectory[str]:
@@ -22,9 +25,10 @@ def _environment() -> dict[str, str]:
 
     Otherwise an import's time could be that of compiling the source, which users do not pay.
     """
+    environment = {name: value for name, value in os.environ.items() if name not in DISTORTING_VARIABLES}
     if not sys.dont_write_bytecode:
-        return dict(os.environ)
-    return {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _bytecode_folder().name}
+        return environment
+    return {**environment, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _bytecode_folder().name}
 
 
 def run_python(*arguments: str) -> Any:

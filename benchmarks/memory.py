@@ -14,20 +14,19 @@ from benchmarks.timing import Samples
 from benchmarks.workloads import WORKLOADS, Workload, deep_network
 
 
-def _status_megabytes(field: str) -> float:
+def status_megabytes(field: str) -> float:
     (kibibytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
 
 def _peak(name: str, workload: Workload, steps: int) -> float:
-    prepare = next(iter(CONTENDERS[name].variants.values()))
-    runner = prepare(workload)
+    runner = CONTENDERS[name].prepare(workload)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    start = _status_megabytes("VmRSS")
+    start = status_megabytes("VmRSS")
     with runner.scope():
         for _ in range(steps):
             runner.step()
-    return _status_megabytes("VmHWM") - start
+    return status_megabytes("VmHWM") - start
 
 
 def transformer_peak(name: str) -> float:

@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -34,6 +34,12 @@ def format_ratio(ratio: Samples | None) -> str:
 
 def ratio_of(samples: Mapping[str, Samples], name: str, against: str) -> Samples | None:
     return samples[name].over(samples[against]) if name in samples and against in samples else None
+
+
+def geometric_mean(ratios: Collection[Samples | None]) -> Samples | None:
+    if None in ratios:
+        return None
+    return Samples(np.exp(np.mean(np.broadcast_arrays(*(np.log(each.values) for each in ratios)), axis=0)).tolist())
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -15,7 +15,7 @@ def measure(run: Run) -> None:
             contender, ratio = CONTENDERS[name], None
             if name in run.contenders:
                 with run.attempt(f"ten times the {unit}, {name}"):
-                    (prepare,) = contender.variants.values()
+                    prepare = contender.prepare
                     small, large = race({n: prepare(build(n)) for n in (size, 10 * size)}, run.effort).values()
                     ratio = large.over(small)
                     times = [format_seconds(small.median), format_seconds(large.median)]

@@ -1,17 +1,10 @@
 """The wait before the first result: importing, and the first step in a new process."""
 
-from benchmarks.contenders import CONTENDERS
-from benchmarks.fresh import in_fresh_process, run_python
-from benchmarks.report import Run, format_ratio, format_seconds, print_table, ratio_of
-from benchmarks.timing import Samples, timed
-from benchmarks.workloads import WORKLOADS
-
-
-def time_first_step(name: str) -> float:
-    prepare = next(iter(CONTENDERS[name].variants.values()))
-    runner = prepare(WORKLOADS["small-mlp"]())
-    with runner.scope():
-        return timed(runner.step)[0]
+from benchmarks.changing import in_turns
+from benchmarks.comparison import print_comparisons
+from benchmarks.fresh import run_python
+from benchmarks.report import Run, format_seconds, print_table, ratio_of
+from benchmarks.timing import Samples
 
 
 def _time_import(module: str) -> float:
@@ -19,29 +12,10 @@ def _time_import(module: str) -> float:
 
 
 def _first_steps(run: Run) -> None:
-    times: dict[str, list[float]] = {}
-    for name in run.contenders:
-        if CONTENDERS[name].module not in ("unified_api", "jax"):
-            continue  # they compile no kernels, so the table of first calls already tells their story
-        with run.attempt(f"first step, {name}"):
-            times[name] = [in_fresh_process(time_first_step, name)]
-    for _ in range(run.effort.processes - 1):
-        for name, values in times.items():
-            values.append(in_fresh_process(time_first_step, name))
-    samples = {name: Samples(values) for name, values in times.items()}
-    print_table(
-        "First step of small-mlp in a new process",
-        ["Contender", "Time", "Ratio to `jax.grad`"],
-        (
-            [
-                CONTENDERS[name].label,
-                format_seconds(each.median),
-                format_ratio(ratio_of(samples, name, "jax")),
-            ]
-            for name, each in samples.items()
-        ),
-    )
-    run.target("immediate: first step of small-mlp", "`jax.grad`", 0.6, ratio_of(samples, "immediate", "jax"))
+    comparisons = {name: in_turns(run, name, run.contenders, steps=1) for name in ("small-mlp", "small-transformer")}
+    print_comparisons("The first step in a new process", comparisons, first_calls=False)
+    for workload, each in comparisons.items():
+        run.target(f"the first step of {workload}", "PyTorch", 3, ratio_of(each.step, "immediate", "torch"))
 
 
 def _imports(run: Run) -> None:

@@ -1,6 +1,7 @@
 """Clocks: rivals take turns, and a ratio is formed within each round, so that drift cancels."""
 
 import gc
+import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from benchmarks.contenders import Runner
 Key = TypeVar("Key", bound=Hashable)
 
 WARM_UP_STEPS = 4
+MOST_WARM_UP_SECONDS = 20
 # Lets the previous contender's worker threads stop spinning.
 PAUSE_SECONDS = 0.02
 
@@ -68,12 +70,23 @@ def _turn(runner: Runner, seconds: float) -> float:
     return elapsed / steps
 
 
+def warm_up(runner: Runner) -> None:
+    """Takes steps until several in a row have run nothing on the host, and so have become XLA programs."""
+    compiled_steps, deadline = 0, time.perf_counter() + MOST_WARM_UP_SECONDS
+    with runner.scope():
+        while compiled_steps < WARM_UP_STEPS:
+            before = runner.ops_on_host()
+            runner.step()
+            compiled_steps = compiled_steps + 1 if runner.ops_on_host() == before else 0
+            if not compiled_steps and time.perf_counter() > deadline:
+                print("    still on the host after the warm-up", file=sys.stderr)
+                return
+
+
 def race(runners: Mapping[Key, Runner], effort: Effort) -> dict[Key, Samples]:
     """Seconds per step once warm."""
     for runner in runners.values():
-        with runner.scope():
-            for _ in range(WARM_UP_STEPS):
-                runner.step()
+        warm_up(runner)
         _turn(runner, effort.turn_seconds)
     # Otherwise one contender's collections would walk the objects of all the other libraries.
     gc.collect()

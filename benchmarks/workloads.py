@@ -27,7 +27,7 @@ class Workload:
     """If given, a step includes the SGD update."""
 
 
-class _Draws:
+class Draws:
     """Seeded float32 data, so that every contender and every process gets the same inputs."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Draws:
         return self.tree(first_leaf, left), self.tree(first_leaf + left, leaves - left)
 
 
-def _perceptron(xp: Namespace, activation: Callable[[Array], Array], layers: Sequence[Array], x: Array) -> Array:
+def perceptron(xp: Namespace, activation: Callable[[Array], Array], layers: Sequence[Array], x: Array) -> Array:
     for i in range(0, len(layers) - 2, 2):
         x = activation(xp.dense(x, layers[i], layers[i + 1]))
     return xp.dense(x, layers[-2], layers[-1])
@@ -65,14 +65,14 @@ def chain(length: int = 100) -> Workload:
             x = xp.tanh(x * 1.01 + 0.1)
         return xp.sum(x)
 
-    return Workload(loss, [_Draws().normal(16)], [()])
+    return Workload(loss, [Draws().normal(16)], [()])
 
 
 def mlp(batch: int, sizes: tuple[int, ...]) -> Workload:
     def loss(xp: Namespace, parameters: list[Array], x: Array, target: Array) -> Array:
-        return xp.mean(xp.square(_perceptron(xp, xp.tanh, parameters, x) - target))
+        return xp.mean(xp.square(perceptron(xp, xp.tanh, parameters, x) - target))
 
-    draw = _Draws()
+    draw = Draws()
     return Workload(loss, draw.layers(*sizes), [(draw.normal(batch, sizes[0]), draw.normal(batch, sizes[-1]))])
 
 
@@ -83,16 +83,16 @@ def rnn() -> Workload:
             hidden = xp.tanh(xp.dense(x, input_weight, bias) + hidden @ hidden_weight)
         return xp.mean(xp.square(hidden))
 
-    draw = _Draws()
+    draw = Draws()
     batch = (np.zeros((16, 64), np.float32), [draw.normal(16, 32) for _ in range(50)])
     return Workload(loss, [*draw.layers(32, 64), draw.weight(64, 64)], [batch])
 
 
 def upstream_mlp() -> Workload:
     def loss(xp: Namespace, parameters: list[Array], x: Array, labels: Array) -> Array:
-        return xp.cross_entropy(_perceptron(xp, xp.relu, parameters, x), labels)
+        return xp.cross_entropy(perceptron(xp, xp.relu, parameters, x), labels)
 
-    draw = _Draws()
+    draw = Draws()
     batch = (draw.normal(1, 784), np.array([3], np.int32))
     # A small rate: once the example is learnt, denormal gradients would slow some contenders.
     return Workload(loss, draw.layers(784, 100, 100, 10), [batch], learning_rate=1e-5)
@@ -114,10 +114,10 @@ def transformer(length: int, width: int, batch: int = 8, heads: int = 4, blocks:
         for start in range(0, len(parameters), per_block):
             block = parameters[start : start + per_block]
             x = x + attention(xp, block[2:6], xp.layer_norm(x, *block[0:2]))
-            x = x + _perceptron(xp, xp.gelu, block[8:12], xp.layer_norm(x, *block[6:8]))
+            x = x + perceptron(xp, xp.gelu, block[8:12], xp.layer_norm(x, *block[6:8]))
         return xp.mean(xp.square(x - target))
 
-    draw = _Draws()
+    draw = Draws()
     parameters = []
     for _ in range(blocks):
         parameters += [1 + draw.bias(width), draw.bias(width), *(draw.weight(width, width) for _ in range(4))]
@@ -131,7 +131,7 @@ def conv() -> Workload:
             images = xp.relu(xp.conv(images, kernel))
         return xp.mean(xp.square(images))
 
-    draw = _Draws()
+    draw = Draws()
     return Workload(loss, [draw.weight(3, 3, 3, 32), draw.weight(3, 3, 32, 64)], [(draw.normal(32, 32, 32, 3),)])
 
 
@@ -146,7 +146,7 @@ def tree() -> Workload:
     def loss(xp: Namespace, parameters: list[Array], leaves: list[Array], root: Tree) -> Array:
         return xp.sum(xp.square(encode(xp, parameters, leaves, root)))
 
-    draw = _Draws()
+    draw = Draws()
     leaves = [draw.normal(1, 32) for _ in range(64)]
     batches = [(leaves, draw.tree(0, int(size))) for size in draw.generator.integers(16, 65, CHANGING_STEPS)]
     return Workload(loss, [*draw.layers(32, 32), draw.weight(32, 32)], batches)
@@ -159,7 +159,7 @@ def branching() -> Workload:
             x = xp.tanh(y) if xp.sum(y) > 0 else 1.2 * y
         return xp.mean(xp.square(x))
 
-    draw = _Draws()
+    draw = Draws()
     # A rotation favours no direction, so the branches taken never settle into a pattern.
     parameters = [np.ascontiguousarray(np.linalg.qr(draw.normal(32, 32))[0])]
     return Workload(loss, parameters, [(draw.normal(8, 32),) for _ in range(CHANGING_STEPS)])
@@ -171,7 +171,7 @@ def many_variables(count: int) -> Workload:
             x = x + xp.tanh(parameter)
         return xp.sum(xp.square(x))
 
-    draw = _Draws()
+    draw = Draws()
     return Workload(loss, [draw.normal(16) for _ in range(count)], [(draw.normal(16),)])
 
 
@@ -191,7 +191,7 @@ def deep_network(recompute: bool) -> Workload:
             x = block(xp, parameters[start : start + 8])(x)
         return xp.mean(xp.square(x))
 
-    draw = _Draws()
+    draw = Draws()
     return Workload(loss, [draw.weight(64, 64) for _ in range(64)], [(draw.normal(32768, 64),)])
 
 
