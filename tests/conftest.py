@@ -31,9 +31,18 @@ _tests_run = itertools.count(1)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
     parser.addoption(
         "--op-table-modes", nargs="+", choices=MODES, default=MODES, help="the modes to run the op table in (all)"
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    # A test that is asked for by its full name runs, slow or not.
+    if config.getoption("all") or all("::" in argument for argument in config.args):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+    items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_collection_finish():
