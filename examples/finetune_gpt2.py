@@ -4,14 +4,13 @@ python examples/finetune_gpt2.py book.txt
 """
 
 import argparse
-import codecs
 import math
 import re
 import sys
 import unicodedata
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import gpt2
 import numpy as np
 import optax
@@ -21,14 +20,8 @@ import unified_api as ua
 
 FEWEST_TOKENS = 16
 PROMPT_TOKENS = 8
-# UTF-32 comes first, since its mark begins as UTF-16's does.
-MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-]
+# Their bytes leave no doubt, so they are not worth a message.
+UNMISTAKABLE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 # Byte-order marks where files were joined, and a terminal's colours.
 INVISIBLE = re.compile("\ufeff|\x1b\\[[0-9;]*m")
 CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0e-\x1f]")
@@ -38,36 +31,13 @@ class UnusableTextError(ValueError):
     """The file is not text that a model can be trained on."""
 
 
-def guess_encoding(data):
-    """The encoding of these bytes, and whether that is certain; None if they are not text."""
-    for mark, encoding in MARKS:
-        if data.startswith(mark):
-            return encoding, True
-    if b"\0" not in data.rstrip(b"\0"):
-        try:
-            data.decode("utf-8")
-        except UnicodeDecodeError:
-            pass
-        else:
-            return "utf-8", True
-    matches = charset_normalizer.from_bytes(data)
-    best = matches.best()
-    if best is None:
-        return None, False
-    # A few accents fit many code pages equally well, and the Western one is by far the most common.
-    is_western = any("cp1252" in match.could_be_from_charset and match.chaos <= best.chaos for match in matches)
-    return "cp1252" if is_western else best.encoding, False
-
-
 def read_text(path, encoding=None):
     """The file's text, with composed accents and "\\n" for every line end."""
     data = Path(path).read_bytes()
     not_text = UnusableTextError(
         f"{path} does not look like plain text. Export it as text; if it is text, name its --encoding."
     )
-    if data.startswith(b"%PDF-"):
-        raise not_text
-    encoding, is_certain = (encoding, True) if encoding else guess_encoding(data)
+    named, encoding = encoding, encoding or chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
     if encoding is None:
         raise not_text
     try:
@@ -82,7 +52,7 @@ def read_text(path, encoding=None):
         raise not_text
     if not text.strip():
         raise UnusableTextError(f"{path} is empty; name a file with text in it.")
-    if not is_certain:
+    if not named and encoding.lower() not in UNMISTAKABLE:
         print(f"Reading {path} as {encoding}; if that is wrong, name its --encoding.", file=sys.stderr)
     return unicodedata.normalize("NFC", re.sub("\r*\n|[\r\x85\u2028\u2029]", "\n", text)).strip()
 

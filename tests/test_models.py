@@ -155,12 +155,21 @@ def test_fine_tuning_lowers_the_loss(example, tmp_path, capsys):
         (STORY.encode("ascii", "ignore").decode(), "utf-16-le", "\n"),
         (RUSSIAN, "cp1251", "\n"),
         (JAPANESE, "shift_jis", "\n"),
+        pytest.param("A plain line.\n" * 15_000 + STORY, "utf-8", "\n", id="accents only at the end"),
     ],
     ids=lambda value: ascii(value[:9]),
 )
 def test_text_is_read_in_any_common_form(example, tmp_path, text, encoding, line_end):
     (tmp_path / "text").write_bytes(text.replace("\n", line_end).encode(encoding))
     assert example("finetune_gpt2").read_text(tmp_path / "text") == text
+
+
+def test_only_a_guess_is_announced(example, tmp_path, capsys):
+    read_text, path = example("finetune_gpt2").read_text, tmp_path / "text"
+    for encoding, named, is_guess in [("utf-8", None, False), ("cp1252", "cp1252", False), ("cp1252", None, True)]:
+        path.write_bytes(STORY.encode(encoding))
+        assert read_text(path, named) == STORY
+        assert ("1252; if that is wrong" in capsys.readouterr().err) == is_guess
 
 
 @pytest.mark.parametrize(
