@@ -125,7 +125,7 @@ def test_big_endian_arrays_are_stored_little_endian(path):
 
 def test_a_newer_version_asks_for_an_upgrade(path):
     path.write_bytes(join_file({"x": {"dtype": "C128"}, "__metadata__": documented_metadata("new", version="2")}))
-    with pytest.raises(errors.UnimplementedError, match=r"format version 2.*pip install --upgrade"):
+    with pytest.raises(errors.UnimplementedError, match=r"format version 2.*Update your clone"):
         CheckpointReader(path)
 
 

@@ -137,6 +137,6 @@ def test_importing_loads_no_optional_dependency():
 
 @pytest.mark.parametrize("module", ["safetensors.numpy", "google_crc32c", "fsspec"])
 def test_a_missing_dependency_names_the_extra(monkeypatch, memory_folder, module):
-    with monkeypatch.context() as patch, pytest.raises(ImportError, match=r"unified-api\[checkpoints\]"):
+    with monkeypatch.context() as patch, pytest.raises(ImportError, match=r"pip install '\.\[checkpoints\]'"):
         patch.setitem(sys.modules, module, None)
         save_checkpoint(f"{memory_folder}/model", {"x": 1})

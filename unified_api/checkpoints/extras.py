@@ -19,7 +19,8 @@ def require(module: str) -> ModuleType:
 
 def missing_extra(package: str) -> ImportError:
     return ImportError(
-        f"Checkpoints need the package {package}. Install it with: pip install 'unified-api[checkpoints]'",
+        f"Checkpoints need the package {package}. In the clone that you installed this library from, "
+        "run: pip install '.[checkpoints]'",
         name=package,
     )
 

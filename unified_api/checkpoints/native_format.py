@@ -131,7 +131,7 @@ class NativeCheckpoint:
         if version != str(VERSION):
             raise UnimplementedError(
                 f"{location} has checkpoint format version {version}, and this release "
-                f"reads only version {VERSION}. Upgrade with: pip install --upgrade unified-api"
+                f"reads only version {VERSION}. Update your clone of the library, and in it run: pip install ."
             )
         # No checksum covers the padding.
         if not header.text.rstrip(b" ").endswith(b"}"):
