@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
-from jax import lax
-
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.softmax import require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast, kernel, require_same_dtype, widened
 from unified_api.core import dtypes
@@ -18,14 +16,14 @@ from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LI
 def relu(features: Array) -> Array:
     if dtypes.kind(features.dtype) not in (dtypes.INTEGER, dtypes.FLOATING):
         raise InvalidTypeError("the input must be real; cast it first")
-    return jnp.where(features <= 0, 0, features)
+    return xp.where(features <= 0, 0, features)
 
 
 @kernel("ReluGrad")
 def relu_grad(gradients: Array, features: Array) -> Array:
     require_same_dtype(gradients, features)
     gradients, features = broadcast(gradients, features)
-    return jnp.where(features > 0, gradients, 0)
+    return xp.where(features > 0, gradients, 0)
 
 
 def _gelu_gate(x: Array, approximate: bool) -> Array:
@@ -38,8 +36,8 @@ def _gelu_gate(x: Array, approximate: bool) -> Array:
 @kernel("Gelu")
 def gelu(features: Array, *, approximate: bool = True) -> Array:
     require_real_floating(features)
-    x = jnp.maximum(widened(features), -GELU_FLAT_BEYOND)
-    return (x * _gelu_gate(jnp.minimum(x, GELU_FLAT_BEYOND), approximate)).astype(features.dtype)
+    x = xp.maximum(widened(features), -GELU_FLAT_BEYOND)
+    return (x * _gelu_gate(xp.minimum(x, GELU_FLAT_BEYOND), approximate)).astype(features.dtype)
 
 
 @kernel("GeluGrad")
@@ -47,13 +45,13 @@ def gelu_grad(gradients: Array, features: Array, *, approximate: bool = True) ->
     require_real_floating(gradients, features)
     # Without a barrier, XLA would keep the forward op's intermediates in memory rather than compute them again.
     gradients, features = lax.optimization_barrier((gradients, features))
-    x = jnp.clip(widened(features), -GELU_FLAT_BEYOND, GELU_FLAT_BEYOND)
+    x = xp.clip(widened(features), -GELU_FLAT_BEYOND, GELU_FLAT_BEYOND)
     if approximate:
         gate = _gelu_gate(x, approximate)
         slope = gate * (1 + x * (1 - gate) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x))
     else:
         slope = _gelu_gate(x, approximate) + x * lax.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-    return jnp.multiply(*broadcast(widened(gradients), slope)).astype(gradients.dtype)
+    return xp.multiply(*broadcast(widened(gradients), slope)).astype(gradients.dtype)
 
 
 def _channel_axis(value: Array, data_format: str) -> int:
@@ -70,10 +68,10 @@ def bias_add(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
     axis = _channel_axis(value, data_format)
     if bias.shape != (value.shape[axis],):
         raise ValueError(f"the bias must have shape ({value.shape[axis]},), one element for each channel")
-    return value + jnp.expand_dims(bias, [at for at in range(value.ndim) if at != axis])
+    return value + xp.expand_dims(bias, [at for at in range(value.ndim) if at != axis])
 
 
 @kernel("BiasAddGrad")
 def bias_add_grad(out_backprop: Array, *, data_format: str = "NHWC") -> Array:
     axis, wide = _channel_axis(out_backprop, data_format), widened(out_backprop)
-    return jnp.sum(wide, [at for at in range(wide.ndim) if at != axis], wide.dtype).astype(out_backprop.dtype)
+    return xp.sum(wide, [at for at in range(wide.ndim) if at != axis], wide.dtype).astype(out_backprop.dtype)

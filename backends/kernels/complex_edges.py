@@ -6,12 +6,11 @@ from collections.abc import Callable
 from math import inf, nan, pi
 from typing import TypeAlias
 
-import jax.numpy as jnp
-from jax import lax
-from jax.numpy import isfinite, isinf, isnan
-
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array
 from unified_api.core import dtypes
+
+isfinite, isinf, isnan = xp.isfinite, xp.isinf, xp.isnan
 
 # Where it holds, and the real and imaginary parts of the result there. A later edge overrides an earlier one.
 _Edge: TypeAlias = tuple[Array, Array | float, Array | float]
@@ -32,7 +31,7 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
     "Asinh": lambda x, y: [(isnan(x) & ~isinf(y), nan, nan), (isnan(x) & (y == 0), nan, y)],
     "Atanh": lambda x, y: [
         ((isnan(x) | isnan(y)) & ~isinf(y), nan, nan),
-        (((x == 0) | isinf(x)) & isnan(y), jnp.copysign(jnp.zeros_like(x), x), nan),
+        (((x == 0) | isinf(x)) & isnan(y), xp.copysign(xp.zeros_like(x), x), nan),
     ],
     "Cosh": lambda x, y: [((x == 0) & ~isfinite(y), nan, 0), (isinf(x) & ~isfinite(y), inf, nan)],
     "Exp": lambda x, y: _exp_edges(x, y, 0),
@@ -43,7 +42,7 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
     "Sqrt": lambda x, y: [((x == -inf) & isnan(y), nan, inf), ((x == inf) & isnan(y), inf, nan), (isinf(y), inf, y)],
     "Tanh": lambda x, y: [
         ((x == 0) & ~isfinite(y), x, nan),
-        (isinf(x) & isfinite(y), jnp.sign(x), jnp.copysign(jnp.zeros_like(y), y)),
+        (isinf(x) & isfinite(y), xp.sign(x), xp.copysign(xp.zeros_like(y), y)),
     ],
 }
 
@@ -54,5 +53,5 @@ def with_edges(op_type: str, z: Array, result: Array) -> Array:
         return result
     real, imag = lax.real(result), lax.imag(result)
     for holds, edge_real, edge_imag in _EDGES[op_type](lax.real(z), lax.imag(z)):
-        real, imag = jnp.where(holds, edge_real, real), jnp.where(holds, edge_imag, imag)
+        real, imag = xp.where(holds, edge_real, real), xp.where(holds, edge_imag, imag)
     return lax.complex(real, imag)

@@ -77,7 +77,7 @@ def recompute(*arrays: Array, body: Graph) -> Sequence[Array]:
     return lower(body, arrays)
 
 
-@kernel("SplitRandomState")
+@kernel("SplitRandomState", portable=False)
 def split_random_state(state: Array, *, count: int) -> Array:
     """A state for each example of a map, apart from every stream that a generator draws from its own."""
     key = jax.random.fold_in(jax.random.wrap_key_data(state, impl="threefry2x32"), 0x766D6170)

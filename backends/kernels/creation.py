@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel
+from unified_api.backends.host import arrays
+from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import EVERY_DTYPE, Array, HostFunction, broadcast_to, host_version, kernel
 from unified_api.core import dtypes
+from unified_api.core.spec import Spec
 
-kernel("ZerosLike")(lambda x: jnp.zeros(x.shape, x.dtype))
-kernel("OnesLike")(lambda x: jnp.ones(x.shape, x.dtype))
+# In elements. A larger array is a view of its one value, or zeros that the system has yet to map.
+_MOST_FILLED = 1 << 16
+
+kernel("ZerosLike")(lambda x: xp.zeros(x.shape, x.dtype))
+kernel("OnesLike")(lambda x: xp.ones(x.shape, x.dtype))
 
 
 @kernel("Fill")
@@ -21,14 +28,24 @@ def fill(value: Array, *, shape: tuple[int, ...]) -> Array:
     return broadcast_to(value, shape)
 
 
+@host_version("Fill")
+def _fill_on_host(value: Spec, *, shape: tuple[int, ...]) -> HostFunction | None:
+    def without_memory(value: HostArray) -> HostArray:
+        return np.broadcast_to(value, shape) if any(value.tobytes()) else np.zeros(shape, value.dtype)
+
+    if value.ndim or value.dtype not in EVERY_DTYPE:
+        return None
+    return without_memory if math.prod(shape) > _MOST_FILLED else lambda value: arrays.filled(shape, value)
+
+
 @kernel("Shape")
 def shape_of(x: Array, *, out_type: Any = dtypes.int32) -> Array:
-    return jnp.array(x.shape, out_type)
+    return xp.array(x.shape, out_type)
 
 
 @kernel("Size")
 def size_of(x: Array, *, out_type: Any = dtypes.int32) -> Array:
-    return jnp.array(x.size, out_type)
+    return xp.array(x.size, out_type)
 
 
 @kernel("DiagonalNumbers")

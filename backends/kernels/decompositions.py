@@ -58,7 +58,7 @@ def pseudo_inverse(x: Array, rtol: Array, *, truncates: bool = True) -> tuple[Ar
     return hermitian_transpose((u * reciprocals[..., None, :]) @ vh), is_kept
 
 
-@kernel("CoincidentValues")
+@kernel("CoincidentValues", portable=False)
 def coincident_values(values: Array, *bases: Array) -> Sequence[Array]:
     """Which pairs of eigenvalues or singular values cannot be told apart, and which values not from zero.
 
@@ -77,7 +77,7 @@ def coincident_values(values: Array, *bases: Array) -> Sequence[Array]:
     return is_same | jnp.eye(values.shape[-1], dtype=bool), sizes <= error
 
 
-@kernel("UndefinedWhere")
+@kernel("UndefinedWhere", portable=False)
 def undefined_where(condition: Array, g: Array, *, spares_zero: bool = True) -> Array:
     """`g` times a slope that is undefined where the condition holds: NaN there, unless a zero is spared."""
     nan = complex(np.nan, np.nan) if dtypes.is_complex(g.dtype) else np.nan

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from unified_api.backends.host import arrays
+from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.complex_edges import with_edges
+from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.table import (
+    EVERY_DTYPE,
+    FLOATS,
+    REALS,
     Array,
+    HostFunction,
     broadcast,
+    directly,
+    host_version,
     kernel,
     require_inexact,
     require_same_dtype,
@@ -37,29 +45,34 @@ def in_float32_at_least(function: Callable[..., Array], *arrays: Array) -> Array
 
 
 def floating_unary(op_type: str, function: Callable[[Array], Array]) -> None:
-    kernel(op_type)(lambda x: with_edges(op_type, x, in_float32_at_least(function, x)))
+    host = directly(on_numpy(function), FLOATS)
+    kernel(op_type, host=host)(lambda x: with_edges(op_type, x, in_float32_at_least(function, x)))
 
 
 def real_unary(op_type: str, function: Callable[[Array], Array]) -> None:
-    kernel(op_type)(lambda x: in_float32_at_least(function, real_only(x)))
+    kernel(op_type, host=directly(on_numpy(function), FLOATS))(lambda x: in_float32_at_least(function, real_only(x)))
 
 
 def real_binary(op_type: str, function: Callable[[Array, Array], Array]) -> None:
-    kernel(op_type)(lambda x, y: in_float32_at_least(function, real_only(x), y))
+    host = directly(on_numpy(function), FLOATS, 2)
+    kernel(op_type, host=host)(lambda x, y: in_float32_at_least(function, real_only(x), y))
 
 
 def binary(op_type: str, function: Callable[[Array, Array], Array], **options: Any) -> None:
+    # NumPy broadcasts by itself.
+    options.setdefault("host", directly(on_numpy(function), EVERY_DTYPE, 2))
+
     @kernel(op_type, **options)
     def run(x: Array, y: Array) -> Array:
         require_same_dtype(x, y)
         return function(*broadcast(x, y))
 
 
-binary("Add", jnp.add)
+binary("Add", xp.add)
 binary("Sub", lax.sub)
-binary("Mul", jnp.multiply)
-kernel("Neg")(lambda x: lax.neg(x))
-kernel("Abs")(lambda x: jnp.abs(x))
+binary("Mul", xp.multiply)
+kernel("Neg", host=directly(np.negative, REALS))(lambda x: lax.neg(x))
+kernel("Abs", host=directly(np.abs, REALS))(lambda x: xp.abs(x))
 binary("NextAfter", lambda x, y: lax.nextafter(real_only(x), y))
 
 
@@ -71,16 +84,29 @@ def add_n(first: Array, *others: Array) -> Array:
     return sum(map(widened, others), widened(first)).astype(first.dtype)
 
 
-@kernel("Sign")
+@host_version("AddN")
+def _add_n_on_host(first: Spec, *others: Spec) -> HostFunction | None:
+    def add_all(a: HostArray, b: HostArray, *rest: HostArray) -> HostArray:
+        total = a + b
+        for x in rest:
+            total += x
+        return total
+
+    if first.dtype not in FLOATS or not others or any(x is not first for x in others):
+        return None
+    return np.add if len(others) == 1 else add_all
+
+
+@kernel("Sign", host=directly(np.sign, FLOATS))
 def sign(x: Array) -> Array:
-    return jnp.where(real_only(x) == 0, jnp.zeros_like(x), lax.sign(x))
+    return xp.where(real_only(x) == 0, xp.zeros_like(x), lax.sign(x))
 
 
 @kernel("ComplexSign")
 def complex_sign(x: Array) -> Array:
     # JAX takes the derivative of its own complex sign to be zero.
-    magnitude = jnp.where(x == 0, 1, lax.abs(x))
-    return jnp.where(x == 0, 0, lax.complex(lax.real(x) / magnitude, lax.imag(x) / magnitude))
+    magnitude = xp.where(x == 0, 1, lax.abs(x))
+    return xp.where(x == 0, 0, lax.complex(lax.real(x) / magnitude, lax.imag(x) / magnitude))
 
 
 # Division
@@ -97,7 +123,7 @@ def _check_divisor(x: Handle, y: Handle) -> None:
 
 def _divide_no_nan(x: Array, y: Array) -> Array:
     require_inexact(x)
-    return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y))
+    return xp.where(y == 0, 0, x / xp.where(y == 0, 1, y))
 
 
 def _dividend(x: Array) -> Array:
@@ -108,26 +134,26 @@ def _dividend(x: Array) -> Array:
 
 def _floor_of_quotient(x: Array, y: Array) -> Array:
     quotient = x / y
-    is_ordinary = jnp.isfinite(quotient) & jnp.isfinite(y)
-    return jnp.where(is_ordinary, jnp.copysign(jnp.floor_divide(x, y), quotient), lax.floor(quotient))
+    is_ordinary = xp.isfinite(quotient) & xp.isfinite(y)
+    return xp.where(is_ordinary, xp.copysign(xp.floor_divide(x, y), quotient), lax.floor(quotient))
 
 
 def _floor_divide(x: Array, y: Array) -> Array:
     if dtypes.is_integer(_dividend(x).dtype):
-        return jnp.floor_divide(x, y)
+        return xp.floor_divide(x, y)
     return in_float32_at_least(_floor_of_quotient, x, y)
 
 
 def _remainder(x: Array, y: Array) -> Array:
-    result = jnp.remainder(_dividend(x), y)
+    result = xp.remainder(_dividend(x), y)
     if dtypes.is_integer(x.dtype):
         return result
     # A zero takes the sign of the divisor too. Taking away a zero sets the sign and keeps the derivative.
     zero = lax.stop_gradient(result)
-    return jnp.where(result == 0, jnp.where(y < 0, -(zero - result), result - zero), result)
+    return xp.where(result == 0, xp.where(y < 0, -(zero - result), result - zero), result)
 
 
-binary("Div", lax.div, check=_check_divisor, checked=_integer_divisor)
+binary("Div", lax.div, host=directly(np.divide, FLOATS, 2), check=_check_divisor, checked=_integer_divisor)
 binary("FloorDiv", _floor_divide, check=_check_divisor, checked=_integer_divisor)
 binary("FloorMod", _remainder, check=_check_divisor, checked=_integer_divisor)
 binary("DivNoNan", _divide_no_nan)
@@ -135,8 +161,8 @@ binary("DivNoNan", _divide_no_nan)
 
 def _negated_product_over(a: Array, b: Array, c: Array) -> Array:
     # A large factor times a small one is safe. Two of a kind are kept apart by the division.
-    divides_first = (jnp.abs(a) > 1) == (jnp.abs(b) > 1)
-    return -(jnp.where(divides_first, a, a * b) / c) * jnp.where(divides_first, b, 1)
+    divides_first = (xp.abs(a) > 1) == (xp.abs(b) > 1)
+    return -(xp.where(divides_first, a, a * b) / c) * xp.where(divides_first, b, 1)
 
 
 @kernel("DivGrad")
@@ -145,10 +171,18 @@ def div_grad(a: Array, b: Array, c: Array) -> Array:
     return in_float32_at_least(_negated_product_over, a, b, c)
 
 
+@host_version("DivGrad")
+def _div_grad_on_host(a: Spec, b: Spec, c: Spec) -> HostFunction | None:
+    def in_float64(a: HostArray, b: HostArray, c: HostArray) -> HostArray:
+        return (a.astype(np.float64) * b / -c).astype(np.float32)
+
+    return in_float64 if a.dtype is b.dtype is c.dtype is dtypes.float32 else None
+
+
 # Order and rounding
 
-binary("Maximum", lambda x, y: lax.max(real_only(x), y))
-binary("Minimum", lambda x, y: lax.min(real_only(x), y))
+binary("Maximum", lambda x, y: lax.max(real_only(x), y), host=directly(np.maximum, REALS, 2))
+binary("Minimum", lambda x, y: lax.min(real_only(x), y), host=directly(np.minimum, REALS, 2))
 
 
 @kernel("ExtremumGrad")
@@ -156,8 +190,21 @@ def extremum_grad(g: Array, x: Array, y: Array, *, largest: bool) -> Array:
     """The part of `g` that goes to `x`: all if it wins or is NaN, half at a tie."""
     require_same_dtype(g, x, y)
     g, x, y = broadcast(g, x, y)
-    wins = (x > y if largest else x < y) | jnp.isnan(x)
-    return jnp.where(wins, g, jnp.where(x == y, g * 0.5, 0))
+    wins = (x > y if largest else x < y) | xp.isnan(x)
+    return xp.where(wins, g, xp.where(x == y, g * 0.5, 0))
+
+
+@host_version("ExtremumGrad")
+def _extremum_grad_on_host(g: Spec, x: Spec, y: Spec, *, largest: bool) -> HostFunction | None:
+    beats, loses = (np.greater, np.less) if largest else (np.less, np.greater)
+
+    def run(g: HostArray, x: HostArray, y: HostArray) -> HostArray:
+        wins = beats(x, y)
+        if (wins | loses(x, y)).all():
+            return arrays.kept(wins, g)
+        return arrays.select(wins | np.isnan(x), g, arrays.kept(x == y, g * 0.5))
+
+    return run if g.dtype is x.dtype is y.dtype and g.dtype in FLOATS else None
 
 
 def _rounding(op_type: str, function: Callable[[Array], Array]) -> None:
@@ -166,8 +213,8 @@ def _rounding(op_type: str, function: Callable[[Array], Array]) -> None:
 
 _rounding("Ceil", lambda x: lax.ceil(real_only(x)))
 _rounding("Floor", lambda x: lax.floor(real_only(x)))
-_rounding("Trunc", lambda x: jnp.trunc(real_only(x)))
-_rounding("Round", jnp.rint)
+_rounding("Trunc", lambda x: xp.trunc(real_only(x)))
+_rounding("Round", xp.rint)
 
 
 # Complex numbers
@@ -186,5 +233,5 @@ def _complex(real: Array, imag: Array) -> Array:
 
 
 kernel("Real")(lambda x: lax.real(x))
-kernel("Imag")(lambda x: jnp.imag(x))
+kernel("Imag")(lambda x: xp.imag(x))
 binary("Complex", _complex)

@@ -21,7 +21,7 @@ def _require_complex(x: Array) -> None:
 
 
 def _complex_transform(op_type: str, function: Callable[..., Array]) -> None:
-    @kernel(op_type)
+    @kernel(op_type, portable=False)
     def run(x: Array, *, axes: tuple[int, ...] = (-1,), norm: str = "backward") -> Array:
         _require_complex(x)
         for start in range(0, len(axes), _MOST_AXES):
@@ -33,14 +33,14 @@ _complex_transform("FFT", jnp.fft.fftn)
 _complex_transform("IFFT", jnp.fft.ifftn)
 
 
-@kernel("RFFT")
+@kernel("RFFT", portable=False)
 def rfft(x: Array, *, axis: int = -1, norm: str = "backward") -> Array:
     if x.dtype not in (dtypes.float32, dtypes.float64):
         raise InvalidTypeError("the input must be float32 or float64; cast it first")
     return jnp.fft.rfft(x, axis=axis, norm=norm).astype(dtypes.complex_of(x.dtype))
 
 
-@kernel("IRFFT")
+@kernel("IRFFT", portable=False)
 def irfft(x: Array, *, fft_length: int, axis: int = -1, norm: str = "backward") -> Array:
     _require_complex(x)
     if x.shape[axis] != fft_length // 2 + 1:

@@ -119,7 +119,7 @@ def _checks(first_index: int) -> dict[str, Any]:
     return {"check": check, "checked": checked}
 
 
-@kernel("GatherNd", **_checks(1))
+@kernel("GatherNd", portable=False, **_checks(1))
 def gather(x: Array, *indices: Array, addressing: Addressing) -> Array:
     places = _Places(x.shape, indices, addressing)
     if places.is_empty:
@@ -142,13 +142,13 @@ def _added(places: _Places, x: Array, values: Array) -> Array:
     return places.scatter(lax.scatter_add, widened(x), widened(values)).astype(x.dtype)
 
 
-@kernel("TensorScatterAdd", **_checks(2))
+@kernel("TensorScatterAdd", portable=False, **_checks(2))
 def scatter_add(x: Array, values: Array, *indices: Array, addressing: Addressing) -> Array:
     places = _Places(x.shape, indices, addressing)
     return places.spoilt_if_invalid(_added(places, x, values), in_place=True)
 
 
-@kernel("ScatterNd", **_checks(1))
+@kernel("ScatterNd", portable=False, **_checks(1))
 def scatter_into_zeros(values: Array, *indices: Array, addressing: Addressing, shape: Shape) -> Array:
     places, zeros = _Places(shape, indices, addressing), jnp.zeros(shape, values.dtype)
     if dtypes.is_inexact(values.dtype):
@@ -157,7 +157,7 @@ def scatter_into_zeros(values: Array, *indices: Array, addressing: Addressing, s
     return places.spoilt_if_invalid(_added(places, zeros, values), in_place=False)
 
 
-@kernel("TensorScatterUpdate", **_checks(2))
+@kernel("TensorScatterUpdate", portable=False, **_checks(2))
 def scatter_update(x: Array, values: Array, *indices: Array, addressing: Addressing) -> Array:
     require_same_dtype(x, values)
     places = _Places(x.shape, indices, addressing)
@@ -166,7 +166,7 @@ def scatter_update(x: Array, values: Array, *indices: Array, addressing: Address
     return places.spoilt_if_invalid(places.scatter(lax.scatter, x, values, keep=keep), in_place=True)
 
 
-@kernel("IsLastWrite")
+@kernel("IsLastWrite", portable=False)
 def is_last_write(*indices: Array, addressing: Addressing, shape: Shape) -> Array:
     places = _Places(shape, indices, addressing)
     return places.spread(places.is_last())

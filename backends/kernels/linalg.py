@@ -25,7 +25,7 @@ def matrix_kernel(op_type: str, *, square: bool = True) -> Callable[[Callable[..
     """Registers a kernel whose first input is matrices. It sees 16-bit floats as float32."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        @kernel(op_type)
+        @kernel(op_type, portable=False)
         @functools.wraps(function)
         def run(x: Array, *others: Array, **attrs: Any) -> Any:
             require_inexact(x)

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from unified_api.backends.host import arrays
 from unified_api.backends.kernels.elementwise import binary, real_only
-from unified_api.backends.kernels.table import Array, broadcast, kernel, require_same_dtype
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import (
+    EVERY_DTYPE,
+    Array,
+    HostFunction,
+    broadcast,
+    directly,
+    host_version,
+    kernel,
+    require_same_dtype,
+)
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
+from unified_api.core.spec import Spec
 
 binary("Equal", lax.eq)
 binary("NotEqual", lax.ne)
-binary("Less", jnp.less)
-binary("LessEqual", jnp.less_equal)
-binary("Greater", jnp.greater)
-binary("GreaterEqual", jnp.greater_equal)
-binary("LogicalAnd", jnp.logical_and)
-binary("LogicalOr", jnp.logical_or)
-kernel("LogicalNot")(lambda x: jnp.logical_not(x))
-kernel("IsFinite")(lambda x: jnp.isfinite(x))
-kernel("IsInf")(lambda x: jnp.isinf(x))
-kernel("IsNan")(lambda x: jnp.isnan(x))
-kernel("SignBit")(lambda x: jnp.signbit(real_only(x)))
+binary("Less", xp.less)
+binary("LessEqual", xp.less_equal)
+binary("Greater", xp.greater)
+binary("GreaterEqual", xp.greater_equal)
+binary("LogicalAnd", xp.logical_and)
+binary("LogicalOr", xp.logical_or)
+kernel("LogicalNot", host=directly(np.logical_not, EVERY_DTYPE))(lambda x: xp.logical_not(x))
+kernel("IsFinite", host=directly(np.isfinite, EVERY_DTYPE))(lambda x: xp.isfinite(x))
+kernel("IsInf")(lambda x: xp.isinf(x))
+kernel("IsNan", host=directly(np.isnan, EVERY_DTYPE))(lambda x: xp.isnan(x))
+kernel("SignBit")(lambda x: xp.signbit(real_only(x)))
 
 
 def _bits(x: Array) -> Array:
@@ -42,10 +53,17 @@ binary("BitwiseOr", lambda x, y: lax.bitwise_or(_bits(x), y))
 binary("BitwiseXor", lambda x, y: lax.bitwise_xor(_bits(x), y))
 kernel("Invert")(lambda x: lax.bitwise_not(_bits(x)))
 binary("LeftShift", lambda x, y: lax.shift_left(_integers(x), y))
-binary("RightShift", lambda x, y: jnp.right_shift(_integers(x), y))
+binary("RightShift", lambda x, y: xp.right_shift(_integers(x), y))
 
 
 @kernel("Select")
 def select(condition: Array, x: Array, y: Array) -> Array:
     require_same_dtype(x, y)
     return lax.select(*broadcast(condition, x, y))
+
+
+@host_version("Select")
+def _select_on_host(condition: Spec, x: Spec, y: Spec) -> HostFunction | None:
+    if condition.dtype is not dtypes.bool_ or x.dtype is not y.dtype or x.dtype not in EVERY_DTYPE:
+        return None
+    return np.where if max(condition.size, x.size, y.size) < arrays.SMALL else arrays.select

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_same_dtype
+from unified_api.backends.host import arrays
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import (
+    EVERY_DTYPE,
+    Array,
+    HostFunction,
+    broadcast_to,
+    host_version,
+    kernel,
+    require_same_dtype,
+)
 from unified_api.core import dtypes
+from unified_api.core.spec import Shape, Spec
 
-kernel("Reshape")(lambda x, *, shape: jnp.reshape(x, shape))
-kernel("ExpandDims")(lambda x, *, axis: jnp.expand_dims(x, axis))
+kernel("Reshape")(lambda x, *, shape: xp.reshape(x, shape))
+kernel("ExpandDims")(lambda x, *, axis: xp.expand_dims(x, axis))
 kernel("Transpose")(lambda x, *, perm: lax.transpose(x, perm))
 kernel("BroadcastTo")(lambda x, *, shape: broadcast_to(x, shape))
 kernel("ReverseV2")(lambda x, *, axis: lax.rev(x, axis))
@@ -23,7 +34,7 @@ kernel("Split")(lambda x, *, sizes, axis: lax.split(x, sizes, axis))
 @kernel("Cast")
 def cast(x: Array, *, dtype: Any) -> Array:
     if dtype == dtypes.bool_:
-        return lax.ne(x, jnp.zeros_like(x))
+        return lax.ne(x, xp.zeros_like(x))
     if dtypes.is_complex(x.dtype) and not dtypes.is_complex(dtype):
         x = lax.real(x)
     return lax.convert_element_type(x, dtype)
@@ -32,18 +43,18 @@ def cast(x: Array, *, dtype: Any) -> Array:
 @kernel("Pack")
 def pack(*arrays: Array, axis: int = 0) -> Array:
     require_same_dtype(*arrays)
-    return jnp.stack(arrays, axis)
+    return xp.stack(arrays, axis)
 
 
 @kernel("Unpack")
 def unpack(x: Array, *, axis: int = 0) -> Sequence[Array]:
-    return jnp.unstack(x, axis=axis)
+    return xp.unstack(x, axis=axis)
 
 
 @kernel("ConcatV2")
 def concat(*arrays: Array, axis: int) -> Array:
     require_same_dtype(*arrays)
-    return jnp.concatenate(arrays, axis)
+    return xp.concatenate(arrays, axis)
 
 
 @kernel("Roll")
@@ -58,3 +69,53 @@ def roll(x: Array, shift: Array, *, axis: int) -> Array:
 def pad(x: Array, value: Array, *, paddings: Sequence[tuple[int, int]]) -> Array:
     require_same_dtype(x, value)
     return lax.pad(x, value, [(before, after, 0) for before, after in paddings])
+
+
+# On the host
+
+
+@host_version("Reshape")
+def _reshape_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
+    # NumPy takes any negative size for -1.
+    return operator.methodcaller("reshape", shape) if x.dtype in EVERY_DTYPE and min(shape, default=0) >= -1 else None
+
+
+@host_version("ExpandDims")
+def _expand_dims_on_host(x: Spec, *, axis: Any) -> HostFunction | None:
+    if type(axis) is not int or not -x.ndim - 1 <= axis <= x.ndim:
+        return None
+    at = axis % (x.ndim + 1)
+    return _reshape_on_host(x, shape=(*x.shape[:at], 1, *x.shape[at:]))
+
+
+@host_version("Transpose")
+def _transpose_on_host(x: Spec, *, perm: Sequence[int]) -> HostFunction | None:
+    return operator.methodcaller("transpose", perm) if x.dtype in EVERY_DTYPE and min(perm, default=0) >= 0 else None
+
+
+@host_version("BroadcastTo")
+def _broadcast_to_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
+    if x.dtype not in EVERY_DTYPE or x.ndim > len(shape):
+        return None
+    if math.prod(shape) < 16 * arrays.SMALL:
+        return lambda x: arrays.filled(shape, x)
+    return lambda x: np.broadcast_to(x, shape)
+
+
+@host_version("Cast")
+def _cast_on_host(x: Spec, *, dtype: Any) -> HostFunction | None:
+    is_plain = dtypes.BOOLEAN <= dtypes.kind(x.dtype) <= dtypes.kind(dtype)
+    return operator.methodcaller("astype", dtype) if is_plain else None
+
+
+@host_version("Pack")
+def _pack_on_host(first: Spec, *others: Spec, axis: int = 0) -> HostFunction | None:
+    if axis or first.dtype not in EVERY_DTYPE or any(x is not first for x in others):
+        return None
+    return lambda *parts: np.array(parts, first.dtype)
+
+
+@host_version("ConcatV2")
+def _concat_on_host(*specs: Spec, axis: int) -> HostFunction | None:
+    require_same_dtype(*specs)
+    return (lambda *parts: np.concatenate(parts, axis)) if specs[0].dtype in EVERY_DTYPE else None

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.softmax import require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel, widened
 
 
 def _mean(x: Array, axis: tuple[int, ...]) -> Array:
-    return jnp.mean(x, axis, keepdims=True)
+    return xp.mean(x, axis, keepdims=True)
 
 
 def _standardized(x: Array, epsilon: Array, axis: tuple[int, ...], center: bool) -> tuple[Array, Array]:
@@ -25,9 +24,9 @@ def _standardized(x: Array, epsilon: Array, axis: tuple[int, ...], center: bool)
         first = tuple(slice(1 if at in axis else None) for at in range(x.ndim))
         x = x - lax.stop_gradient(x[first])
     # In units of the largest element, squares neither overflow nor vanish.
-    largest = jnp.maximum(jnp.max(jnp.abs(x), axis, keepdims=True, initial=0), jnp.sqrt(epsilon))
+    largest = xp.maximum(xp.max(xp.abs(x), axis, keepdims=True, initial=0), xp.sqrt(epsilon))
     tiny = float(np.finfo(x.dtype).tiny)
-    unit = lax.stop_gradient(1 / jnp.clip(largest, tiny, 1 / tiny))
+    unit = lax.stop_gradient(1 / xp.clip(largest, tiny, 1 / tiny))
     scaled = (x - _mean(x, axis) if center else x) * unit
     inverse = lax.rsqrt(_mean(scaled * scaled, axis) + epsilon * unit * unit)
     return scaled * inverse, inverse * unit

@@ -36,7 +36,7 @@ def _lowest(x: Array) -> Any:
     return np.array(np.iinfo(x.dtype).min if dtypes.is_integer(x.dtype) else -np.inf, x.dtype)
 
 
-@kernel("MaxPool")
+@kernel("MaxPool", portable=False)
 def max_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     pooled: Array = _reduced(x, _lowest(x), lax.max, _windows(x.shape[1:-1], window, strides, padding))
     return pooled
@@ -60,7 +60,7 @@ def _winners(x: Array, windows: Windows) -> tuple[Array, Array, Array]:
     return image, place, channel
 
 
-@kernel("MaxPoolGrad")
+@kernel("MaxPoolGrad", portable=False)
 def max_pool_grad(x: Array, gradients: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     require_same_dtype(x, gradients)
     winners, g = _winners(x, _windows(x.shape[1:-1], window, strides, padding)), widened(gradients)
@@ -68,7 +68,7 @@ def max_pool_grad(x: Array, gradients: Array, *, window: Shape, strides: Shape, 
     return zeros.at[winners].add(g, mode="promise_in_bounds").reshape(x.shape).astype(x.dtype)
 
 
-@kernel("MaxPoolGradGrad")
+@kernel("MaxPoolGradGrad", portable=False)
 def max_pool_grad_grad(x: Array, values: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     """Of `values`, the elements at which `x` has its maxima."""
     winners = _winners(x, _windows(x.shape[1:-1], window, strides, padding))
@@ -84,14 +84,14 @@ def _divided_by_counts(x: Array, windows: Windows) -> Array:
     return x / functools.reduce(np.multiply.outer, counts).astype(x.dtype)[None, ..., None]
 
 
-@kernel("AvgPool")
+@kernel("AvgPool", portable=False)
 def avg_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     require_inexact(x)
     windows, wide = _windows(x.shape[1:-1], window, strides, padding), widened(x)
     return _divided_by_counts(_reduced(wide, np.zeros((), wide.dtype), lax.add, windows), windows).astype(x.dtype)
 
 
-@kernel("AvgPoolGrad")
+@kernel("AvgPoolGrad", portable=False)
 def avg_pool_grad(gradients: Array, *, sizes: Shape, window: Shape, strides: Shape, padding: Padding) -> Array:
     """`sizes` are the spatial ones of the result."""
     windows = _windows(sizes, window, strides, padding)

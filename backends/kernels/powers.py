@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from unified_api.backends.host import lax as host_lax
 from unified_api.backends.kernels.elementwise import binary, floating_unary, in_float32_at_least, real_binary
-from unified_api.backends.kernels.table import Array, kernel, widened
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, directly, host_version, kernel, widened
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
-kernel("Square")(lambda x: jnp.multiply(x, x))
+kernel("Square", host=directly(np.square, FLOATS))(lambda x: xp.multiply(x, x))
 floating_unary("Sqrt", lax.sqrt)
 floating_unary("Rsqrt", lax.rsqrt)
 floating_unary("OneMinusSquare", lambda x: (1 - x) * (1 + x))
-binary("SqrtGrad", lambda y, dy: dy / (2 * jnp.conj(y)))
-real_binary("Hypot", jnp.hypot)
+binary("SqrtGrad", lambda y, dy: dy / (2 * xp.conj(y)))
+real_binary("Hypot", xp.hypot)
 
 
 @kernel("IntegerPow")
@@ -25,6 +26,13 @@ def integer_pow(x: Array, *, exponent: int) -> Array:
     if exponent >= 0:
         return lax.integer_pow(widened(x), exponent).astype(x.dtype)
     return in_float32_at_least(lambda x: lax.integer_pow(x, exponent), x)
+
+
+@host_version("IntegerPow")
+def _integer_pow_on_host(x: Spec, *, exponent: int) -> HostFunction | None:
+    if x.dtype not in FLOATS:
+        return None
+    return np.square if exponent == 2 else lambda x: host_lax.integer_pow(x, exponent)
 
 
 def _signed_exponent(x: Spec, y: Spec) -> tuple[int, ...]:
@@ -41,26 +49,26 @@ def _pow(x: Array, y: Array) -> Array:
         return lax.pow(x, y)
     if x.dtype == dtypes.bool_:
         raise InvalidTypeError("booleans have no powers; cast them to integers")
-    # jnp.power reads only the low six bits of the exponent.
+    # xp.power reads only the low six bits of the exponent.
 
     def next_bit(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         result, square, bits = state
-        return jnp.where(bits & 1 == 1, result * square, result), square * square, bits >> 1
+        return xp.where(bits & 1 == 1, result * square, result), square * square, bits >> 1
 
-    result, _, _ = lax.fori_loop(0, 8 * x.dtype.itemsize, next_bit, (jnp.ones_like(x), x, y))
-    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, result)
+    result, _, _ = lax.fori_loop(0, 8 * x.dtype.itemsize, next_bit, (xp.ones_like(x), x, y))
+    return xp.where((y < 0) & (xp.abs(x) != 1), 0, result)
 
 
-binary("Pow", _pow, check=_check_exponent, checked=_signed_exponent)
+binary("Pow", _pow, host=directly(np.power, FLOATS, 2), check=_check_exponent, checked=_signed_exponent)
 
 
 def _hypot_slope(x: Array, y: Array) -> Array:
     """`x / hypot(x, y)`, with its limits at infinity. The origin is a tie, as for `maximum`."""
-    scale = jnp.maximum(jnp.abs(x), jnp.abs(y))
+    scale = xp.maximum(xp.abs(x), xp.abs(y))
     is_origin = scale == 0
-    scale = jnp.where(is_origin, 1, scale)
-    a, b = [jnp.where(jnp.isinf(side), jnp.sign(side), side / scale) for side in (x, y)]
-    return jnp.where(is_origin, 0.5, a / lax.sqrt(jnp.where(is_origin, 1, a * a + b * b)))
+    scale = xp.where(is_origin, 1, scale)
+    a, b = [xp.where(xp.isinf(side), xp.sign(side), side / scale) for side in (x, y)]
+    return xp.where(is_origin, 0.5, a / lax.sqrt(xp.where(is_origin, 1, a * a + b * b)))
 
 
 real_binary("HypotSlope", _hypot_slope)

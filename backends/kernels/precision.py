@@ -10,6 +10,9 @@ import jax
 
 from unified_api.backends.kernels.table import Kernel
 
+# The others name an algorithm, which only XLA has.
+_SAME_ON_A_CPU = ("default", "high", "highest", "bfloat16", "tensorfloat32", "float32")
+
 
 def taking_precision(kernel: Kernel) -> Kernel:
     def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,6 +22,9 @@ def taking_precision(kernel: Kernel) -> Kernel:
 
         return at_precision
 
+    def on_host(*specs: Any, matmul_precision: str, **attrs: Any) -> Any:
+        return kernel.on_host(*specs, **attrs) if matmul_precision in _SAME_ON_A_CPU else None
+
     parts = {name: part for name, part in vars(kernel).items() if callable(part)}
     changes: dict[str, Any] = {name: wrapped(part) for name, part in parts.items()}
-    return dataclasses.replace(kernel, **changes)
+    return dataclasses.replace(kernel, **{**changes, "portable": None, "host": on_host})

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_same_dtype
+from unified_api.backends.host import arrays, products
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    broadcast_to,
+    host_version,
+    kernel,
+    require_same_dtype,
+)
 from unified_api.core import dtypes
+from unified_api.core.spec import Spec
 
 
 @kernel("MatMul")
@@ -43,7 +52,33 @@ def batch_matmul(
         batch = tuple(range(len(shape)))
     numbers = (((inner_a,), (inner_b,)), (batch, batch))
     product = lax.dot_general(a, b, numbers, preferred_element_type=dtypes.accumulator_of(a.dtype))
-    return jnp.asarray(product, a.dtype)
+    return xp.asarray(product, a.dtype)
+
+
+@host_version("MatMul")
+def _matmul_on_host(a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False) -> HostFunction | None:
+    return (
+        _batch_matmul_on_host(a, b, transpose_a=transpose_a, transpose_b=transpose_b) if a.ndim == b.ndim == 2 else None
+    )
+
+
+@host_version("BatchMatMul")
+def _batch_matmul_on_host(
+    a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False, sum_batch: bool = False
+) -> HostFunction | None:
+    if a.dtype is not b.dtype or a.dtype not in FLOATS or not (a.size and b.size):
+        return None
+    # `dot` is the quicker to call. It clears its result first, and takes one element for a scalar, hiding 0 * NaN.
+    is_tiny = 1 < a.size < arrays.SMALL and 1 < b.size < arrays.SMALL and 0 < a.ndim <= 2 and 0 < b.ndim <= 2
+    product: HostFunction = np.ndarray.dot if is_tiny else products.matmul
+    if sum_batch:
+        if a.ndim == 0 or b.ndim == 0 or not transpose_a or transpose_b:
+            return None
+        left, right = (-1, a.shape[-1]), (-1, b.shape[-1])
+        return lambda a, b: product(a.reshape(left).T, b.reshape(right))
+    if transpose_a and a.ndim > 1:
+        return (lambda a, b: product(a.mT, b.mT)) if transpose_b and b.ndim > 1 else lambda a, b: product(a.mT, b)
+    return (lambda a, b: product(a, b.mT)) if transpose_b and b.ndim > 1 else product
 
 
 @kernel("Einsum")

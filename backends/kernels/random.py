@@ -37,20 +37,20 @@ def _unit(state: Array, shape: Shape, dtype: DType) -> Array:
     return coarse + low_bits.astype(dtype) * 2.0**-52
 
 
-@kernel("NextRandomState")
+@kernel("NextRandomState", portable=False)
 def next_state(state: Array) -> Array:
     return jax.random.key_data(_key(state, _FOR_NEXT_STATE))
 
 
-@kernel("RandomStateOfKey")
+@kernel("RandomStateOfKey", portable=False)
 def state_of_key(key: Array) -> Array:
     return jax.random.bits(key, (2,), dtypes.uint32)
 
 
-kernel("StatelessRandomKey")(lambda state: _key(state))
+kernel("StatelessRandomKey", portable=False)(lambda state: _key(state))
 
 
-@kernel("StatelessRandomNormal")
+@kernel("StatelessRandomNormal", portable=False)
 def normal(state: Array, *, shape: Shape, dtype: DType) -> Array:
     if not dtypes.is_inexact(dtype):
         raise InvalidTypeError("dtype must be floating or complex")
@@ -60,7 +60,7 @@ def normal(state: Array, *, shape: Shape, dtype: DType) -> Array:
     return _isolated(jax.random.normal(_key(state), shape, dtypes.accumulator_of(dtype)).astype(dtype))
 
 
-@kernel("StatelessRandomUniform")
+@kernel("StatelessRandomUniform", portable=False)
 def uniform(state: Array, minval: Array, maxval: Array, *, shape: Shape) -> Array:
     require_same_dtype(minval, maxval)
     wide = dtypes.accumulator_of(minval.dtype)
@@ -69,7 +69,7 @@ def uniform(state: Array, minval: Array, maxval: Array, *, shape: Shape) -> Arra
     return _isolated((low + unit * (high - low)).astype(minval.dtype))
 
 
-@kernel("StatelessRandomUniformInt")
+@kernel("StatelessRandomUniformInt", portable=False)
 def randint(state: Array, minval: Array, maxval: Array, *, shape: Shape, dtype: DType) -> Array:
     if not (dtypes.is_integer(minval.dtype) and dtypes.is_integer(maxval.dtype)):
         raise InvalidTypeError("the bounds must be integers")
@@ -79,13 +79,13 @@ def randint(state: Array, minval: Array, maxval: Array, *, shape: Shape, dtype: 
     return jax.random.randint(_key(state), shape, low, high, drawn).astype(dtype)
 
 
-@kernel("StatelessRandomBernoulli")
+@kernel("StatelessRandomBernoulli", portable=False)
 def bernoulli(state: Array, p: Array, *, shape: Shape | None = None, mode: str = "low") -> Array:
     p = broadcast_to(p.astype(dtypes.float32), p.shape if shape is None else shape)
     return jax.random.bernoulli(_key(state), p, mode=mode)
 
 
-@kernel("StatelessMultinomial")
+@kernel("StatelessMultinomial", portable=False)
 def categorical(
     state: Array, logits: Array, *, axis: int, shape: Shape | None, replace: bool, mode: str, dtype: DType
 ) -> Array:
@@ -108,7 +108,7 @@ def categorical(
     return jnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape).astype(dtype)
 
 
-@kernel("StatelessShuffle")
+@kernel("StatelessShuffle", portable=False)
 def shuffle(state: Array, x: Array, *, axis: int, independent: bool = False, inverse: bool = False) -> Array:
     """With `inverse`, undoes the shuffle that this state gives."""
     if x.size == 0:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from unified_api.backends.kernels.table import Array, kernel, require_inexact, require_same_dtype, widened
+from unified_api.backends.host import arrays, reducing
+from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    REALS,
+    Array,
+    HostFunction,
+    host_version,
+    kernel,
+    require_inexact,
+    require_same_dtype,
+    widened,
+)
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
+from unified_api.core.spec import Spec
 
 Axis = int | tuple[int, ...] | None
 
@@ -30,7 +42,7 @@ def require_ordered(x: Array) -> None:
 
 def _require_candidates(x: Array, axis: Axis) -> None:
     require_ordered(x)
-    if 0 in (x.shape if axis is None else np.take(x.shape, axis).reshape(-1)):
+    if 0 in (x.shape if axis is None else [x.shape[at] for at in reducing.axes_of(axis, x.ndim)]):
         raise ValueError("an empty axis has no largest or smallest element; reduce over axes of size 1 or more")
 
 
@@ -41,29 +53,27 @@ def _accumulated(function: Callable[..., Array], x: Array, axis: Axis, keepdims:
 
 def _mean(x: Array, axis: Axis, keepdims: bool) -> Array:
     require_inexact(x)
-    return jnp.mean(widened(x), axis, keepdims=keepdims).astype(x.dtype)
+    return xp.mean(widened(x), axis, keepdims=keepdims).astype(x.dtype)
 
 
 def _extremum(function: Callable[..., Array], x: Array, axis: Axis, keepdims: bool) -> Array:
     _require_candidates(x, axis)
     result = function(x, axis, keepdims=keepdims)
-    if not dtypes.is_inexact(x.dtype):
+    if not dtypes.is_inexact(x.dtype) or is_on_host():
         return result
     # On the CPU, XLA's reduction of a large array passes over NaN.
-    return jnp.where(jnp.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
+    return xp.where(xp.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
 
 
 def magnitude(x: Array, axis: Axis) -> Array:
     """A power of two near the largest element, by which `x` can be divided exactly. It has no derivative."""
-    parts = jnp.maximum(abs(x.real), abs(x.imag)) if dtypes.is_complex(x.dtype) else abs(x)
-    largest = jnp.max(widened(parts), axis, keepdims=True, initial=0)
+    parts = xp.maximum(abs(x.real), abs(x.imag)) if dtypes.is_complex(x.dtype) else abs(x)
+    largest = xp.max(widened(parts), axis, keepdims=True, initial=0)
     limits = np.finfo(largest.dtype)
     # Both the power and its reciprocal must be normal numbers, since XLA flushes the others to zero.
-    exponent = jnp.clip(
-        lax.bitcast_convert_type(largest, f"int{limits.bits}") >> limits.nmant, 1, 2 * limits.maxexp - 3
-    )
+    exponent = xp.clip(lax.bitcast_convert_type(largest, f"int{limits.bits}") >> limits.nmant, 1, 2 * limits.maxexp - 3)
     power = lax.bitcast_convert_type(exponent << limits.nmant, largest.dtype)
-    return jnp.where((largest == 0) | ~jnp.isfinite(largest), 1, power)
+    return xp.where((largest == 0) | ~xp.isfinite(largest), 1, power)
 
 
 def _scaled_norm(x: Array, axis: Axis) -> tuple[Array, Array, Array]:
@@ -72,31 +82,56 @@ def _scaled_norm(x: Array, axis: Axis) -> tuple[Array, Array, Array]:
     scale = magnitude(widened(x), axis)
     # The barrier keeps XLA from merging this division with a later one.
     scaled = lax.optimization_barrier(widened(x) / scale)
-    squares = jnp.square(scaled.real) + jnp.square(scaled.imag) if dtypes.is_complex(x.dtype) else jnp.square(scaled)
-    return scaled, jnp.sqrt(jnp.sum(squares, axis, keepdims=True)), scale
+    squares = xp.square(scaled.real) + xp.square(scaled.imag) if dtypes.is_complex(x.dtype) else xp.square(scaled)
+    return scaled, xp.sqrt(xp.sum(squares, axis, keepdims=True)), scale
 
 
 def _euclidean_norm(x: Array, axis: Axis, keepdims: bool) -> Array:
     _, norm, scale = _scaled_norm(x, axis)
     result = (norm * scale).astype(dtypes.real_of(x.dtype))
-    return result if keepdims else jnp.squeeze(result, axis)
+    return result if keepdims else xp.squeeze(result, axis)
 
 
-reduction("Sum", functools.partial(_accumulated, jnp.sum))
-reduction("Prod", functools.partial(_accumulated, jnp.prod))
+reduction("Sum", functools.partial(_accumulated, xp.sum))
+reduction("Prod", functools.partial(_accumulated, xp.prod))
 reduction("Mean", _mean)
-reduction("Max", functools.partial(_extremum, jnp.max))
-reduction("Min", functools.partial(_extremum, jnp.min))
+reduction("Max", functools.partial(_extremum, xp.max))
+reduction("Min", functools.partial(_extremum, xp.min))
 reduction("EuclideanNorm", _euclidean_norm)
-reduction("Any", jnp.any)
-reduction("All", jnp.all)
+reduction("Any", xp.any)
+reduction("All", xp.all)
+
+
+@host_version("Sum")
+def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
+    if x.dtype not in FLOATS:
+        return None
+    axes = reducing.axes_of(axis, x.ndim)
+    if x.size < arrays.SMALL:
+        return lambda x: np.add.reduce(x, axes, None, None, keep_dims)
+    return lambda x: reducing.total(x, axes, keep_dims)
+
+
+@host_version("Mean")
+def _mean_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
+    total = _sum_on_host(x, axis=axis, keep_dims=keep_dims)
+    count = x.dtype.type(math.prod([x.shape[at] for at in reducing.axes_of(axis, x.ndim)]))
+    return total and (lambda x: total(x) / count)
+
+
+def _extremum_on_host(ufunc: np.ufunc, x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
+    return (lambda x: reducing.extremum(ufunc, x, axis, keep_dims)) if x.dtype in REALS else None
+
+
+host_version("Max")(functools.partial(_extremum_on_host, np.maximum))
+host_version("Min")(functools.partial(_extremum_on_host, np.minimum))
 
 
 @kernel("UnitVector")
 def unit_vector(x: Array, *, axis: Axis = None) -> Array:
     """`x` over its Euclidean norm; zero stays zero."""
     scaled, norm, _ = _scaled_norm(x, axis)
-    return (scaled / jnp.where(norm == 0, 1, norm)).astype(x.dtype)
+    return (scaled / xp.where(norm == 0, 1, norm)).astype(x.dtype)
 
 
 @kernel("Center")
@@ -107,9 +142,9 @@ def center(x: Array, *, axis: tuple[int, ...]) -> Array:
         return x
     wide = widened(x)
     first = wide[tuple(slice(0, 1) if number in axis else slice(None) for number in range(x.ndim))]
-    is_constant = jnp.all(wide == first, axis, keepdims=True)
-    shifted = wide - jnp.where(is_constant, first, 0)
-    return (shifted - jnp.mean(shifted, axis, keepdims=True)).astype(x.dtype)
+    is_constant = xp.all(wide == first, axis, keepdims=True)
+    shifted = wide - xp.where(is_constant, first, 0)
+    return (shifted - xp.mean(shifted, axis, keepdims=True)).astype(x.dtype)
 
 
 @kernel("Winners")
@@ -117,8 +152,8 @@ def winners(x: Array, *, axis: Axis, keep_dims: bool, largest: bool) -> tuple[Ar
     """Which elements are the largest (or smallest), and how many share each place. NaN beats every number."""
     # Fusion might otherwise compute `x` twice, rounded differently, so that nothing equals its extremum.
     x = lax.optimization_barrier(x)
-    wins = (x == _extremum(jnp.max if largest else jnp.min, x, axis, True)) | jnp.isnan(x)
-    return wins, jnp.sum(wins, axis, dtypes.accumulator_of(x.dtype), keepdims=keep_dims)
+    wins = (x == _extremum(xp.max if largest else xp.min, x, axis, True)) | xp.isnan(x)
+    return wins, xp.sum(wins, axis, dtypes.accumulator_of(x.dtype), keepdims=keep_dims)
 
 
 def _position(op_type: str, function: Callable[..., Array]) -> None:
@@ -128,7 +163,7 @@ def _position(op_type: str, function: Callable[..., Array]) -> None:
         if axis is None:
             return function(x.reshape(-1), 0, output_type).reshape((1,) * x.ndim if keep_dims else ())
         index = function(x, range(x.ndim)[axis], output_type)
-        return jnp.expand_dims(index, axis) if keep_dims else index
+        return xp.expand_dims(index, axis) if keep_dims else index
 
 
 _position("ArgMax", lax.argmax)

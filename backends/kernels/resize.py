@@ -27,7 +27,7 @@ def _along(matrix: Array, x: Array, axis: int) -> Array:
     return jnp.moveaxis(jnp.tensordot(matrix, x, (1, axis), precision=lax.Precision.HIGHEST), 0, axis)
 
 
-@kernel("Resize")
+@kernel("Resize", portable=False)
 def resize(x: Array, *, sizes: Shape, method: str) -> Array:
     if 0 in x.shape[1:-1]:
         raise ValueError("an image without pixels cannot be resized")
@@ -38,7 +38,7 @@ def resize(x: Array, *, sizes: Shape, method: str) -> Array:
     return x
 
 
-@kernel("ResizeGrad")
+@kernel("ResizeGrad", portable=False)
 def resize_grad(gradients: Array, *, sizes: Shape, method: str) -> Array:
     """`sizes` are the spatial ones before resizing, and so those of the result."""
     g = widened(gradients)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_same_dtype
 from unified_api.core.spec import Shape
 
@@ -50,7 +49,7 @@ def strided_slice_grad(values: Array, *starts: Array, window: _Window, shape: Sh
     corner, gaps = _corner(window, starts), [abs(step) - 1 for _, _, step in window]
     if starts:
         spread = lax.pad(values, zero, [(0, 0, gap) for gap in gaps]) if any(gaps) else values
-        return lax.dynamic_update_slice(jnp.zeros(shape, values.dtype), spread, corner, allow_negative_indices=False)
+        return lax.dynamic_update_slice(xp.zeros(shape, values.dtype), spread, corner, allow_negative_indices=False)
     axes = zip(map(int, corner), _extents(window), shape, gaps, strict=True)
     return lax.pad(values, zero, [(start, size - start - extent, gap) for start, extent, size, gap in axes])
 
@@ -63,6 +62,6 @@ def strided_slice_update(x: Array, values: Array, *starts: Array, window: _Windo
         corner = _corner(window, starts)
         return lax.dynamic_update_slice(x, _unsqueezed(values, window), corner, allow_negative_indices=False)
     covered, placed = (
-        strided_slice_grad(part, *starts, window=window, shape=x.shape) for part in (jnp.ones(shape, bool), values)
+        strided_slice_grad(part, *starts, window=window, shape=x.shape) for part in (xp.ones(shape, bool), values)
     )
     return lax.select(covered, placed, x)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array, kernel, require_same_dtype, widened
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError, bad_index
@@ -27,25 +26,25 @@ def require_real_floating(*arrays: Array) -> None:
 
 
 def _total(x: Array, axis: Axis) -> Array:
-    return jnp.sum(x, axis, keepdims=True)
+    return xp.sum(x, axis, keepdims=True)
 
 
 def _shifted(logits: Array, axis: Axis, allow_empty: bool = False) -> Array:
     """The logits less their maximum, in at least 32 bits."""
     require_real_floating(logits)
     x = widened(logits)
-    top = jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=np.finfo(x.dtype).min if allow_empty else -np.inf)
+    top = xp.max(lax.stop_gradient(x), axis, keepdims=True, initial=np.finfo(x.dtype).min if allow_empty else -np.inf)
     shifted = x - top
     # Fused with a product that made `x`, the subtraction is not rounded as the maximum was, and misses zero.
-    return jnp.where(x == top, shifted - lax.stop_gradient(shifted), shifted)
+    return xp.where(x == top, shifted - lax.stop_gradient(shifted), shifted)
 
 
 @kernel("Softmax")
 def softmax(logits: Array, *, axis: Axis = -1, allow_empty: bool = False) -> Array:
     """With `allow_empty`, a row that is all -inf gives zeros rather than NaN."""
-    weights = jnp.exp(_shifted(logits, axis, allow_empty))
+    weights = xp.exp(_shifted(logits, axis, allow_empty))
     total = _total(weights, axis)
-    return (weights / (jnp.where(total == 0, 1, total) if allow_empty else total)).astype(logits.dtype)
+    return (weights / (xp.where(total == 0, 1, total) if allow_empty else total)).astype(logits.dtype)
 
 
 @kernel("SoftmaxGrad")
@@ -53,7 +52,7 @@ def softmax_grad(gradients: Array, softmax: Array, *, axis: Axis = -1) -> Array:
     require_real_floating(gradients, softmax)
     g, y = widened(gradients), widened(softmax)
     # A constant added to `g` changes nothing, so choose the one that takes out the likeliest class.
-    g = g - _total(jnp.where(y > 0.5, g, 0), axis)
+    g = g - _total(xp.where(y > 0.5, g, 0), axis)
     return (y * (g - _total(g * y, axis))).astype(gradients.dtype)
 
 
@@ -61,20 +60,20 @@ def softmax_grad(gradients: Array, softmax: Array, *, axis: Axis = -1) -> Array:
 def log_softmax(logits: Array, *, axis: Axis = -1, allow_empty: bool = False) -> Array:
     """With `allow_empty`, a row that is all -inf stays so."""
     shifted = _shifted(logits, axis, allow_empty)
-    weights, is_top = jnp.exp(shifted), shifted == 0
-    ties = _total(jnp.where(is_top, weights, 0), axis)
-    others = _total(jnp.where(is_top, 0, weights), axis) + jnp.where(ties == 0, 0, ties - 1)
-    return (shifted - jnp.log1p(others)).astype(logits.dtype)
+    weights, is_top = xp.exp(shifted), shifted == 0
+    ties = _total(xp.where(is_top, weights, 0), axis)
+    others = _total(xp.where(is_top, 0, weights), axis) + xp.where(ties == 0, 0, ties - 1)
+    return (shifted - xp.log1p(others)).astype(logits.dtype)
 
 
 @kernel("LogSoftmaxGrad")
 def log_softmax_grad(gradients: Array, log_softmax: Array, *, axis: Axis = -1) -> Array:
     require_real_floating(gradients, log_softmax)
     g, y = widened(gradients), widened(log_softmax)
-    p, is_likely = jnp.exp(y), y > math.log(0.75)
-    likely, others = _total(jnp.where(is_likely, g, 0), axis), _total(jnp.where(is_likely, 0, g), axis)
-    complement = -jnp.expm1(_total(jnp.where(is_likely, y, 0), axis))
-    return jnp.where(is_likely, g * complement - p * others, g - p * (likely + others)).astype(gradients.dtype)
+    p, is_likely = xp.exp(y), y > math.log(0.75)
+    likely, others = _total(xp.where(is_likely, g, 0), axis), _total(xp.where(is_likely, 0, g), axis)
+    complement = -xp.expm1(_total(xp.where(is_likely, y, 0), axis))
+    return xp.where(is_likely, g * complement - p * others, g - p * (likely + others)).astype(gradients.dtype)
 
 
 def _check_labels(features: Handle, labels: Handle) -> None:
@@ -100,10 +99,10 @@ def sparse_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
     labels = (labels if labels.dtype.itemsize >= 4 else labels.astype(dtypes.int32))[..., None]
     is_label = labels == lax.broadcasted_iota(labels.dtype, features.shape, features.ndim - 1)
     shifted = _shifted(features, -1)
-    weights = jnp.exp(shifted)
-    others = _total(jnp.where(is_label, 0, weights), -1)
-    own = _total(jnp.where(is_label, shifted, 0), -1)
-    own = jnp.where((labels >= 0) & (labels < features.shape[-1]), own, np.nan)
-    loss = jnp.log1p(others + jnp.expm1(own)) - own
-    backprop = jnp.where(is_label, -others, weights) / (others + jnp.exp(own))
+    weights = xp.exp(shifted)
+    others = _total(xp.where(is_label, 0, weights), -1)
+    own = _total(xp.where(is_label, shifted, 0), -1)
+    own = xp.where((labels >= 0) & (labels < features.shape[-1]), own, np.nan)
+    loss = xp.log1p(others + xp.expm1(own)) - own
+    backprop = xp.where(is_label, -others, weights) / (others + xp.exp(own))
     return loss[..., 0].astype(features.dtype), backprop.astype(features.dtype)

@@ -15,33 +15,33 @@ from unified_api.core import dtypes
 _FEW_CANDIDATES = 32
 
 
-@kernel("Sort")
+@kernel("Sort", portable=False)
 def sort(x: Array, *, axis: int = -1, descending: bool = False) -> Array:
     require_ordered(x)
     return jnp.sort(x, axis, descending=descending)
 
 
-@kernel("ArgSort")
+@kernel("ArgSort", portable=False)
 def argsort(x: Array, *, axis: int = -1, descending: bool = False, output_type: Any = dtypes.int32) -> Array:
     require_ordered(x)
     return jnp.argsort(x, axis, descending=descending).astype(output_type)
 
 
-@kernel("TopKV2")
+@kernel("TopKV2", portable=False)
 def top_k(x: Array, *, k: int, axis: int = -1, index_type: Any = dtypes.int32) -> tuple[Array, Array]:
     require_ordered(x)
     values, indices = lax.top_k(jnp.moveaxis(x, axis, -1), k)
     return jnp.moveaxis(values, -1, axis), jnp.moveaxis(indices, -1, axis).astype(index_type)
 
 
-@kernel("SearchSorted")
+@kernel("SearchSorted", portable=False)
 def search_sorted(sequence: Array, values: Array, *, side: str = "left", out_type: Any = dtypes.int32) -> Array:
     require_same_dtype(sequence, values)
     require_ordered(sequence)
     return jnp.searchsorted(sequence, values, side).astype(out_type)
 
 
-@kernel("IsIn")
+@kernel("IsIn", portable=False)
 def is_in(x: Array, candidates: Array) -> Array:
     require_same_dtype(x, candidates)
     if candidates.size <= _FEW_CANDIDATES or dtypes.is_complex(x.dtype):

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
-from jax import lax
-
 from unified_api.backends.kernels.elementwise import (
     floating_unary,
     in_float32_at_least,
@@ -14,6 +11,7 @@ from unified_api.backends.kernels.elementwise import (
     real_only,
     real_unary,
 )
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array, kernel
 
 Axis = int | tuple[int, ...] | None
@@ -21,16 +19,16 @@ Axis = int | tuple[int, ...] | None
 
 def _logit(x: Array) -> Array:
     is_central = (x > 0.25) & (x < 0.75)
-    return jnp.where(is_central, 2 * lax.atanh(jnp.where(is_central, 2 * x - 1, 0)), lax.log(x / (1 - x)))
+    return xp.where(is_central, 2 * lax.atanh(xp.where(is_central, 2 * x - 1, 0)), lax.log(x / (1 - x)))
 
 
 def _entr(x: Array) -> Array:
-    return jnp.where(x < 0, -math.inf, jnp.where(x == 0, 0, -x * lax.log(x)))
+    return xp.where(x < 0, -math.inf, xp.where(x == 0, 0, -x * lax.log(x)))
 
 
 def _one_where_unused(x: Array, y: Array) -> Array:
     """`y`, or 1 where a zero `x` must cancel an infinite or undefined function of it."""
-    return jnp.where((x == 0) & ((y <= 0) | jnp.isinf(y)), 1, y)
+    return xp.where((x == 0) & ((y <= 0) | xp.isinf(y)), 1, y)
 
 
 floating_unary("Sigmoid", lax.logistic)
@@ -39,26 +37,26 @@ real_unary("Erf", lax.erf)
 real_unary("Erfc", lax.erfc)
 real_unary("Erfinv", lax.erf_inv)
 real_unary("Lgamma", lax.lgamma)
-real_unary("Digamma", lambda x: jnp.where(x == 0, jnp.copysign(math.inf, -x), lax.digamma(x)))
+real_unary("Digamma", lambda x: xp.where(x == 0, xp.copysign(math.inf, -x), lax.digamma(x)))
 real_unary("Entr", _entr)
 real_binary("Xlogy", lambda x, y: x * lax.log(_one_where_unused(x, y)))
-real_binary("Xdivy", lambda x, y: x / jnp.where((x == 0) & (y == 0), 1, y))
+real_binary("Xdivy", lambda x, y: x / xp.where((x == 0) & (y == 0), 1, y))
 
 
 def _polygamma(x: Array, order: int) -> Array:
     # XLA's series holds only to the right of about -9, so the left is reflected.
     is_left = x < 0
-    right = lax.polygamma(jnp.full_like(x, order), jnp.where(is_left, 1 - x, x))
-    cotangent = 1 / lax.tan(math.pi * jnp.where(is_left, x - jnp.rint(x), 0.25))
+    right = lax.polygamma(xp.full_like(x, order), xp.where(is_left, 1 - x, x))
+    cotangent = 1 / lax.tan(math.pi * xp.where(is_left, x - xp.rint(x), 0.25))
     # Each derivative of the cotangent is a polynomial in it; these are the coefficients, the lowest first.
     terms = [0, 1]
     for _ in range(order):
         padded = [0, *terms, 0, 0]
         terms = [-(k - 1) * padded[k] - (k + 1) * padded[k + 2] for k in range(len(terms) + 1)]
-    derivative = jnp.full_like(x, float(terms[-1]))
+    derivative = xp.full_like(x, float(terms[-1]))
     for term in terms[-2::-1]:
         derivative = derivative * cotangent + float(term)
-    return jnp.where(is_left, (-1) ** order * right - math.pi ** (order + 1) * derivative, right)
+    return xp.where(is_left, (-1) ** order * right - math.pi ** (order + 1) * derivative, right)
 
 
 @kernel("PolygammaOfOrder")
@@ -79,19 +77,19 @@ def _ndtr(x: Array) -> Array:
 
 
 def _tail_ratio(x: Array, order: int) -> Array:
-    distance = -jnp.minimum(x, _TAIL)
-    ratio = jnp.zeros_like(x)
+    distance = -xp.minimum(x, _TAIL)
+    ratio = xp.zeros_like(x)
     for k in range(order + (60 if x.dtype.itemsize == 8 else 18), max(order, 1) - 1, -1):
         ratio = k / (distance + ratio)
     return ratio if order else distance + ratio
 
 
 def _ndtr_ratio(x: Array, order: int) -> Array:
-    near = jnp.where(x < _TAIL, 0, x)
+    near = xp.where(x < _TAIL, 0, x)
     ratio = lax.exp(-0.5 * near * near - _LOG_ROOT_TWO_PI) / _ndtr(near)
     for k in range(order):
         ratio = near + (k / ratio if k else ratio)
-    return jnp.where(x < _TAIL, _tail_ratio(jnp.where(x < _TAIL, x, 2 * _TAIL), order), ratio)
+    return xp.where(x < _TAIL, _tail_ratio(xp.where(x < _TAIL, x, 2 * _TAIL), order), ratio)
 
 
 @kernel("NdtrRatio")
@@ -104,10 +102,10 @@ def ndtr_ratio(x: Array, *, order: int) -> Array:
 
 
 def _log_ndtr(x: Array) -> Array:
-    near = jnp.where(x < _TAIL, 0, x)
-    smaller_side = _ndtr(jnp.where(near > 0, -near, near))
-    central = jnp.where(near > 0, lax.log1p(-smaller_side), lax.log(jnp.where(near > 0, 1, smaller_side)))
-    return jnp.where(x < _TAIL, -0.5 * x * x - _LOG_ROOT_TWO_PI - lax.log(_tail_ratio(x, 0)), central)
+    near = xp.where(x < _TAIL, 0, x)
+    smaller_side = _ndtr(xp.where(near > 0, -near, near))
+    central = xp.where(near > 0, lax.log1p(-smaller_side), lax.log(xp.where(near > 0, 1, smaller_side)))
+    return xp.where(x < _TAIL, -0.5 * x * x - _LOG_ROOT_TWO_PI - lax.log(_tail_ratio(x, 0)), central)
 
 
 real_unary("Ndtr", _ndtr)
@@ -119,19 +117,19 @@ real_unary("LogNdtr", _log_ndtr)
 
 def _shifted_exponentials(x: Array, axis: Axis) -> tuple[Array, Array, Array]:
     """The maximum, where it is reached, and `exp(x - maximum)` elsewhere with 0 there."""
-    top = jnp.max(x, axis, keepdims=True, initial=-math.inf)
+    top = xp.max(x, axis, keepdims=True, initial=-math.inf)
     # Selected rather than computed: `x - top` need not be 0 once fused, and is NaN at infinity.
     is_top = x >= top
-    return top, is_top, lax.exp(jnp.where(is_top, -math.inf, x - top))
+    return top, is_top, lax.exp(xp.where(is_top, -math.inf, x - top))
 
 
 @kernel("LogSumExp")
 def log_sum_exp(x: Array, *, axis: Axis = None, keep_dims: bool = False) -> Array:
     def reduce(x: Array) -> Array:
         top, is_top, others = _shifted_exponentials(x, axis)
-        ties = jnp.sum(is_top, axis, x.dtype, keepdims=True) - 1
-        result = top + lax.log1p(jnp.sum(others, axis, keepdims=True) + ties)
-        return result if keep_dims else jnp.squeeze(result, tuple(range(x.ndim)) if axis is None else axis)
+        ties = xp.sum(is_top, axis, x.dtype, keepdims=True) - 1
+        result = top + lax.log1p(xp.sum(others, axis, keepdims=True) + ties)
+        return result if keep_dims else xp.squeeze(result, tuple(range(x.ndim)) if axis is None else axis)
 
     return in_float32_at_least(reduce, real_only(x))
 
@@ -142,7 +140,7 @@ def log_sum_exp_slope(x: Array, *, axis: Axis = None) -> Array:
 
     def shares(x: Array) -> Array:
         top, is_top, others = _shifted_exponentials(x, axis)
-        terms = jnp.where(is_top, 1, others)
-        return jnp.where(top == -math.inf, 0, terms / jnp.sum(terms, axis, keepdims=True))
+        terms = xp.where(is_top, 1, others)
+        return xp.where(top == -math.inf, 0, terms / xp.sum(terms, axis, keepdims=True))
 
     return in_float32_at_least(shares, real_only(x))

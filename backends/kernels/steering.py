@@ -28,7 +28,7 @@ kernel("IdentityN", forwards=_all_inputs)(lambda *xs: xs)
 kernel("StopGradient", forwards=_all_inputs)(lambda x: lax.stop_gradient(x))
 
 
-@kernel("Barrier")
+@kernel("Barrier", portable=False)
 def barrier(*arrays: Array, waiting: int = 0, unfused: bool = False) -> Sequence[Array]:
     """Hides the values from XLA's rewrites. The first `waiting` of them are not there before the others are.
 
@@ -82,7 +82,7 @@ def _check_numerics(x: Handle, *, message: str = "") -> None:
         raise InvalidArgumentError(f"CheckNumerics: {message}: the tensor holds NaN or infinity.")
 
 
-@kernel("CheckNumerics", check=_check_numerics, checked=lambda x, **attrs: (0,))
+@kernel("CheckNumerics", portable=False, check=_check_numerics, checked=lambda x, **attrs: (0,))
 def check_numerics(x: Array, *, message: str = "") -> Array:
     return x
 

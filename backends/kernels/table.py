@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import jax
-import numpy as np
-from jax import lax
 
+from unified_api.backends.host import arrays as host_arrays
+from unified_api.backends.kernels.namespaces import is_on_host, lax, on_numpy
 from unified_api.core import dtypes
 from unified_api.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
 from unified_api.core.spec import Spec
 
 Array: TypeAlias = jax.Array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# A function of NumPy arrays that does an op's work, and what makes one from the op's input specs and attributes.
+HostFunction: TypeAlias = Callable[..., Any]
+HostVersion: TypeAlias = Callable[..., HostFunction | None]
+
+FLOATS = frozenset({dtypes.float32, dtypes.float64})
+REALS = frozenset({*dtypes.SIGNED, *dtypes.UNSIGNED, *dtypes.REAL_FLOATING})
+EVERY_DTYPE = frozenset(dtypes.ALL)
 
 
 @dataclass(frozen=True)
@@ -40,19 +49,58 @@ class Kernel:
     has_effects: bool = False
     # A user's own JAX code, which may do any amount of work on small inputs.
     is_foreign: bool = False
+    # `function`, if it is written with `xp` and `lax` alone and so runs on NumPy arrays too.
+    portable: Callable[..., Any] | None = None
+    # `host(*specs, **attrs)`: a version for the host alone, or None where it has none for these inputs.
+    host: HostVersion | None = None
+
+    def on_host(self, /, *specs: Spec, **attrs: Any) -> HostFunction | None:
+        """The op as a function of NumPy arrays of these specs, or None if only XLA can run it.
+
+        Shapes and dtypes are exactly those of `function`. What that rejects, this or its result rejects too.
+        """
+        if self.host is not None and (found := self.host(*specs, **attrs)) is not None:
+            return found
+        for spec in specs:
+            if spec.dtype not in EVERY_DTYPE:
+                return None
+        if self.portable is not None:
+            return on_numpy(self.portable, **attrs)
+        return None
 
 
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(op_type: str, **options: Any) -> Callable[[_Function], _Function]:
+def kernel(op_type: str, *, portable: bool = True, **options: Any) -> Callable[[_Function], _Function]:
+    """Registers a kernel. One that uses JAX other than through `xp` and `lax` must say `portable=False`."""
+    # These are a user's code, or carry out ops that only a backend can.
+    portable = portable and not any(map(options.get, ("is_foreign", "infer", "forwards", "has_effects")))
+
     def register(function: _Function) -> _Function:
         if op_type in KERNELS:
             raise AlreadyExistsError(f"The op {op_type!r} has a kernel already; choose another op type.")
-        KERNELS[op_type] = Kernel(function, **options)
+        KERNELS[op_type] = Kernel(function, portable=function if portable else None, **options)
         return function
 
     return register
+
+
+def host_version(op_type: str) -> Callable[[_Function], _Function]:
+    """Gives the op's kernel a version for the host alone: see `Kernel.host`. What it declines runs as before."""
+
+    def register(version: _Function) -> _Function:
+        KERNELS[op_type] = dataclasses.replace(KERNELS[op_type], host=version)
+        return version
+
+    return register
+
+
+def directly(function: HostFunction, takes: Container[dtypes.DType], count: int = 1) -> HostVersion:
+    """A host version that is `function` itself, for one or two inputs of one of these dtypes."""
+    if count == 1:
+        return lambda x: function if x.dtype in takes else None
+    return lambda x, y: function if x.dtype is y.dtype and x.dtype in takes else None
 
 
 def find_kernel(op_type: str) -> Kernel:
@@ -64,9 +112,10 @@ def find_kernel(op_type: str) -> Kernel:
     return found
 
 
-def require_same_dtype(*arrays: Array) -> None:
-    if any(array.dtype != arrays[0].dtype for array in arrays):
-        raise InvalidTypeError("the inputs must have one dtype; cast one of them")
+def require_same_dtype(*arrays: Array | Spec) -> None:
+    for array in arrays[1:]:
+        if array.dtype != arrays[0].dtype:
+            raise InvalidTypeError("the inputs must have one dtype; cast one of them")
 
 
 def require_inexact(x: Array) -> None:
@@ -84,7 +133,7 @@ def broadcast_to(x: Array, shape: tuple[int, ...]) -> Array:
 
 def broadcast(*arrays: Array) -> list[Array]:
     try:
-        shape = np.broadcast_shapes(*[array.shape for array in arrays])
+        shape = functools.reduce(host_arrays.common_shape, [array.shape for array in arrays])
     except ValueError:
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise ValueError(
@@ -95,4 +144,4 @@ def broadcast(*arrays: Array) -> list[Array]:
 
 def widened(x: Array) -> Array:
     """A 16-bit float as float32, for sums; anything else as it is."""
-    return x.astype(dtypes.accumulator_of(x.dtype))
+    return x if is_on_host() and x.dtype.itemsize != 2 else x.astype(dtypes.accumulator_of(x.dtype))

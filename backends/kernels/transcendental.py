@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import math
 
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.elementwise import floating_unary, in_float32_at_least, real_binary
-from unified_api.backends.kernels.table import Array, kernel
+from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel
 from unified_api.core import dtypes
+from unified_api.core.spec import Spec
 
 
 def _log2(x: Array) -> Array:
     if dtypes.is_complex(x.dtype):
-        return jnp.log2(x)
-    mantissa, exponent = jnp.frexp(x)
+        return xp.log2(x)
+    mantissa, exponent = xp.frexp(x)
     # With the mantissa around 1, a power of 2 is exact and nothing cancels near x = 1.
     is_low = mantissa < math.sqrt(0.5)
-    whole = jnp.where(is_low, exponent - 1, exponent).astype(x.dtype)
-    return whole + lax.log(jnp.where(is_low, 2 * mantissa, mantissa)) / math.log(2)
+    whole = xp.where(is_low, exponent - 1, exponent).astype(x.dtype)
+    return whole + lax.log(xp.where(is_low, 2 * mantissa, mantissa)) / math.log(2)
 
 
 def _log_add_exp_slope(x: Array, y: Array) -> Array:
     """The share of `x` in the sum. An `x` of -inf has none, even beside another."""
-    gap = jnp.where(jnp.isinf(x) & (x == y), jnp.minimum(x, 0), x - y)
+    gap = xp.where(xp.isinf(x) & (x == y), xp.minimum(x, 0), x - y)
     return lax.logistic(gap)
 
 
@@ -33,8 +35,8 @@ floating_unary("Expm1", lax.expm1)
 floating_unary("Log", lax.log)
 floating_unary("Log1p", lax.log1p)
 floating_unary("Log2", _log2)
-floating_unary("Log10", jnp.log10)
-real_binary("LogAddExp", jnp.logaddexp)
+floating_unary("Log10", xp.log10)
+real_binary("LogAddExp", xp.logaddexp)
 real_binary("LogAddExpSlope", _log_add_exp_slope)
 
 floating_unary("Sin", lax.sin)
@@ -48,7 +50,7 @@ floating_unary("Sinh", lax.sinh)
 floating_unary("Cosh", lax.cosh)
 floating_unary("Tanh", lax.tanh)
 floating_unary("Asinh", lax.asinh)
-floating_unary("Acosh", jnp.acosh)
+floating_unary("Acosh", xp.acosh)
 floating_unary("Atanh", lax.atanh)
 
 
@@ -57,7 +59,20 @@ def tanh_slope(x: Array, g: Array, *, scale: float = 1.0) -> Array:
     """`g` times the slope of `scale * tanh(scale * x)`. From the output, it would be 0 once that rounds to 1."""
 
     def times_slope(x: Array, g: Array) -> Array:
-        decay = lax.exp(jnp.where(jnp.real(x) < 0, x, -x) * (2 * scale))
+        decay = lax.exp(xp.where(xp.real(x) < 0, x, -x) * (2 * scale))
         return g * (4 * scale * scale * decay / lax.square(1 + decay))
 
     return in_float32_at_least(times_slope, x, g)
+
+
+@host_version("TanhSlope")
+def _tanh_slope_on_host(x: Spec, g: Spec, *, scale: float = 1.0) -> HostFunction | None:
+    def run(x: HostArray, g: HostArray) -> HostArray:
+        # NumPy's cosh is not vectorised everywhere, and its exp is.
+        growth = np.exp(x if scale == 1 else x * scale)
+        growth += 1 / growth
+        ratio = (2 * scale) / growth
+        ratio *= ratio
+        return g * ratio
+
+    return run if x.dtype is g.dtype and x.dtype in FLOATS else None

@@ -1,0 +1,92 @@
+"""Broadcasting, casting, selecting and slicing, with XLA's results and without NumPy's slow paths."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.dtypes import DType
+from unified_api.core.spec import Shape
+
+# A NumPy array, or a NumPy scalar in place of one without axes.
+HostArray: TypeAlias = Any
+
+# Below this many elements, the number of NumPy calls matters more than what they do.
+SMALL = 1024
+BITS_OF_SIZE = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
+
+
+def common_shape(a: Shape, b: Shape) -> Shape:
+    """The shape that both broadcast to."""
+    if len(a) < len(b):
+        a, b = b, a
+    return a if a[len(a) - len(b) :] == b else np.broadcast_shapes(a, b)
+
+
+def broadcast_to(x: HostArray, shape: Shape) -> HostArray:
+    if x.shape == shape:
+        return x
+    if x.ndim > len(shape) or any(a != 1 and a != b for a, b in zip(x.shape[::-1], shape[::-1], strict=False)):
+        raise ValueError(f"shape {x.shape} does not broadcast to {shape}")
+    return np.broadcast_to(x, shape)
+
+
+def filled(shape: Shape, x: HostArray) -> HostArray:
+    """A new array that holds `x`, broadcast."""
+    result = np.empty(shape, x.dtype)
+    result[...] = x
+    return result
+
+
+def widened(x: HostArray) -> HostArray:
+    return x.astype(np.float32) if x.dtype.itemsize == 2 and dtypes.is_half(x.dtype) else x
+
+
+def cast(x: HostArray, dtype: DType) -> HostArray:
+    """A float that an integer dtype cannot hold becomes its nearest value, and NaN becomes 0."""
+    if x.dtype == dtype:
+        return x
+    source, target = dtypes.kind(x.dtype), dtypes.kind(dtype)
+    if source == dtypes.COMPLEX_KIND and target in (dtypes.INTEGER, dtypes.FLOATING):
+        x = x.real
+    if source < dtypes.FLOATING or target != dtypes.INTEGER:
+        return x.astype(dtype)
+    x, limits = widened(x), np.iinfo(dtype)
+    is_high = x >= float(limits.max)
+    inside = np.where(is_high | np.isnan(x), 0, np.maximum(x, float(limits.min))).astype(dtype)
+    return np.where(is_high, limits.max, inside)
+
+
+def kept(condition: HostArray, x: HostArray) -> HostArray:
+    """`x` where the condition holds, else zero. Multiplying its bits has no branch to mispredict, and stops NaN."""
+    bits = BITS_OF_SIZE.get(x.dtype.itemsize)
+    if bits is None:
+        return np.where(condition, x, 0)
+    return np.multiply(x.view(bits), condition).view(x.dtype)
+
+
+def select(condition: HostArray, x: HostArray, y: HostArray) -> HostArray:
+    """`np.where` for an `x` and a `y` of one dtype."""
+    bits = BITS_OF_SIZE.get(x.dtype.itemsize)
+    if bits is None or (condition.size < SMALL and x.size < SMALL and y.size < SMALL):
+        return np.where(condition, x, y)
+    if x.ndim == 0 < y.ndim:
+        condition, x, y = ~condition, y, x
+    other = y.view(bits)
+    if y.ndim == 0 and not other:
+        return kept(condition, x)
+    result = x.view(bits) ^ other
+    result = np.multiply(result, condition, out=result if result.shape == condition.shape else None)
+    result ^= other
+    return result.view(x.dtype)
+
+
+def is_sliver(part_size: int, whole_size: int) -> bool:
+    """Whether a part should be copied, so that it does not keep the whole alive."""
+    return whole_size >= 16 * SMALL and 8 * part_size <= whole_size
+
+
+def detached(part: HostArray, whole: HostArray) -> HostArray:
+    return part.copy() if is_sliver(part.size, whole.size) else part

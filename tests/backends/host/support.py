@@ -1,0 +1,113 @@
+"""Collects the calls that the op table makes, and runs a call on the host and on XLA."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import unified_api as ua
+from tests.op_table import RECORDS
+from tests.op_table.test_op_table import derivatives, tape_step
+from unified_api.backends.kernels import find_kernel
+from unified_api.core import dtypes
+from unified_api.core.context import ContextWrapper
+from unified_api.core.op import Op, op_of
+from unified_api.core.spec import spec_of
+
+
+class Call(NamedTuple):
+    op: Op
+    inputs: tuple
+
+    def __repr__(self):
+        return f"{self.op} of {[spec_of(x.shape, x.dtype) for x in self.inputs]}"
+
+
+def call(op_type, *inputs, **attrs):
+    return Call(op_of(op_type, **attrs), tuple(map(np.asarray, inputs)))
+
+
+def listed(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def read_only(x):
+    x = x.view()
+    x.flags.writeable = False
+    return x
+
+
+def on_host(call, form=read_only):
+    """The outputs, or None if the host declines. `form` gives each input a layout."""
+    specs = [spec_of(x.shape, x.dtype) for x in call.inputs]
+    function = find_kernel(call.op.type).on_host(*specs, **call.op.attrs)
+    if function is None:
+        return None
+    with np.errstate(all="ignore"):
+        outputs = listed(function(*map(form, call.inputs)))
+    assert all(isinstance(y, np.ndarray | np.generic) for y in outputs), call
+    return outputs
+
+
+def _kernel_of(call):
+    return lambda *inputs: listed(find_kernel(call.op.type).function(*inputs, **call.op.attrs))
+
+
+def _is_wide(call):
+    stated = [value for value in call.op.attrs.values() if isinstance(value, np.dtype)]
+    return any(map(dtypes.is_wide, [*stated, *[x.dtype for x in call.inputs]]))
+
+
+def specs_by_jax(call):
+    """The shape and dtype of each output, or None if the JAX kernel rejects the call."""
+    try:
+        with jax.enable_x64(_is_wide(call)):
+            return [(y.shape, y.dtype) for y in jax.eval_shape(_kernel_of(call), *call.inputs)]
+    except Exception:
+        return None
+
+
+def on_xla(calls):
+    """The outputs of each call, from one program."""
+    with jax.enable_x64(any(map(_is_wide, calls))):
+        program = jax.jit(lambda inputs: [_kernel_of(call)(*xs) for call, xs in zip(calls, inputs, strict=True)])
+        return jax.device_get(program([call.inputs for call in calls]))
+
+
+class _Collector(ContextWrapper):
+    """Runs what it can on the host itself, so that nothing is compiled."""
+
+    def __init__(self, parent, calls):
+        super().__init__(parent)
+        self.calls = calls
+
+    def run(self, op, inputs):
+        kernel = find_kernel(op.type)
+        if kernel.forwards or kernel.infer or any(x.spec.dtype not in dtypes.ALL for x in inputs):
+            return self.parent.run(op, inputs)
+        made = Call(op, tuple(np.asarray(x.numpy()) for x in inputs))
+        self.calls.setdefault(op.type, {}).setdefault((op, *[x.spec for x in inputs]), made)
+        outputs = on_host(made)
+        return self.parent.run(op, inputs) if outputs is None else [self.parent.constant(y) for y in outputs]
+
+    def call(self, graph, inputs):
+        return graph.replay(self, inputs)
+
+    enqueue = call
+
+    def without_tapes(self):
+        return self
+
+    def rebased(self, base):
+        return base
+
+
+@functools.cache
+def calls_of_op_table():
+    """By op type, a call for each signature that the records meet, up to their first derivatives and beyond."""
+    calls = {}
+    with ua.use_context(_Collector(ua.ImmediateContext(), calls)):
+        for record in RECORDS:
+            derivatives(record.function, tape_step, record.order)(jax.tree.map(ua.asarray, record.inputs()))
+    return {op_type: list(found.values()) for op_type, found in calls.items()}
