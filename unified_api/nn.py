@@ -1,6 +1,5 @@
 """Building blocks of neural networks. Images are channels-last, and kernels are `(*window, in, out)`."""
 
-from unified_api.ops.elementwise import tanh
 from unified_api.ops.nn.activations import (
     bias_add,
     celu,
@@ -43,6 +42,7 @@ from unified_api.ops.nn.softmax import (
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
 )
+from unified_api.ops.transcendental import tanh
 
 __all__ = [
     "avg_pool", "batch_norm", "bias_add", "celu", "conv", "conv_transpose", "dot_product_attention", "dropout", "elu",

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import unified_api as ua
-from tests.op_table.record import integer, op, positive, real, record
+from tests.op_table.record import op, positive, real, record
 
 KINKS = np.array([-7, -3, -1, 0, 1, 3, 6, 7], np.float32)
 WIDE = real(2, 3, low=-4, high=4)
@@ -13,7 +13,7 @@ WIDE = real(2, 3, low=-4, high=4)
 for name in (
     "elu", "gelu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "leaky_relu", "log_sigmoid",
     "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softplus", "sparse_plus", "sparse_sigmoid", "squareplus",
-    "swish", "tanh",
+    "swish",
 ):  # fmt: skip
     record(f"nn.{name}", getattr(ua.nn, name), getattr(jax.nn, name), (KINKS,), (real(),), (real(0, 3),))
 
@@ -38,21 +38,3 @@ record(
 )
 record("BiasAddGrad", op("BiasAddGrad"), lambda g: g.sum((0, 1)), (real(2, 2, 3),))
 record("BiasAddGrad NCHW", op("BiasAddGrad", data_format="NCHW"), lambda g: g.sum((0, 2)), (real(2, 3, 3),))
-
-record(
-    "nn.one_hot",
-    lambda x: [ua.nn.one_hot(x, 4), ua.nn.one_hot(x, 3, dtype=ua.int32, axis=0)],
-    lambda x: [jax.nn.one_hot(x, 4), jax.nn.one_hot(x, 3, dtype=jnp.int32, axis=0)],
-    (integer(2, 3, low=-1),),
-    (integer(),),
-    (integer(0),),
-    order=0,
-)
-record(
-    "nn.embedding_lookup",
-    ua.nn.embedding_lookup,
-    lambda table, ids: table[ids],
-    (real(2, 3), integer(2, 3, high=2)),
-    (real(2, 3), integer(high=2)),
-    (real(2, 3), integer(0)),
-)

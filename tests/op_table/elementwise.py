@@ -1,33 +1,12 @@
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 import unified_api as ua
+from tests.op_table.namespaces import COMPLEX_PAIRS, REAL_PAIRS, like_numpy, like_numpy_on
 from tests.op_table.record import complex_, integer, op, positive, real, record
 
-
-def within_one(*shape):
-    return real(*shape, low=-0.9, high=0.9)
-
-
-def above_one(*shape):
-    return real(*shape, low=1.2, high=3.0)
-
-
-def like_numpy(name, *cases, **options):
-    record(name, getattr(ua, name), getattr(jnp, name), *cases, **options)
-
-
-DOMAINS = {
-    real: "abs asinh atan conj cos cosh exp expm1 imag negative positive real sin sinh square tanh",
-    positive: "log log10 log1p log2 reciprocal sqrt",
-    within_one: "acos asin atanh tan",
-    above_one: "acosh",
-}
-for make, names in DOMAINS.items():
-    for name in names.split():
-        like_numpy(name, [make(2, 3)], [make()], [make(0)], [complex_(3)])
-record("rsqrt", ua.rsqrt, lambda x: 1 / jnp.sqrt(x), [positive(2, 3)], [positive()], [positive(0)], [complex_(3)])
+like_numpy_on(real, "abs conj imag negative positive real")
+like_numpy_on(positive, "reciprocal")
 
 HALVES = np.array([-1.5, 0.5, 2.5], np.float32)
 for name in ["ceil", "floor", "round", "sign", "trunc"]:
@@ -36,14 +15,11 @@ record("round complex", ua.round, jnp.round, [complex_(3)])
 record("sign complex", ua.sign, lambda x: x / jnp.abs(x), [complex_(3)])
 record("abs at the kink", ua.abs, jnp.abs, [np.array([-1, 0, 1], np.float32)], [integer(3, low=-3)])
 
-REAL_PAIRS = [real(2, 1), positive(3)], [real(), positive(0)]
-COMPLEX_PAIRS = [complex_(3), complex_(3)], [real(3), complex_()]
 SIGNED_INTEGERS = [integer(2, 3, low=-9, high=9), np.array([-4, 1, 3], np.int32)]
 TIES = [np.array([0, 1, 2], np.float32), np.float32(1)]
 for name in ["add", "subtract", "multiply", "divide"]:
     like_numpy(name, *REAL_PAIRS, *COMPLEX_PAIRS)
-for name in ["atan2", "copysign", "hypot", "logaddexp"]:
-    like_numpy(name, [real(2, 1), real(3)], [real(), real(0)])
+like_numpy("copysign", [real(2, 1), real(3)], [real(), real(0)])
 for name in ["floor_divide", "remainder"]:
     like_numpy(name, *REAL_PAIRS, [real(3), np.float32(-0.7)], SIGNED_INTEGERS)
 for name in ["maximum", "minimum"]:
@@ -51,14 +27,6 @@ for name in ["maximum", "minimum"]:
 like_numpy("nextafter", *REAL_PAIRS, order=0, rtol=0)
 like_numpy("clip", [real(2, 3), np.float32(-0.5), positive(3)], TIES, [real(0), real(), real()], [real()])
 record("clip above", lambda x: ua.clip(x, max=1), lambda x: jnp.clip(x, max=1), TIES[:1], [integer(3)])
-like_numpy("pow", [positive(2, 1), real(3)], [positive(), real(0)], COMPLEX_PAIRS[0], [integer(3, low=-3), integer(3)])
-record(
-    "pow by a number",
-    lambda x: [ua.pow(x, n) for n in (-2, 0, 1, 2, 3, 9, 0.5)],
-    lambda x: [x**n for n in (-2, 0, 1, 2, 3, 9, 0.5)],
-    [positive(3)],
-    [complex_(3)],
-)
 record(
     "divide_no_nan",
     ua.divide_no_nan,
@@ -68,11 +36,10 @@ record(
     COMPLEX_PAIRS[0],
 )
 
-for name in ["absolute", "arccos", "arcsin", "arcsinh", "arctan", "arctanh", "conjugate"]:
-    like_numpy(name, [within_one(3)], order=0)
-for name in ["arctan2", "mod", "power", "true_divide"]:
+for name in ["absolute", "conjugate"]:
+    like_numpy(name, [real(3, low=-0.9, high=0.9)], order=0)
+for name in ["mod", "true_divide"]:
     like_numpy(name, [positive(3), positive(3)], order=0)
-like_numpy("arccosh", [above_one(3)], order=0)
 
 record("AddN", op("AddN"), lambda x, y, z: x + y + z, [real(3)] * 3, [complex_(3)] * 3, [real(0)] * 3)
 record("Complex", op("Complex"), lambda x, y: x + 1j * y, *REAL_PAIRS)
@@ -84,8 +51,3 @@ record(
     lambda g, x, y: g * (jnp.sign(x - y) + 1) / 2,
     [real(3), *TIES],
 )
-record("HypotSlope", op("HypotSlope"), lambda x, y: x * lax.rsqrt(x * x + y * y), REAL_PAIRS[0])
-record("LogAddExpSlope", op("LogAddExpSlope"), lambda x, y: 1 / (1 + jnp.exp(y - x)), REAL_PAIRS[0])
-record("OneMinusSquare", op("OneMinusSquare"), lambda x: 1 - x * x, [real(3)], [complex_(3)])
-record("SqrtGrad", op("SqrtGrad"), lambda y, g: g / (2 * y.conj()), [positive(3), real(3)], COMPLEX_PAIRS[0])
-record("TanhSlope", op("TanhSlope"), lambda x, g: g / jnp.cosh(x) ** 2, [real(3), real(3)], COMPLEX_PAIRS[0])

@@ -1,6 +1,7 @@
 import numpy as np
 
 import unified_api as ua
+from tests.op_table import matrices
 from tests.op_table.namespaces import both
 from tests.op_table.record import complex_, integer, op, real, record
 
@@ -25,29 +26,4 @@ both("flip", lambda xp, x: [xp.flip(x), xp.flip(x, axis=-1)], *_MATRICES)
 both("roll", lambda xp, x: [xp.roll(x, 2), xp.roll(x, (1, -4), axis=(0, -1)), xp.roll(x, 0, axis=1)], *_MATRICES)
 both("tile", lambda xp, x: [xp.tile(x, (2,)), xp.tile(x, (2, 1, 2))], (real(2, 3),), (complex_(),), (real(0, 3),))
 both("repeat", lambda xp, x: [xp.repeat(x, 2), xp.repeat(x, np.array([2, 0, 1]), axis=-1)], *_MATRICES)
-both("stack", lambda xp, *xs: [xp.stack(xs), xp.stack(xs, axis=-1)], (real(3), complex_(3)), (real(), real(), real()))
-both("unstack", lambda xp, x: [xp.unstack(x), xp.unstack(x, axis=-1)[1]], *_MATRICES)
-both(
-    "concat",
-    lambda xp, *xs: [xp.concat(xs, axis=-1), xp.concat(xs, axis=None)],
-    (real(2, 3), complex_(2, 1), real(2, 0)),
-    (real(3),),
-)
-both("concatenate", lambda xp, x, y: xp.concatenate([x, y, x], 0), (real(2, 3), integer(1, 3)))
-both("split", lambda xp, x: [xp.split(x, 3, -1), xp.split(x, [1, 1, 3], axis=1)[::2]], *_MATRICES)
-both(
-    "pad",
-    lambda xp, x, value: [xp.pad(x, 1), xp.pad(x, ((0, 2), (1, 0)), constant_values=value)],
-    (real(2, 3), real()),
-    (complex_(0, 3), complex_()),
-)
-both(
-    "pad with a value for each side",
-    lambda xp, x: xp.pad(x, (1, 2), constant_values=((1.0, 2.0), (3.0, 4.0))),
-    (real(2, 3),),
-)
-both(
-    "pad by copying",
-    lambda xp, x: [xp.pad(x, ((1, 0), (2, 4)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
-    (real(2, 3),),
-)
+matrices.both("matrix_transpose", [real(2, 3, 4)])

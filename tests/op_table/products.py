@@ -4,6 +4,7 @@ import itertools
 import jax.numpy as jnp
 
 import unified_api as ua
+from tests.op_table import matrices
 from tests.op_table.record import complex_, integer, op, real, record
 
 _SHAPES = [
@@ -72,3 +73,6 @@ for _subscripts, _inputs in {
         functools.partial(jnp.einsum, _subscripts),
         _inputs,
     )
+matrices.both("matmul", [real(2, 3), real(3)])
+matrices.both("tensordot", [real(2, 3), real(2, 3)])
+matrices.both("vecdot", [complex_(2, 3), complex_(3)])

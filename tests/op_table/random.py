@@ -1,41 +1,11 @@
 """Each draw against `jax.random`, on the key that a generator in the same state derives."""
 
-from unittest import mock
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import unified_api as ua
+from tests.op_table.draws import STATE, draw, key_of
 from tests.op_table.record import op, positive, real, record
-
-STATE = np.array([3, 7], np.uint32)
-
-
-class Frozen(ua.random.Generator):
-    """Draws from the state it is given and changes nothing, so that a record is a pure function."""
-
-    def __init__(self, state):
-        self.state = state
-
-    def _draw(self, op, *inputs):
-        return ua.Tensor(ua.current_context().run(op, (self.state.handle, *inputs))[0])
-
-
-def key_of(state, purpose=1):
-    return jax.random.fold_in(jax.random.wrap_key_data(state), purpose)
-
-
-def draw(name, ours, theirs, *cases, **options):
-    """A record whose first input is the state of the default generator."""
-
-    def function(state, *inputs):
-        with mock.patch("unified_api.ops.random._default", [Frozen(ua.asarray(state))]):
-            return ours(*inputs)
-
-    cases = [(STATE, *case) for case in cases or [()]]
-    record(name, function, lambda state, *inputs: theirs(key_of(state), *inputs), *cases, **options)
-
 
 draw("random.normal", lambda: ua.random.normal((2, 3)), lambda key: jax.random.normal(key, (2, 3)), order=0)
 draw(
@@ -65,11 +35,5 @@ draw(
     lambda: op("RandomStateOfKey")(ua.random.key()),
     lambda key: jax.random.bits(key, (2,), jnp.uint32),
     order=0,
-)
-draw(
-    "nn.dropout",
-    lambda x: ua.nn.dropout(x, 0.4),
-    lambda key, x: jnp.where(jax.random.bernoulli(key, np.float32(0.4), x.shape), 0, x / 0.6),
-    (real(2, 5),),
 )
 record("NextRandomState", op("NextRandomState"), lambda state: jax.random.key_data(key_of(state, 0)), (STATE,), order=0)

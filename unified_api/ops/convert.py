@@ -41,6 +41,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else box(cast_handle(x.handle, dtype))
 
 
+def widened(x: Tensor) -> Tensor:
+    """A 16-bit float as float32; anything else as it is."""
+    return cast(x, dtypes.accumulator_of(x.dtype))
+
+
 def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
     """The handle of an operand, which may be shared: it is for an op to consume, not to be given out."""
     if isinstance(x, Tensor):

@@ -9,12 +9,11 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import Axes, as_int, as_ints, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, widened
 from unified_api.ops.creation import arange, zeros
 from unified_api.ops.elementwise import conj
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import concat, roll
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
 
 Sizes = Sequence[int] | None

@@ -11,8 +11,10 @@ from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote
-from unified_api.ops.elementwise import conj, real, square
+from unified_api.ops.convert import widened as widened
+from unified_api.ops.elementwise import conj, real
 from unified_api.ops.manipulation import broadcast_to, concat, reshape
+from unified_api.ops.powers import square
 from unified_api.ops.tensor import Tensor
 
 __all__ = [
@@ -25,11 +27,6 @@ def reduce(op_type: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     # None stays None, so that a whole reduction needs no rank.
     axes = None if axis is None else many_axes(axis, x.ndim)
     return apply(op_of(op_type, axis=axes, keep_dims=bool(keepdims)), x)
-
-
-def widened(x: Tensor) -> Tensor:
-    """A 16-bit float as float32; anything else as it is."""
-    return cast(x, dtypes.accumulator_of(x.dtype))
 
 
 def _for_accumulating(x: ArrayLike, dtype: Any) -> Tensor:

@@ -11,11 +11,12 @@ from unified_api.ops import reductions
 from unified_api.ops.arguments import Axes, many_axes
 from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, promote
 from unified_api.ops.data_types import finfo
-from unified_api.ops.elementwise import abs, exp, log, real, sign
+from unified_api.ops.elementwise import abs, real, sign
 from unified_api.ops.factories import binary, unary
 from unified_api.ops.logic import isfinite, where
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor
+from unified_api.ops.transcendental import exp, log
 
 expit = unary("expit", "Sigmoid", "The logistic sigmoid, `1 / (1 + exp(-x))`.")
 logit = unary("logit", "Logit", "`log(x / (1 - x))`, the inverse of `expit`.")

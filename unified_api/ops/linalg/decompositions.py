@@ -10,9 +10,9 @@ from unified_api.core import dtypes
 from unified_api.core.dtypes import DType
 from unified_api.core.errors import bad_value
 from unified_api.core.op import STOP_GRADIENT, op_of
-from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, cast, to_handle
+from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, cast, to_handle, widened
 from unified_api.ops.linalg.linalg import hermitian_transpose, matrices, square_matrices
-from unified_api.ops.reductions import count_nonzero, widened
+from unified_api.ops.reductions import count_nonzero
 from unified_api.ops.tensor import Tensor, box
 
 

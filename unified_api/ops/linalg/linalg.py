@@ -9,12 +9,11 @@ from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.ops import reductions
 from unified_api.ops.arguments import as_int
-from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, as_tensor, cast, promote
+from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, as_tensor, cast, promote, widened
 from unified_api.ops.creation import eye
 from unified_api.ops.elementwise import conj
 from unified_api.ops.linalg import products
 from unified_api.ops.manipulation import broadcast_to, matrix_transpose, stack, unstack
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
 
 # The names for the top level; `ua.linalg` has all.

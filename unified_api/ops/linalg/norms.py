@@ -9,13 +9,13 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.ops.arguments import Axes, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, cast
+from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, widened
 from unified_api.ops.elementwise import abs
 from unified_api.ops.linalg.decompositions import svdvals
 from unified_api.ops.linalg.linalg import matrices
 from unified_api.ops.logic import isfinite, where
 from unified_api.ops.manipulation import moveaxis, reshape
-from unified_api.ops.reductions import reduce, widened
+from unified_api.ops.reductions import reduce
 from unified_api.ops.tensor import Tensor
 
 

@@ -9,12 +9,12 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import as_int, many_axes, one_axis
-from unified_api.ops.convert import ArrayLike, apply, cast, promote
+from unified_api.ops.convert import ArrayLike, apply, cast, promote, widened
 from unified_api.ops.elementwise import conj
 from unified_api.ops.factories import binary
 from unified_api.ops.linalg import einsum_plan
 from unified_api.ops.manipulation import permute_dims, reshape
-from unified_api.ops.reductions import reduce, widened
+from unified_api.ops.reductions import reduce
 from unified_api.ops.tensor import Tensor
 
 __all__ = ["dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]

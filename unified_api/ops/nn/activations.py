@@ -7,13 +7,14 @@ import math
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote
-from unified_api.ops.elementwise import clip, exp, expm1, hypot, log, log1p, logaddexp, sqrt, square, tanh
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
+from unified_api.ops.elementwise import clip
 from unified_api.ops.factories import unary
 from unified_api.ops.joining import split
 from unified_api.ops.logic import where
-from unified_api.ops.reductions import widened
+from unified_api.ops.powers import hypot, sqrt, square
 from unified_api.ops.tensor import Tensor
+from unified_api.ops.transcendental import exp, expm1, log, log1p, logaddexp, tanh
 
 # The approximate GELU is x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x ** 3).
 GELU_LINEAR = 2 * math.sqrt(2 / math.pi)

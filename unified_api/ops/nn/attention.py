@@ -12,12 +12,11 @@ from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import as_ints
-from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, to_handle
+from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, to_handle, widened
 from unified_api.ops.creation import arange
 from unified_api.ops.logic import logical_and, where
 from unified_api.ops.manipulation import reshape, swapaxes
 from unified_api.ops.nn.softmax import as_mask
-from unified_api.ops.reductions import widened
 from unified_api.ops.special import logsumexp
 from unified_api.ops.tensor import Tensor, box
 

@@ -7,13 +7,12 @@ from typing import Any
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.ops.arguments import as_int, one_axis
-from unified_api.ops.convert import ArrayLike, as_floating, as_tensor, cast, to_handle
+from unified_api.ops.convert import ArrayLike, as_floating, as_tensor, cast, to_handle, widened
 from unified_api.ops.creation import arange
 from unified_api.ops.indexing.indexing import take
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import expand_dims, reshape
 from unified_api.ops.random import Generator, default_generator
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor, box
 
 

@@ -7,11 +7,10 @@ from unified_api.core.errors import bad_value
 from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions
 from unified_api.ops.arguments import Axes, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, asarray, cast, promote, to_handle
-from unified_api.ops.elementwise import sqrt, square
+from unified_api.ops.convert import ArrayLike, apply, as_floating, asarray, cast, promote, to_handle, widened
 from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.softmax import as_mask
-from unified_api.ops.reductions import widened
+from unified_api.ops.powers import sqrt, square
 from unified_api.ops.tensor import Tensor, box
 
 

@@ -11,12 +11,11 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions, special
 from unified_api.ops.arguments import Axes, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, to_handle
-from unified_api.ops.elementwise import log
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, to_handle, widened
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.nn.activations import softplus
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.transcendental import log
 
 _SPARSE_CROSS_ENTROPY = op_of("SparseSoftmaxCrossEntropyWithLogits")
 

@@ -13,7 +13,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY
 from unified_api.ops import elementwise, manipulation, reductions, sorting
 from unified_api.ops.arguments import Axes, as_int
-from unified_api.ops.convert import ArrayLike, apply, cast
+from unified_api.ops.convert import ArrayLike, apply, cast, widened
 from unified_api.ops.factories import named
 from unified_api.ops.indexing import indexing
 from unified_api.ops.tensor import Tensor
@@ -146,7 +146,7 @@ def round(x: Tensor, decimals: int = 0, out: None = None) -> Tensor:
         return elementwise.round(x)
     if not dtypes.is_inexact(x.dtype):
         raise bad_type(f"only floats can be rounded to {decimals} decimals; got {x.dtype}. Use // instead.")
-    wide, scale = reductions.widened(x), 10.0 ** abs(decimals)
+    wide, scale = widened(x), 10.0 ** abs(decimals)
     rounded = elementwise.round(wide * scale) / scale if decimals > 0 else elementwise.round(wide / scale) * scale
     return cast(rounded, x.dtype)
 

@@ -1,0 +1,43 @@
+"""Powers and roots."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.errors import bad_value
+from unified_api.core.op import IDENTITY, op_of
+from unified_api.ops.convert import ArrayLike, apply, cast, promote
+from unified_api.ops.factories import binary, unary
+from unified_api.ops.tensor import Tensor
+
+__all__ = ["hypot", "pow", "power", "rsqrt", "sqrt", "square"]
+
+square = unary("square", "Square", "`x * x`.", floating=False)
+sqrt = unary("sqrt", "Sqrt", "The square root.")
+rsqrt = unary("rsqrt", "Rsqrt", "`1 / sqrt(x)`.")
+hypot = binary("hypot", "Hypot", "`sqrt(x1**2 + x2**2)`, without overflow on the way.", floating=True)
+
+
+# These are multiplied out. Each is a program of its own, so a large or fractional exponent is an input instead.
+_SMALL_POWERS = {n: op_of("IntegerPow", exponent=n) for n in range(-8, 9)} | {1: IDENTITY, 2: op_of("Square")}
+_general_power = binary("pow", "Pow", "`x1 ** x2`.")
+
+
+def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 ** x2`. A small whole exponent, given as a Python number, is as exact as multiplication."""
+    if isinstance(x2, np.integer):
+        x2 = int(x2)
+    if type(x2) is not int and type(x2) is not float:
+        return _general_power(x1, x2)
+    if type(x1) is not Tensor or not x1.handle.spec.is_inexact:
+        x1 = promote(x1, type(x2)(0))[0]
+        if x2 < 0 and not x1.handle.spec.is_inexact:
+            raise bad_value(f"an integer has no negative power, such as {x2}; cast the base to a float.")
+    if x2 in _SMALL_POWERS:
+        return apply(_SMALL_POWERS[int(x2)], x1)
+    # Rounded to 16 bits, an odd exponent could turn even.
+    return cast(_general_power(cast(x1, dtypes.accumulator_of(x1.dtype)), x2), x1.dtype)
+
+
+power = pow
