@@ -7,33 +7,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from unified_api.backends.compiler.executable import Executable
 from unified_api.backends.compiler.signatures import is_wide
+from unified_api.backends.jax_interop.jaxprs import Closed, conjugated, make_closed, spec_of_variable
 from unified_api.backends.kernels import KERNELS, kernel
 from unified_api.backends.kernels.lowering import kernels_replaced, lower
 from unified_api.core import dtypes
 from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
-from unified_api.core.spec import Spec, spec_of
+from unified_api.core.spec import Spec
 
 
-def trace_jax(function: Callable[..., Sequence[Any]], specs: Sequence[Spec]) -> tuple[JaxFunction, list[Any]]:
-    """`function` of flat arrays, traced; and the arrays it closed over, which come first among its inputs."""
-    abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
-    needs_64_bits = any(dtypes.is_wide(spec.dtype) for spec in specs) or dtypes.default_float() is dtypes.float64
-    with jax.enable_x64(needs_64_bits or jax.enable_x64.value):
-        closed = jax.make_jaxpr(function)(*abstract_values)
-        constants = list(closed.consts)
-        if constants:
-            # They may be tracers, or large, and some versions of JAX keep them in the jaxpr. This one has none.
-            held = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(jax.typeof, constants)]
-            closed = jax.make_jaxpr(functools.partial(_evaluate, closed.jaxpr, len(held)))(*held, *abstract_values)
-    evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.consts), *closed.consts)
-    output_specs = [spec_of(aval.shape, aval.dtype) for aval in closed.out_avals]
-    return JaxFunction(evaluate, getattr(function, "__name__", "function"), output_specs), constants
+def as_one_function(closed: Closed, name: str) -> JaxFunction:
+    """A jaxpr as the attribute of an op, whose inputs begin with the arrays that it closed over."""
+    jaxpr = closed.jaxpr
+    if closed.constants:
+        # They may be tracers, or large, and some versions of JAX keep them in the jaxpr. This one has none.
+        values = [x.aval for x in (*jaxpr.constvars, *jaxpr.invars)]
+        closed = make_closed(functools.partial(_evaluate, jaxpr, len(closed.constants)), values, is_wide=True)
+    evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.constants), *closed.constants)
+    return JaxFunction(evaluate, name, [spec_of_variable(y) for y in jaxpr.outvars])
 
 
 def _evaluate(jaxpr: Any, constant_count: int, *arrays: Any) -> Sequence[Any]:
@@ -76,12 +71,7 @@ def _pull_back(
         return [y for y, is_present in zip(outputs, present, strict=True) if is_present]
 
     _, pullback = jax.vjp(of_needed, *[x for x, need in zip(inputs, needed, strict=True) if need])
-    return _conjugated(pullback(_conjugated(gradients)))
-
-
-def _conjugated(gradients: Sequence[Any]) -> list[Any]:
-    """Our complex gradients are the conjugates of JAX's."""
-    return [jnp.conj(g) if dtypes.is_complex(g.dtype) else g for g in gradients]
+    return conjugated(pullback(conjugated(gradients)))
 
 
 def lower_for_jax(graph: Graph, arrays: Sequence[Any], name: str) -> Sequence[Any]:
@@ -103,10 +93,14 @@ def _custom_vjp(
     name: str,
     result_count: int,
     source_count: int,
-    backward: Graph | None,
+    backward: Any,
     given: tuple[bool, ...],
     forward: Graph | None = None,
 ) -> Sequence[Any]:
+    if hasattr(backward, "in_jax"):  # it came from JAX
+        outputs: Sequence[Any] = backward.in_jax(*arrays[result_count : result_count + source_count])
+        return outputs
+
     @jax.custom_vjp
     def identity(results: Any, sources: Any, closure: Any) -> Any:
         return results
@@ -120,7 +114,7 @@ def _custom_vjp(
             raise UnimplementedError(f"The gradient of {name} calls itself, and was not traced to this order.")
         outputs, sources, closure = kept
         present = [dtypes.is_inexact(y.dtype) for y in outputs]
-        gradients = _conjugated([g for g, is_present in zip(cotangents, present, strict=True) if is_present])
+        gradients = conjugated([g for g, is_present in zip(cotangents, present, strict=True) if is_present])
         found = iter(_lower_with_custom_gradients(backward, *gradients, *outputs, *closure))
         ours = [next(found) if is_given else None for is_given in given]
         if forward is not None:
@@ -129,7 +123,7 @@ def _custom_vjp(
             found = iter(_pull_back(again, captured, present, *sources, *gradients))
             ours += [next(found) if is_captured else None for is_captured in captured[len(given) :]]
         ours += [None] * (source_count - len(ours))
-        return None, [None if g is None else _conjugated([g])[0] for g in ours], None
+        return None, [None if g is None else conjugated([g])[0] for g in ours], None
 
     identity.defvjp(keep, pull)
     split = result_count + source_count

@@ -5,15 +5,18 @@ from __future__ import annotations
 import linecache
 import sys
 import warnings
-from types import CodeType, FrameType
-from typing import NamedTuple
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from unified_api.core.caches import cached
 
 # File name -> whether it is the library's. Filled on first sight, because this is asked at every op.
 library_files: dict[str, bool] = {}
 
 
 class SourceLine(NamedTuple):
-    """A place in the user's program. The line number is worked out only when it is shown."""
+    """A line of the user's program. Its number is worked out only when it is shown."""
 
     code: CodeType
     instruction: int
@@ -35,6 +38,20 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.filename}:{self.line}"
+
+
+_CALL = (lambda function, *arguments: function(*arguments)).__code__
+
+
+@cached(4096)
+def caller_at(filename: str, function_name: str, line: int) -> Callable[..., Any]:
+    """A function `call(f, *arguments)` whose frame is at this line.
+
+    So an op that is run long after the line that asked for it is still put down to that line, by tapes,
+    warnings and tracebacks alike.
+    """
+    code = _CALL.replace(co_filename=filename, co_name=function_name, co_qualname=function_name, co_firstlineno=line)
+    return FunctionType(code, {"__name__": "__main__"})
 
 
 def is_library(frame: FrameType) -> bool:

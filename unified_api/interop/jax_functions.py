@@ -1,0 +1,287 @@
+"""`ua.from_jax`: a JAX function of pytrees as a function of tensors."""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+
+from unified_api.backends.jax_interop.jaxprs import abstract, make_closed
+from unified_api.compiling.call_signature import static_key
+from unified_api.core import dtypes
+from unified_api.core.caches import Cache
+from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
+from unified_api.core.errors import FailedPreconditionError, bad_type
+from unified_api.core.handle import Handle, literal
+from unified_api.core.op import Op
+from unified_api.core.spec import Spec, spec_of
+from unified_api.interop.jax_arguments import NARROWER, ModelState, is_weak, may_fit_32_bits, narrowed, operands
+from unified_api.interop.jax_import.whole import Imported, import_whole
+from unified_api.ops.tensor import boxes
+from unified_api.ops.variable import Variable, cell_of
+from unified_api.pytrees.trees import Skeleton, is_array, pick, unwrap
+
+
+def from_jax(fn: Callable[..., Any], *, opaque: bool = False) -> ImportedFunction:
+    """A JAX function of pytrees as a function of tensors, made of our own ops, which a tape sees one by one.
+
+    `fn` is traced once per signature. Ints, bools and other leaves that are not arrays are static, and arrays that
+    it closes over are constant. With `opaque`, the whole is one op that JAX differentiates.
+
+    >>> root = ua.from_jax(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum())
+    >>> ua.grad(root)(ua.asarray([-1.0, 4.0])).tolist()  # jax.grad gives [nan, 0.25]
+    [0.0, 0.25]
+    """
+    if not callable(fn):
+        raise bad_type(f"expected a JAX function; got a {type(fn).__name__}. For an array, use ua.asarray.")
+    return ImportedFunction(fn, opaque)
+
+
+class _Trace(NamedTuple):
+    """The graph takes the arrays, the floats that change, the values of `cells`, and its constants."""
+
+    imported: Imported
+    cells: Sequence[StateCell]
+    results: Skeleton
+    # The arrays that are a model's state and get the last outputs as new values; and whether the model is returned.
+    changed: Sequence[tuple[int, bool]]
+    is_wide: bool
+
+    @property
+    def layout(self) -> Any:
+        return self.results.key(id), self.imported.graph.output_specs
+
+
+class _Call:
+    """The arguments of one call, flattened."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.leaves, self.skeleton = pick((args, kwargs), _is_array_or_float)
+        self.floats = {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) is float}
+        self.arrays = [leaf for leaf in self.leaves if type(leaf) is not float] if self.floats else self.leaves
+        self.handles = operands(self.arrays)
+        self.specs = [x.spec for x in self.handles]
+        self.key = (
+            self.skeleton.key(static_key),
+            tuple(self.floats),
+            dtypes.default_float(),
+            jax.enable_x64.value,
+            jax.config.jax_default_matmul_precision,
+            jax.sharding.get_abstract_mesh(),
+            *self.specs,
+            *map(is_weak, self.arrays),
+        )
+
+    def long_integers(self) -> list[int]:
+        return [at for at, spec in enumerate(self.specs) if spec.dtype in NARROWER]
+
+
+def _is_array_or_float(leaf: Any) -> bool:
+    return is_array(leaf) or type(leaf) is float
+
+
+@dataclass
+class _Traces:
+    """The traces for one signature. A Python float is static until it is seen to change."""
+
+    first_floats: dict[int, float]
+    # The positions of the integers that go in as 32 bits, so long as their values fit.
+    narrowed: list[int]
+    # The floats that are inputs, and those whose values the function needs.
+    changing: list[int] = field(default_factory=list)
+    needed: set[int] = field(default_factory=set)
+    known: Cache[_Trace] = field(default_factory=lambda: Cache(64))
+    layouts: dict[bool, Any] = field(default_factory=dict)
+
+
+# By function, so that `ua.from_jax(f)(x)` in a loop traces once.
+_by_function: weakref.WeakKeyDictionary[Any, Cache[_Traces]] = weakref.WeakKeyDictionary()
+
+
+class ImportedFunction:
+    """What `ua.from_jax` gives. Call it as the JAX function, with tensors or variables for arrays."""
+
+    def __init__(self, fn: Callable[..., Any], opaque: bool) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._function, self._opaque = fn, opaque
+        self._name: str = getattr(fn, "__name__", type(fn).__name__)
+        try:
+            self._signatures = _by_function.get(fn) or _by_function.setdefault(fn, Cache(256))
+        except TypeError:
+            self._signatures = Cache(256)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        ctx, call = current_context(), _Call(args, kwargs)
+        trace, inputs = self._find(call)
+        graph = trace.imported.graph
+        inputs += [*map(ctx.read, trace.cells), *trace.imported.constants]
+        outputs = ctx.enqueue(graph, inputs) if ctx.base() is ctx else graph.replay(ctx, inputs)
+        if trace.changed:
+            count = len(outputs) - len(trace.changed)
+            self._keep_state(call, trace, outputs[count:])
+            outputs = outputs[:count]
+        return trace.results.fill(boxes(outputs))
+
+    def opaque_parts(self, /, *args: Any, **kwargs: Any) -> list[str]:
+        """What JAX differentiates for us in a call with these `args` and `kwargs`, each with its file and line.
+
+        >>> ua.from_jax(jnp.tanh).opaque_parts(0.5)
+        []
+        >>> ua.from_jax(jax.scipy.linalg.lu_factor).opaque_parts(ua.eye(2))
+        ['lu']
+        """
+        return list(dict.fromkeys(self._find(_Call(args, kwargs))[0].imported.opaque))
+
+    def _keep_state(self, call: _Call, trace: _Trace, values: Sequence[Handle]) -> None:
+        cells, kept = [], []
+        for (at, is_returned), value in zip(trace.changed, values, strict=True):
+            leaf = call.arrays[at]
+            if isinstance(leaf, Variable) and cell_of(leaf).spec is value.spec:
+                cells.append(cell_of(leaf))
+                kept.append(value)
+            elif not is_returned:
+                raise FailedPreconditionError(
+                    f"{self._name} changes the state of its model (a {call.specs[at]} becomes a new {value.spec}), "
+                    "and that would be lost. Pass ua.variables(model), whose variables are updated in place, or "
+                    "return the model."
+                )
+        current_context().assign_all(cells, kept)
+
+    def _find(self, call: _Call) -> tuple[_Trace, list[Handle]]:
+        """The trace for a call, and the inputs that come from its arguments."""
+        key = (self._opaque, call.key)
+        traces = self._signatures.get(key) or self._signatures.put(key, self._first(call))
+        handles = call.handles
+        is_narrowed = bool(traces.narrowed) and all(may_fit_32_bits(handles[at]) for at in traces.narrowed)
+        if is_narrowed:
+            handles = [narrowed(x) if at in traces.narrowed else x for at, x in enumerate(handles)]
+        trace = traces.known.get(_variant(call, traces.changing, is_narrowed)) or self._add(call, traces, is_narrowed)
+        width = dtypes.float64 if trace.is_wide else dtypes.float32
+        return trace, handles + [literal(call.floats[at], width) for at in traces.changing]
+
+    def _first(self, call: _Call) -> _Traces:
+        """JAX's 64-bit mode changes random draws and default dtypes, so integers alone turn it on only for a
+        function that computes nothing but integers."""
+        traces = _Traces(call.floats, call.long_integers())
+        others = [spec for spec in call.specs if spec.dtype not in NARROWER]
+        if _is_wide(others):
+            traces.narrowed = []
+        elif traces.narrowed and not any(spec.is_inexact for spec in others):
+            try:
+                imported = self._add(call, traces, False).imported
+            except Exception:
+                return traces  # it is tried in 32 bits, and raises there if that is not the cause
+            arrays = [x.spec for x in imported.constants if x.spec.shape]
+            if not any(spec.is_inexact for spec in (*arrays, *imported.graph.output_specs)):
+                traces.narrowed = []
+        return traces
+
+    def _add(self, call: _Call, traces: _Traces, is_narrowed: bool) -> _Trace:
+        specs = [_narrow(spec) if is_narrowed else spec for spec in call.specs]
+        settled = {*traces.changing, *traces.needed}
+        moved = [at for at, x in call.floats.items() if at not in settled and repr(x) != repr(traces.first_floats[at])]
+        trace = None
+        if moved and is_narrowed in traces.layouts:
+            for group in [moved, *[[at] for at in moved if len(moved) > 1]]:
+                attempt = self._with_floats_as_inputs(call, specs, sorted({*traces.changing, *group}))
+                # A function that returns a float, or asks whether it has one, needs it too.
+                if attempt is not None and attempt.layout == traces.layouts[is_narrowed]:
+                    trace, traces.changing = attempt, sorted({*traces.changing, *group})
+                    if group is moved:
+                        break
+            traces.needed.update(at for at in moved if at not in traces.changing)
+        trace = trace or self._trace(call, specs, traces.changing)
+        traces.layouts.setdefault(is_narrowed, trace.layout)
+        # What it closed over in a JAX transform around it will be gone at the next call.
+        if all(constant.is_concrete for constant in trace.imported.constants):
+            traces.known.put(_variant(call, traces.changing, is_narrowed), trace)
+        return trace
+
+    def _with_floats_as_inputs(self, call: _Call, specs: Sequence[Spec], changing: Sequence[int]) -> _Trace | None:
+        try:
+            trace = self._trace(call, specs, changing)
+        except Exception:
+            return None  # it is traced again with their values, and raises there if they are not the cause
+        return trace if all(rule.is_self_contained() for rule in trace.imported.rules) else None
+
+    def _trace(
+        self, call: _Call, specs: Sequence[Spec], changing: Sequence[int], cells: Sequence[StateCell] = ()
+    ) -> _Trace:
+        """Variables that the function turns out to read are made inputs, by tracing it again."""
+        outer, found = current_context(), []
+        values: dict[StateCell, Handle | None] = {}
+
+        def flat(*traced: Any) -> list[Any]:
+            rest = iter(traced)
+            arrays, floats = [next(rest) for _ in specs], {**call.floats, **{at: next(rest) for at in changing}}
+            values.update(zip(cells, map(outer.root().constant, rest), strict=True))
+            remaining = iter(arrays)
+            arguments = call.skeleton.fill(
+                [floats[at] if at in floats else next(remaining) for at in range(len(call.leaves))]
+            )
+            state = ModelState(arguments)
+            with use_context(_InsideJax(outer, values)):
+                leaves, results = pick(unwrap(self._function(*arguments[0], **arguments[1])))
+            positions, returned = {id(x): at for at, x in enumerate(arrays)}, set(map(id, leaves))
+            changes = [(positions[id(old)], new) for old, new in state.changes() if id(old) in positions]
+            found.append((results, [(at, id(new) in returned) for at, new in changes]))
+            return [*leaves, *[new for _, new in changes]]
+
+        flat.__name__ = self._name
+        is_wide = _is_wide([*specs, *[cell.spec for cell in cells]])
+        number = abstract(spec_of((), dtypes.float64 if is_wide else dtypes.float32), is_weak=True)
+        inputs = [abstract(spec, is_weak=is_weak(leaf)) for spec, leaf in zip(specs, call.arrays, strict=True)]
+        inputs += [*[number] * len(changing), *[abstract(cell.spec) for cell in cells]]
+        closed = make_closed(flat, inputs, is_wide=is_wide)
+        if len(values) > len(cells):
+            return self._trace(call, specs, changing, list(values))
+        imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self._opaque)
+        return _Trace(imported, cells, *found[0], is_wide)
+
+
+def _variant(call: _Call, changing: Sequence[int], is_narrowed: bool) -> Any:
+    return is_narrowed, *[None if at in changing else repr(x) for at, x in call.floats.items()]
+
+
+def _narrow(spec: Spec) -> Spec:
+    return spec_of(spec.shape, NARROWER.get(spec.dtype, spec.dtype))
+
+
+def _is_wide(specs: Sequence[Spec]) -> bool:
+    is_chosen = jax.enable_x64.value or dtypes.default_float() is dtypes.float64
+    return is_chosen or any(dtypes.is_wide(spec.dtype) for spec in specs)
+
+
+class _InsideJax(ContextWrapper):
+    """The context while JAX traces a user's function, which may reach for variables and tensors after all."""
+
+    def __init__(self, outer: AbstractContext, cells: dict[StateCell, Handle | None]) -> None:
+        super().__init__(outer.root())
+        self._outer, self._cells = outer, cells
+
+    def read(self, cell: StateCell) -> Handle:
+        return (cell is not FAILURE and self._cells.setdefault(cell, None)) or self.parent.read(cell)
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        for handle in inputs:
+            self.note_escape(handle)
+        return self.parent.run(op, inputs)
+
+    def note_escape(self, handle: Handle) -> None:
+        if self._outer.is_recording(handle):
+            raise FailedPreconditionError(
+                f"A function given to from_jax closes over a {handle.spec} that a tape is recording, and would "
+                "cut its gradient. Pass it as an argument."
+            )
+
+    def without_tapes(self) -> AbstractContext:
+        return self

@@ -1,0 +1,167 @@
+"""Primitives that work element by element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jax import lax
+
+from unified_api.core import dtypes
+from unified_api.core.handle import Handle, Literal, literal
+from unified_api.interop.jax_import.building import broadcast, cast, number, run
+from unified_api.interop.jax_import.table import Equation, inlined, left_to_jax, primitive
+
+_SAME_OP = {
+    "abs": "Abs", "acos": "Acos", "acosh": "Acosh", "add": "Add", "add_any": "Add", "and": "BitwiseAnd",
+    "asin": "Asin", "asinh": "Asinh", "atan": "Atan", "atan2": "Atan2", "atanh": "Atanh", "ceil": "Ceil",
+    "complex": "Complex", "cos": "Cos", "cosh": "Cosh", "digamma": "Digamma", "eq": "Equal", "erf": "Erf",
+    "erf_inv": "Erfinv", "erfc": "Erfc", "exp": "Exp", "expm1": "Expm1", "floor": "Floor", "ge": "GreaterEqual",
+    "gt": "Greater", "imag": "Imag", "is_finite": "IsFinite", "le": "LessEqual", "lgamma": "Lgamma", "log": "Log",
+    "log1p": "Log1p", "log2": "Log2", "logistic": "Sigmoid", "lt": "Less", "max": "Maximum", "min": "Minimum",
+    "ne": "NotEqual", "neg": "Neg", "nextafter": "NextAfter", "not": "Invert", "one_minus_square": "OneMinusSquare",
+    "or": "BitwiseOr", "real": "Real", "rsqrt": "Rsqrt", "sin": "Sin", "sinh": "Sinh", "sqrt": "Sqrt",
+    "square": "Square", "sub": "Sub", "tan": "Tan", "tanh": "Tanh", "xor": "BitwiseXor",
+}  # fmt: skip
+
+
+@primitive(*_SAME_OP)
+def same_op(e: Equation, *inputs: Handle) -> Handle:
+    return run(_SAME_OP[e.name], *inputs)
+
+
+@primitive("copy", "name", passes_keys=True)
+def unchanged(e: Equation, x: Handle) -> Handle:
+    return x
+
+
+@primitive("device_put", passes_keys=True)
+def device_put(e: Equation, *inputs: Handle) -> Sequence[Handle] | None:
+    return inputs if all(device is None for device in e["devices"]) else None
+
+
+@primitive("stop_gradient", passes_keys=True)
+def stop_gradient(e: Equation, x: Handle) -> Handle:
+    return run("StopGradient", x) if x.spec.is_inexact else x
+
+
+@primitive("convert_element_type")
+def convert(e: Equation, x: Handle) -> Handle:
+    if type(x) is Literal and e.spec.is_inexact and dtypes.kind(x.dtype) <= dtypes.kind(e.spec.dtype):
+        with np.errstate(over="ignore"):
+            return literal(x.numpy().astype(e.spec.dtype).item(), e.spec.dtype)
+    return cast(x, e.spec.dtype)
+
+
+@primitive("mul")
+def multiply(e: Equation, x: Handle, y: Handle) -> Handle:
+    return run("Mul", cast(x, e.spec.dtype), cast(y, e.spec.dtype))
+
+
+@primitive("div")
+def divide(e: Equation, x: Handle, y: Handle) -> Handle | None:
+    # Our integer division refuses a zero, for which JAX has a value.
+    return run("Div", x, y) if e.spec.is_inexact else None
+
+
+@primitive("rem")
+def remainder(e: Equation, x: Handle, y: Handle) -> Handle | None:
+    if not e.spec.is_inexact:
+        return None
+    size = run("FloorMod", run("Abs", x), run("Abs", y))
+    return run("Select", run("SignBit", x), run("Neg", size), size)
+
+
+@primitive("integer_pow")
+def integer_power(e: Equation, x: Handle) -> Handle:
+    return run("Square", x) if e["y"] == 2 else run("IntegerPow", x, exponent=e["y"])
+
+
+@primitive("pow")
+def power(e: Equation, x: Handle, y: Handle) -> Handle | None:
+    if type(y) is Literal and y.numpy() in (2, 3, 4):
+        return run("IntegerPow", x, exponent=int(y.numpy().real))
+    return run("Pow", x, cast(y, x.dtype)) if e.spec.is_inexact else None
+
+
+@primitive("exp2")
+def exp2(e: Equation, x: Handle) -> Handle:
+    return run("Pow", number(2, x), x)
+
+
+@primitive("cbrt")
+def cube_root(e: Equation, x: Handle) -> Handle:
+    size = run("Pow", run("Abs", x), number(1 / 3, x))
+    return run("Select", run("Less", x, number(0, x)), run("Neg", size), size)
+
+
+@primitive("sign")
+def sign(e: Equation, x: Handle) -> Handle:
+    return run("ComplexSign" if dtypes.is_complex(x.dtype) else "Sign", x)
+
+
+@primitive("conj")
+def conjugate(e: Equation, x: Handle) -> Handle:
+    return run("Conj", cast(x, e.spec.dtype))
+
+
+@primitive("round")
+def rounded(e: Equation, x: Handle) -> Handle:
+    nearest_even = run("Round", x)
+    if e["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return nearest_even
+    whole = run("Trunc", x)
+    is_half = run("Equal", run("Abs", run("Sub", x, whole)), number(0.5, x))
+    return run("Select", is_half, run("Add", whole, run("Sign", x)), nearest_even)
+
+
+@primitive("clamp")
+def clamp(e: Equation, low: Handle, x: Handle, high: Handle) -> Handle:
+    # Not `Maximum`, which shares the gradient at a tie. As in JAX, a bound that is reached takes it from `x`.
+    raised = run("Select", run("LessEqual", x, low), low, x)
+    return run("Select", run("GreaterEqual", raised, high), high, raised)
+
+
+@primitive("select_n")
+def select(e: Equation, which: Handle, *cases: Handle) -> Handle:
+    result = cases[0]
+    for at, case in enumerate(cases[1:], 1):
+        is_chosen = which if which.dtype == dtypes.bool_ else run("GreaterEqual", which, number(at, which))
+        result = run("Select", is_chosen, case, result)
+    return result
+
+
+@primitive("polygamma")
+def polygamma(e: Equation, order: Handle, x: Handle) -> Handle | None:
+    if type(order) is not Literal:
+        return None
+    return run("PolygammaOfOrder", x, order=int(order.numpy())) if order.numpy() else run("Digamma", x)
+
+
+@primitive("reduce_precision")
+def reduce_precision(e: Equation, x: Handle) -> Handle:
+    (value,) = left_to_jax(e, [run("StopGradient", x)], is_differentiated=False)
+    return with_gradient_of(x, value)
+
+
+def with_gradient_of(smooth: Handle, value: Handle) -> Handle:
+    """`value`, which has no gradient, with that of `smooth` wherever that is finite."""
+    zero = run("Sub", smooth, run("StopGradient", smooth))
+    return broadcast(run("Select", run("IsFinite", smooth), run("Add", value, zero), value), value.spec.shape)
+
+
+_FORMULAS = {
+    "acospi": lambda x: lax.acos(x) / math.pi,
+    "asinpi": lambda x: lax.asin(x) / math.pi,
+    "atanpi": lambda x: lax.atan(x) / math.pi,
+    "atan2pi": lambda x, y: lax.atan2(x, y) / math.pi,
+    "exp2m1": lambda x: lax.expm1(x * math.log(2)),
+    "log2p1": lambda x: lax.log1p(x) / math.log(2),
+    "fmuladd": lambda x, y, z: x * y + z,
+}
+
+
+@primitive(*_FORMULAS)
+def formula(e: Equation, *inputs: Handle) -> Sequence[Handle]:
+    return inlined(_FORMULAS[e.name], *inputs)
