@@ -165,6 +165,19 @@ def pulling_back(equation: Any, needed: Sequence[bool], present: Sequence[bool])
     return pull
 
 
+def solving_transposed(equation: Any) -> Callable[..., list[Any]]:
+    """For a `custom_linear_solve`: from its constants and a right side, the solution of the adjoint system."""
+    counts, params = equation.params["const_lengths"], {k: v.transpose() for k, v in equation.params.items()}
+
+    def solve(*arrays: Any) -> list[Any]:
+        rest = iter(arrays)
+        matvec, vecmat, forward, transposed = ([next(rest) for _ in range(count)] for count in counts)
+        constants = [*vecmat, *matvec, *transposed, *forward]
+        return conjugated(_bind(equation.primitive, params, equation.ctx, *constants, *conjugated(list(rest))))
+
+    return solve
+
+
 def conjugated(gradients: Sequence[Any]) -> list[Any]:
     """Our complex gradients are the conjugates of JAX's."""
     return [jax.numpy.conj(g) if dtypes.is_complex(g.dtype) else g for g in gradients]

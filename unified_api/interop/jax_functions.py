@@ -22,7 +22,7 @@ from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec, spec_of
 from unified_api.interop.jax_arguments import NARROWER, ModelState, is_weak, may_fit_32_bits, narrowed, operands
-from unified_api.interop.jax_import.whole import Imported, import_whole
+from unified_api.interop.jax_import.whole import Imported, all_nodes, import_whole, opaque_parts
 from unified_api.ops.tensor import boxes
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import Skeleton, is_array, pick, unwrap
@@ -139,7 +139,8 @@ class ImportedFunction:
         >>> ua.from_jax(jax.scipy.linalg.lu_factor).opaque_parts(ua.eye(2))
         ['lu']
         """
-        return list(dict.fromkeys(self._find(_Call(args, kwargs))[0].imported.opaque))
+        graph, constants = self._find(_Call(args, kwargs))[0].imported
+        return list(dict.fromkeys(opaque_parts(graph, len(graph.input_specs) - len(constants))))
 
     def _keep_state(self, call: _Call, trace: _Trace, values: Sequence[Handle]) -> None:
         cells, kept = [], []
@@ -211,7 +212,8 @@ class ImportedFunction:
             trace = self._trace(call, specs, changing)
         except Exception:
             return None  # it is traced again with their values, and raises there if they are not the cause
-        return trace if all(rule.is_self_contained() for rule in trace.imported.rules) else None
+        rules = [node.signature.op.attrs.get("backward") for node in all_nodes(trace.imported.graph)]
+        return trace if all(rule.is_self_contained() for rule in rules if rule is not None) else None
 
     def _trace(
         self, call: _Call, specs: Sequence[Spec], changing: Sequence[int], cells: Sequence[StateCell] = ()

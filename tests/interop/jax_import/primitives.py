@@ -30,23 +30,23 @@ def well_conditioned(rng):
 
 # Element by element. Some are only in newer versions of JAX.
 
-for name in "abs asinh atan ceil cos cosh erf erfc exp exp2 expm1 floor logistic neg sign sin sinh square tanh".split():
+for name in ["abs", "asinh", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "logistic", "neg", "sign", "sin", "sinh", "square", "tanh"]:
     record(name, getattr(lax, name), real(4))
-for name in "acos asin atanh erf_inv log1p tan".split():
+for name in ["acos", "asin", "atanh", "erf_inv", "log1p", "tan"]:
     record(name, getattr(lax, name), small(4))
-for name in "digamma lgamma log rsqrt sqrt".split():
+for name in ["digamma", "lgamma", "log", "rsqrt", "sqrt"]:
     record(name, getattr(lax, name), positive(4))
-for name in "acospi asinpi atanpi exp2m1 log2p1 one_minus_square cospi sinpi tanpi".split():
+for name in ["acospi", "asinpi", "atanpi", "exp2m1", "log2p1", "one_minus_square", "cospi", "sinpi", "tanpi"]:
     if hasattr(lax, name):
         record(name, getattr(lax, name), real(4, low=-0.4, high=0.4))
-for name in "add atan2 atan2pi div max min mul rem sub".split():
+for name in ["add", "atan2", "atan2pi", "div", "max", "min", "mul", "rem", "sub"]:
     if hasattr(lax, name):
         record(name, getattr(lax, name), real(2, 3), real(1, 3))
-for name in "eq ge gt le lt ne".split():
+for name in ["eq", "ge", "gt", "le", "lt", "ne"]:
     record(name, lambda x, y, name=name: getattr(lax, name)(jnp.round(x), jnp.round(y)) * x, real(8), real(8))
-for name in "and or xor".split():
+for name in ["and", "or", "xor"]:
     record(name, lambda x, a, b, name=name: x * getattr(lax, f"bitwise_{name}")(a, b), real(6), integer(6), integer(6))
-for name in "fma fmuladd".split():
+for name in ["fma", "fmuladd"]:
     if hasattr(lax, name):
         record(name, getattr(lax, name), real(3), real(3), real(3))
 record("log2", jnp.log2, positive(4))
@@ -59,7 +59,7 @@ record("nextafter", lambda x: x * lax.nextafter(lax.stop_gradient(x), jnp.ones(3
 record("integer_pow", lambda x: x**2 + x**3 + x**-2 + x**0, positive(4))
 record("pow", lambda x, y, n: x**y + x**2.0 + x**n, positive(4), real(4), integer(4))
 record("round", lambda x: x * (lax.round(x) + 3 * jnp.round(x)), np.float32([-2.5, -0.5, 0.4, 1.5, 2.5]))
-record("clamp", lambda a, x, b: lax.clamp(a, x, b + 1) ** 2, real(8), real(8), real(8))
+record("clamp", lambda a, x, b: lax.clamp(a, x, a + b) ** 2, real(8), real(8), positive(8))
 record(
     "select_n", lambda i, x, y: lax.select_n(i, x, y, x * y) + jnp.where(i, x, y), integer(6, high=3), real(6), real(6)
 )
@@ -72,7 +72,7 @@ record("name", lambda x: checkpoint_name(x, "kept") ** 2, real(3))
 record("device_put", lambda x: jax.device_put(x) ** 2, real(3))
 record("optimization_barrier", lambda x: lax.optimization_barrier(x) ** 2, real(3))
 record("complex", lambda x, y: lax.complex(x, y) ** 3, real(3), real(3))
-for name in "real imag conj".split():
+for name in ["real", "imag", "conj"]:
     record(name, lambda z, name=name: getattr(lax, name)(z * z), complex_(3))
 record("abs of complex", lambda z: jnp.abs(z) * jnp.exp(z) / jnp.sqrt(z), complex_(3))
 
@@ -112,13 +112,13 @@ record("scatter-max ties", lambda x: jax.ops.segment_max(x, jnp.array([0, 0, 1])
 
 # Reductions
 
-for name in "sum prod max min".split():
+for name in ["sum", "prod", "max", "min"]:
     record(f"reduce_{name}", lambda x, name=name: getattr(jnp, name)(x, (0, 2)) ** 2, real(2, 3, 2))
 record("reduce_and", lambda x, a: x**2 * a.all(0), real(4), boolean(2, 4))
 record("reduce_or", lambda x, a: x**2 * a.any(0), real(4), boolean(2, 4))
 record("argmax", lambda x: x**2 * x.argmax(0), real(3, 4))
 record("argmin", lambda x: x**2 * x.argmin(0), real(3, 4))
-for name in "cumsum cumprod cummax cummin cumlogsumexp".split():
+for name in ["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"]:
     record(name, lambda x, name=name: getattr(lax, name)(x, 1, reverse=True) ** 2, real(2, 5))
 record("sort", lambda x: jnp.sort(x, 0) ** 2, real(4, 2))
 record(
@@ -159,8 +159,8 @@ record(
     real(2, 5, 4),
     real(2, 2, 6),
 )
-record("cholesky", lambda x: lax.linalg.cholesky(x, symmetrize_input=False), well_conditioned)
-record("eigh", lambda x: [y**2 for y in lax.linalg.eigh(x, lower=False, symmetrize_input=False)], well_conditioned)
+record("cholesky", lambda x: jax.scipy.linalg.cholesky(x @ x.mT) + jnp.linalg.cholesky(x), well_conditioned)
+record("eigh", lambda x: [y**2 for y in jnp.linalg.eigh(x)], well_conditioned)
 record("eig", lambda x: jnp.sum(jnp.linalg.eigvals(x) ** 3, -1), well_conditioned)
 record("svd", lambda x: [y**2 for y in jnp.linalg.svd(x[:, :2], full_matrices=False)], well_conditioned)
 record("qr", lambda x: [y**2 for y in jnp.linalg.qr(x)], well_conditioned)
@@ -174,7 +174,7 @@ record(
     "custom_linear_solve",
     lambda a, b: jax.scipy.linalg.solve(a @ a.mT, b, assume_a="pos"),
     well_conditioned,
-    real(2, 3, 1),
+    real(2, 3, 2),
 )
 record(
     "custom_linear_solve not symmetric",

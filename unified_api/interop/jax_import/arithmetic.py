@@ -141,7 +141,7 @@ def polygamma(e: Equation, order: Handle, x: Handle) -> Handle | None:
 
 @primitive("reduce_precision")
 def reduce_precision(e: Equation, x: Handle) -> Handle:
-    (value,) = left_to_jax(e, [run("StopGradient", x)], is_differentiated=False)
+    (value,) = left_to_jax(e, [run("StopGradient", x)])
     return with_gradient_of(x, value)
 
 

@@ -27,6 +27,7 @@ class ImportedGraph(Graph):
 
     def __init__(self, graph: Graph, callers: Sequence[Callable[..., Any] | None]) -> None:
         super().__init__(graph.input_specs, graph.nodes, graph.outputs)
+        self.callers = callers
         steps = [
             (node.signature.op, node.inputs, last) for node, last in zip(self.nodes, self.last_uses(), strict=True)
         ]
@@ -72,9 +73,6 @@ class Builder(AbstractContext):
         self.line = line
         # Whether the jaxpr was traced in JAX's 64-bit mode.
         self.is_wide = is_wide
-        # What JAX will differentiate for us, in words; and the custom rules. Builders of nested graphs share both.
-        self.opaque: list[str] = []
-        self.rules: list[Any] = []
         # An op's graph holds its scalars. The outermost one takes them as inputs, which costs no op.
         self._embeds_scalars = False
         self._nodes: list[Node] = []
@@ -83,7 +81,7 @@ class Builder(AbstractContext):
 
     def inner(self) -> Builder:
         inner = Builder(self._root, self.line, is_wide=self.is_wide)
-        inner.opaque, inner.rules, inner._embeds_scalars = self.opaque, self.rules, True
+        inner._embeds_scalars = True
         return inner
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:

@@ -67,11 +67,10 @@ def _flipped(x: Handle, *, conjugate: bool = False) -> Handle:
 
 
 def _from_one_triangle(x: Handle, *, lower: bool) -> Handle:
-    """The Hermitian matrix that LAPACK sees, with the gradient of the symmetric part of `x`, as in JAX."""
+    """The Hermitian matrix that LAPACK sees."""
     above = run("DiagonalNumbers", shape=x.spec.shape[-2:])
     is_read = run("LessEqual" if lower else "GreaterEqual", above, number(0, above))
-    mended = run("Select", is_read, x, _flipped(x, conjugate=True))
-    return run("Add", x, run("StopGradient", run("Sub", mended, x)))
+    return run("Select", is_read, x, _flipped(x, conjugate=True))
 
 
 @primitive("cholesky")

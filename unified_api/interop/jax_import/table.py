@@ -105,9 +105,8 @@ def inlined(function: Callable[..., Any], *inputs: Handle) -> list[Handle]:
 
 
 def _translated(e: Equation, inputs: list[Handle]) -> Sequence[Handle]:
-    translation, opaque = PRIMITIVES.get(e.name), builder().opaque
+    translation = PRIMITIVES.get(e.name)
     has_keys = any(dtypes.kind(spec.dtype) == dtypes.OPAQUE for spec in (*e.specs, *[x.spec for x in inputs]))
-    count = len(opaque)
     if translation is not None and (e.name in _PASSING_KEYS or not has_keys):
         try:
             result = translation(e, *inputs)
@@ -116,25 +115,17 @@ def _translated(e: Equation, inputs: list[Handle]) -> Sequence[Handle]:
         outputs = [result] if isinstance(result, AbstractTensorHandle) else result
         if outputs is not None and [y.spec for y in outputs] == e.specs:
             return outputs
-    del opaque[count:]
     return left_to_jax(e, inputs)
 
 
 _functions: Interner[JaxFunction] = Interner(limit=1024)
 
 
-def left_to_jax(e: Equation, inputs: Sequence[Handle], *, is_differentiated: bool = True) -> Sequence[Handle]:
-    """The equation as one op. It is opaque if a gradient can pass through it."""
-    if is_differentiated and any(x.spec.is_inexact for x in inputs) and any(spec.is_inexact for spec in e.specs):
-        note_opaque(e.params.get("name", e.name) if e.name == "jit" else e.name)
-    make = lambda: JaxFunction(binding(e.jax), e.name, e.specs)
+def left_to_jax(e: Equation, inputs: Sequence[Handle]) -> Sequence[Handle]:
+    """The equation as one op, which JAX computes and, if need be, differentiates."""
+    make = lambda: JaxFunction(binding(e.jax), e["name"] if e.name == "jit" else e.name, e.specs)
     try:
         function = _functions.get((e.jax.primitive, *e.params.items(), e.jax.ctx, *[x.spec for x in inputs]), make)
     except TypeError:
         function = make()  # a parameter has no hash
     return run_multiple("JaxEffect" if e.jax.effects else "JaxFunction", *inputs, function=function)
-
-
-def note_opaque(name: str) -> None:
-    building = builder()
-    building.opaque.append(name if building.line is None else f"{name} at {building.line}")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from unified_api.backends.jax_interop.bridge import as_one_function
 from unified_api.backends.jax_interop.jaxprs import Closed, spec_of_variable
 from unified_api.core.context import AbstractContext, current_context
-from unified_api.core.graph import Graph
+from unified_api.core.graph import Graph, Node, graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.source_lines import SourceLine
-from unified_api.interop.jax_import.building import Builder, run_multiple
-from unified_api.interop.jax_import.table import NotPlainError, import_jaxpr, note_opaque
+from unified_api.interop.jax_import.building import Builder, ImportedGraph, run_multiple
+from unified_api.interop.jax_import.table import NotPlainError, import_jaxpr
 
 
 class Imported(NamedTuple):
@@ -20,8 +20,6 @@ class Imported(NamedTuple):
 
     graph: Graph
     constants: list[Handle]
-    opaque: list[str]
-    rules: list[Any]
 
     def replay(self, ctx: AbstractContext, inputs: Sequence[Handle]) -> list[Handle]:
         return self.graph.replay(ctx, [*inputs, *self.constants])
@@ -38,11 +36,42 @@ def import_whole(
                 return import_jaxpr(closed, inputs)
             except NotPlainError:
                 pass
-        note_opaque(name)
         pairs = zip(closed.constants, closed.jaxpr.constvars, strict=True)
         constants = [building.known(value, spec_of_variable(variable)) for value, variable in pairs]
         op_type = "JaxEffect" if closed.jaxpr.effects and not opaque else "JaxFunction"
         return run_multiple(op_type, *constants, *inputs, function=as_one_function(closed, name))
 
     (graph,), constants = building.graphs([body], [spec_of_variable(x) for x in closed.jaxpr.invars])
-    return Imported(graph, constants, building.opaque, building.rules)
+    return Imported(graph, constants)
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for inner in graphs_in(node.signature.op):
+            yield from all_nodes(inner)
+
+
+def opaque_parts(graph: Graph, input_count: int) -> Iterator[str]:
+    """The ops that JAX differentiates, of those on a gradient's way from the outputs to the first inputs."""
+    assert isinstance(graph, ImportedGraph)
+    floating = {slot for slot, spec in enumerate(graph.slot_specs) if spec.is_inexact}
+    reached, needed = floating.intersection(range(input_count)), set(graph.outputs)
+    for node in graph.nodes:
+        if not reached.isdisjoint(_differentiated(node)):
+            reached.update(floating.intersection(node.outputs))
+    on_the_way = []
+    for node, caller in zip(graph.nodes[::-1], graph.callers[::-1], strict=True):
+        if reached.intersection(needed.intersection(node.outputs)):
+            needed.update(_differentiated(node))
+            on_the_way.append((node.signature.op, caller and caller.__code__))
+    for op, code in on_the_way[::-1]:
+        if op.type in ("JaxFunction", "JaxEffect"):
+            yield str(op.attrs["function"]) + (f" at {code.co_filename}:{code.co_firstlineno}" if code else "")
+        for inner in graphs_in(op):
+            yield from opaque_parts(inner, len(inner.input_specs))
+
+
+def _differentiated(node: Node) -> Sequence[int]:
+    kind = node.signature.op.type
+    return () if kind == "StopGradient" else node.inputs[len(node.outputs) * (kind == "CustomGradient") :]
