@@ -30,7 +30,10 @@ def well_conditioned(rng):
 
 # Element by element. Some are only in newer versions of JAX.
 
-for name in ["abs", "asinh", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "logistic", "neg", "sign", "sin", "sinh", "square", "tanh"]:
+for name in [
+    *("abs", "asinh", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "floor", "logistic"),
+    *("neg", "sign", "sin", "sinh", "square", "tanh"),
+]:
     record(name, getattr(lax, name), real(4))
 for name in ["acos", "asin", "atanh", "erf_inv", "log1p", "tan"]:
     record(name, getattr(lax, name), small(4))
@@ -103,7 +106,8 @@ for mode in ("clip", "fill", "promise_in_bounds"):
     record(f"gather {mode}", get, real(4, 3), INDICES)
 record("gather batched", lambda x, i: jnp.take_along_axis(x, i, 1) ** 2, real(2, 5), integer(2, 4))
 for name, method in (("scatter", "set"), *[(f"scatter-{m[:3]}", m) for m in ("add", "subtract", "min", "max")]):
-    for mode in ("drop", "clip"):
+    # JAX's own derivative of a minimum or maximum forgets the mode.
+    for mode in ("drop",) if method in ("min", "max") else ("drop", "clip"):
         write = lambda x, i, u, method=method, mode=mode: getattr(x.at[i], method)(u, mode=mode) ** 2
         record(f"{name} {mode}", write, real(4, 2), INDICES, real(6, 2))
 record("scatter-mul", lambda x, u: x.at[jnp.array([2, 0])].multiply(u, unique_indices=True), real(3), real(2))
