@@ -17,6 +17,9 @@ FIXTURES = Path(__file__).parent / "fixtures"
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("*/signatures.json")), ids=lambda path: path.parent.name)
 def test_every_released_call_still_fits(stored):
     released = json.loads(stored.read_text(encoding="utf-8"))
+    for path, parameters in released.items():
+        if path.startswith("Tensor."):
+            parameters[0][1] = "POSITIONAL_ONLY"  # the receiver, whose name no call gives
     found = {path: list(breaks(parameters, parameters_of(find(path)))) for path, parameters in released.items()}
     assert len(found) > 400
     assert {path: reasons for path, reasons in found.items() if reasons} == {}

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,6 +23,7 @@ from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.operation import AbstractOperation
+from unified_api.core.scopes import Choice
 from unified_api.core.spec import Spec
 from unified_api.core.upstream import execute_by_name
 
@@ -197,14 +197,15 @@ class AbstractTracingContext(AbstractContext):
     def close(self) -> None:
         """Makes every later use of this trace, or of one of its tensors, an error."""
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> Choice[AbstractContext]:
         """Makes this the current context for a block, and closes it however the block ends."""
-        try:
-            with use_context(self):
-                yield
-        finally:
-            self.close()
+        return _ActiveTrace(chosen_context, self)
+
+
+class _ActiveTrace(Choice[Any]):
+    def _close(self) -> bool:
+        self._value.close()
+        return super()._close()
 
 
 class ContextWrapper(AbstractContext):
@@ -274,13 +275,18 @@ def current_context() -> AbstractContext:
     return chosen_context.get() or backend.default_context
 
 
-@contextmanager
-def use_context(ctx: AbstractContext) -> Iterator[AbstractContext]:
+def use_context(ctx: AbstractContext) -> Choice[AbstractContext]:
     """Runs the block's array functions in `ctx`. The choice holds for this thread only."""
     if not isinstance(ctx, AbstractContext):
         raise bad_type(f"expected a context, such as ua.ImmediateContext(); got {ctx!r}.")
-    token = chosen_context.set(ctx)
-    try:
-        yield ctx
-    finally:
-        chosen_context.reset(token)
+    return Choice(chosen_context, ctx)
+
+
+class Wrapping(Choice[Any]):
+    """`with Wrapping(wrap):` runs a block in `wrap(current_context())`, made anew if a block around it ends first."""
+
+    def __init__(self, wrap: Callable[[AbstractContext], AbstractContext]) -> None:
+        self._variable, self._value = chosen_context, wrap
+
+    def _inside(self, outside: AbstractContext | None) -> Any:
+        return self._value(outside or backend.default_context)

@@ -48,6 +48,10 @@ class AbstractTensorHandle:
         """The value, as the backend's own kind of array."""
         return self.numpy()
 
+    def native_copy(self) -> Any:
+        """As `native`, but an array that its taker may donate or delete without harm to this value."""
+        return self.native()
+
     def summary(self) -> str | None:
         """What to print in place of the value, if that cannot be read."""
         return None

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from numbers import Number
 from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from unified_api.core.caches import Interner
 from unified_api.core.dtypes import NDArray
@@ -26,7 +29,7 @@ class Op:
         self.is_transient = is_transient
 
     def with_attrs(self, **changes: Any) -> Op:
-        return op_of(self.type, **{**self.attrs, **changes})
+        return exact_op_of(self.type, **{**self.attrs, **changes})
 
     def __repr__(self) -> str:
         attrs = ", ".join(f"{name}={value}" for name, value in self.attrs.items())
@@ -40,6 +43,21 @@ def op_of(op_type: str, /, **attrs: Any) -> Op:
     """The op of this type and these attributes, which must be hashable."""
     key = (op_type, *attrs.items())
     return _ops.recent.get(key) or _ops.get(key, partial(Op, op_type, attrs))
+
+
+def exact_op_of(op_type: str, /, **attrs: Any) -> Op:
+    """`op_of` for a user's attributes, where 3 and 3.0, or 0.0 and -0.0, may mean different things."""
+    inexact = tuple(_inexact_parts(tuple(attrs.values()), ()))
+    return _ops.get((op_type, *attrs.items(), *inexact), partial(Op, op_type, attrs))
+
+
+def _inexact_parts(value: Any, path: tuple[int, ...]) -> Iterator[Any]:
+    """What `==` overlooks in a value, beyond its being an integer."""
+    if isinstance(value, tuple):
+        for position, item in enumerate(value):
+            yield from _inexact_parts(item, (*path, position))
+    elif isinstance(value, Number | np.generic | frozenset) and type(value) is not int:
+        yield path, type(value), repr(value)
 
 
 def forget_ops(op_type: str) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from unified_api.core import dtypes
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import op_of
+from unified_api.core.scopes import Choice
 
 # `ToDevice(x, there, back)` puts x where `there` lives, and its gradient where `back` lives. With the
 # destination as an input, the op finds its way to a device as any op does, from inside a graph too.
@@ -20,13 +19,8 @@ DEFAULT_ANCHOR = literal(False, dtypes.bool_)
 placing_implicitly: ContextVar[bool] = ContextVar("placing implicitly", default=False)
 
 
-@contextmanager
-def implicit_placement() -> Iterator[None]:
-    token = placing_implicitly.set(True)
-    try:
-        yield
-    finally:
-        placing_implicitly.reset(token)
+def implicit_placement() -> Choice[bool]:
+    return Choice(placing_implicitly, True)
 
 
 def anchor_of(handle: Handle) -> Handle:

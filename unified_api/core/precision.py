@@ -12,7 +12,7 @@ from unified_api.core.backend import backend
 from unified_api.core.context import AbstractContext, ContextWrapper
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle
-from unified_api.core.op import Op, op_of
+from unified_api.core.op import Op, exact_op_of
 
 PRECISION = "matmul_precision"
 
@@ -76,4 +76,4 @@ def keeping_precision(wrapper: ContextWrapper) -> AbstractContext:
 
 def _changed(op: Op, changes: Mapping[str, Any]) -> Op:
     attrs = {**op.attrs, **changes}
-    return Op(op.type, attrs, is_transient=True) if op.is_transient else op_of(op.type, **attrs)
+    return Op(op.type, attrs, is_transient=True) if op.is_transient else exact_op_of(op.type, **attrs)

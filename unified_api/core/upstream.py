@@ -13,7 +13,7 @@ from unified_api.core.cell import StateCell
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from unified_api.core.function import CallsFunctions
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
-from unified_api.core.op import IDENTITY, op_of
+from unified_api.core.op import IDENTITY, exact_op_of, op_of
 from unified_api.core.spec import partial_shape, spec_of
 
 ALIASES = {"AddV2": "Add", "RealDiv": "Div", "SelectV2": "Select"}
@@ -73,7 +73,7 @@ def execute_by_name(
         inputs = [*inputs[:position], *inputs[position + 1 :]]
     attrs = {name: freeze_attr(op_type, name, value) for name, value in attrs.items()}
     if op_type not in _stateful_ops:
-        return ctx.run(op_of(op_type, **attrs), inputs)
+        return ctx.run(exact_op_of(op_type, **attrs), inputs)
     check_call(op_type, _stateful_ops[op_type], [ctx, *inputs], attrs)
     return _stateful_ops[op_type](ctx, *inputs, **attrs)
 
