@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ import numpy as np
 from unified_api.core.backend import backend
 from unified_api.core.caches import cached
 from unified_api.core.errors import bad_type
+from unified_api.core.scopes import Choice
 
 # A NumPy dtype, or a backend's opaque one (a typed random key).
 DType: TypeAlias = Any
@@ -52,6 +52,8 @@ _KINDS = {
 _CANONICAL = {dtype: dtype for dtype in ALL}
 _PYTHON_KINDS = {builtins.bool: BOOLEAN, int: INTEGER, float: FLOATING, complex: COMPLEX_KIND}
 _WIDE = frozenset({int64, uint64, float64, complex128})
+# The NumPy scalars that keep their width when nothing beside them has one.
+WIDE_SCALARS = frozenset({np.float64, np.complex128})
 
 _default_float: ContextVar[DType | None] = ContextVar("default_float", default=None)
 
@@ -86,10 +88,21 @@ def canonical(dtype: DType) -> DType:
     return _CANONICAL.get(dtype, dtype)
 
 
-def as_dtype(dtype: Any) -> DType:
-    """Reads what a user may pass as a dtype: a NumPy or JAX dtype, its name, or a Python type."""
-    if isinstance(dtype, type) and dtype in _PYTHON_KINDS:
-        return default_of_kind(_PYTHON_KINDS[dtype])
+def is_python_type(dtype: Any) -> bool:
+    """Whether a user's dtype is one such as `float`, which names a kind and no width."""
+    return type(dtype) is type and dtype in _PYTHON_KINDS
+
+
+def as_dtype(dtype: Any, like: DType | None = None) -> DType:
+    """Reads what a user may pass as a dtype: a NumPy or JAX dtype, its name, or a Python type.
+
+    A Python type is the default dtype of its kind, but keeps the 64 bits of `like`, the dtype to be converted.
+    """
+    if is_python_type(dtype):
+        wanted = _PYTHON_KINDS[dtype]
+        if like in _WIDE and wanted != BOOLEAN and (wanted == INTEGER) == is_integer(like):
+            return _CANONICAL[np.dtype(dtype)] if wanted != INTEGER else int64
+        return default_of_kind(wanted)
     try:
         if (dtype is not None and not hasattr(dtype, "__array_namespace__")) or isinstance(dtype, type):
             return _CANONICAL[np.dtype(dtype)]
@@ -130,8 +143,7 @@ def default_of_kind(wanted: int) -> DType:
     return default_float() if wanted == FLOATING else complex_of(default_float())
 
 
-@contextmanager
-def default_dtype(dtype: Any) -> Iterator[None]:
+def default_dtype(dtype: Any) -> Choice:
     """Sets the dtype of Python floats and of new tensors, for this block and this thread.
 
     With `float64`, the default integer and complex dtypes are 64-bit too. JAX's configuration is untouched.
@@ -139,11 +151,7 @@ def default_dtype(dtype: Any) -> Iterator[None]:
     dtype = as_dtype(dtype)
     if kind(dtype) != FLOATING:
         raise bad_type(f"the default dtype must be a real floating one, such as ua.float64; got {dtype}.")
-    token = _default_float.set(dtype)
-    try:
-        yield
-    finally:
-        _default_float.reset(token)
+    return Choice(_default_float, dtype)
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -212,7 +220,7 @@ def _copy_as(value: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
         )
     is_python = type(value) in _PYTHON_KINDS or isinstance(value, list | tuple | range)
     if dtype is None:
-        dtype = default_of_kind(kind(own)) if is_python and not _holds_numpy_arrays(value) else own
+        dtype = default_of_kind(kind(own)) if is_python and not _holds_numpy_values(value, own) else own
     if is_complex(own) and kind(dtype) in (INTEGER, FLOATING):
         raise bad_type(f"a complex value does not fit {dtype}; take ua.real or ua.abs of it first.")
     if is_python and is_integer(dtype) and kind(own) == FLOATING and not np.isfinite(found).all():
@@ -221,7 +229,26 @@ def _copy_as(value: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
     return np.array(value if is_python and is_integer(dtype) else found, dtype=dtype, order="C")
 
 
-def _holds_numpy_arrays(value: Any) -> bool:
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-    return isinstance(value, np.ndarray)
+def _holds_numpy_values(value: Any, own: DType) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, np.ndarray):
+        return True
+    return own.type in WIDE_SCALARS and not leaf_types(value) <= _PYTHON_KINDS.keys() and _holds_wide(value)
+
+
+def _holds_wide(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_wide, value))
+    return isinstance(value, np.generic | np.ndarray) and value.dtype.type in WIDE_SCALARS
+
+
+def leaf_types(items: Sequence[Any]) -> set[type]:
+    """The types of what nested lists and tuples hold."""
+    types = set(map(type, items))
+    if not any(issubclass(found, list | tuple) for found in types):
+        return types
+    return set().union(*[leaf_types(item) if isinstance(item, list | tuple) else {type(item)} for item in items])

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.dtypes import DType, NDArray
 from unified_api.core.errors import TracedValueError, bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_shape
-from unified_api.ops.convert import ArrayLike, apply, as_tensor, asarray, promote, to_handle
+from unified_api.ops.convert import (
+    ArrayLike,
+    adopted,
+    apply,
+    as_tensor,
+    asarray,
+    box_type,
+    dtype_for,
+    is_weak,
+    promote,
+    to_handle,
+    weak_box,
+)
 from unified_api.ops.indexing.slicing import position, zero_for
 from unified_api.ops.manipulation import astype, broadcast_to, reshape
 from unified_api.ops.placement import device_of, held_handle, to_device
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import ScalarStandIn, Tensor, box
 from unified_api.ops.variable import Variable
 
 __all__ = [
@@ -26,7 +40,7 @@ __all__ = [
 
 def full(shape: Any, fill_value: ArrayLike, *, dtype: Any = None, device: Any = None) -> Tensor:
     """A tensor of this shape, all `fill_value`."""
-    value = box(to_handle(fill_value, None if dtype is None else dtypes.as_dtype(dtype)))
+    value = as_tensor(fill_value) if dtype is None else box(to_handle(fill_value, dtype_for(fill_value, dtype)))
     result = apply(op_of("BroadcastTo", shape=as_shape(shape)), value)
     return result if device is None else to_device(result, device)
 
@@ -51,7 +65,8 @@ def full_like(x: ArrayLike, /, fill_value: ArrayLike, *, dtype: Any = None, devi
     x = x if isinstance(x, Variable) else as_tensor(x)
     if device is None and held_handle(x).place is not None:
         device = device_of(x)
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
+    result = full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype_for(x, dtype), device=device)
+    return weak_box(result.handle) if dtype is None and is_weak(x) else result
 
 
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Tensor:
@@ -89,21 +104,54 @@ def arange(
     """The numbers from `start` up to, but without, `stop`; with one argument, from zero up to that."""
     if stop is None:
         start, stop = 0, start
+    ends = start, stop, step
     start, stop, step = _real_number(start, "start"), _real_number(stop, "stop"), _real_number(step, "step")
     are_integers = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
     if not step or not (are_integers or math.isfinite((stop - start) / step)):
         raise bad_value(f"there is no finite range from {start} to {stop} in steps of {step}.")
-    if dtype is None:
-        dtype = dtypes.default_int() if are_integers else dtypes.default_float()
-    dtype = dtypes.as_dtype(dtype)
     # Made on the host, so that floats are rounded only once, and indices can be checked without waiting.
-    count = max(0, -int((start - stop) // step) if are_integers else math.ceil((stop - start) / step))
-    if are_integers and dtypes.is_integer(dtype) and count:
-        dtypes.to_numpy([start, start + (count - 1) * step], dtype)  # raises if an end does not fit
-        # Modulo 2**64, which is exact for every result that fits.
-        values = np.arange(count, dtype=np.uint64) * np.uint64(step % 2**64) + np.uint64(start % 2**64)
+    if not are_integers:
+        values = float(start) + float(step) * _counting(_float_count(ends, start, stop, step), dtypes.float64)
+        return _of_numbers(values, ends, dtype, device)
+    count = max(0, -int((start - stop) // step))
+    dtype = dtypes.default_int() if dtype is None else dtypes.as_dtype(dtype)
+    if not (dtypes.is_integer(dtype) and count):
+        return asarray(float(start) + float(step) * _counting(count, dtypes.float64), dtype=dtype, device=device)
+    if dtype.itemsize >= 4 and 0 <= start < stop < 2**31 and step < 2**31 and device is None:
+        return adopted(np.arange(start, stop, step, dtype))
+    dtypes.to_numpy([start, start + (count - 1) * step], dtype)  # raises if an end does not fit
+    # Modulo 2**64, which is exact for every result that fits.
+    values = _counting(count, dtypes.uint64) * np.uint64(step % 2**64) + np.uint64(start % 2**64)
+    return asarray(values, dtype=dtype, device=device)
+
+
+def _counting(count: int, dtype: DType) -> NDArray:
+    if count >= 2**48:
+        raise bad_value(f"the range has {count:.3g} elements, which no memory holds; check the step.")
+    return np.arange(count, dtype=dtype)
+
+
+def _float_count(ends: Sequence[Any], start: float, stop: float, step: float) -> int:
+    """How many steps lie before `stop`, to the precision of the narrowest of the `ends` as they were given."""
+    steps = (stop - start) / step
+    narrow = [x.dtype for x in ends if hasattr(x, "dtype") and dtypes.is_inexact(x.dtype) and x.dtype.itemsize < 8]
+    count = max(0, math.ceil(steps))
+    if narrow and count > 1:
+        rounded = min(narrow, key=lambda dtype: dtype.itemsize).type
+        with np.errstate(over="ignore"):
+            is_stop = rounded(start + step * (count - 1)) == rounded(stop) != rounded(start + step * (count - 2))
+            count -= bool(is_stop or np.float32(steps) == count - 1 < 2**23)
+    return count
+
+
+def _of_numbers(values: NDArray, ends: Sequence[Any], dtype: Any, device: Any) -> Tensor:
+    """Values that were worked out in 64 bits from these numbers, in `dtype` or else as wide as those are."""
+    if dtype is not None and not dtypes.is_python_type(dtype):
         return asarray(values, dtype=dtype, device=device)
-    return asarray(float(start) + float(step) * np.arange(count), dtype=dtype, device=device)
+    wide = [x for x in ends if box_type(x) is not ScalarStandIn and x.dtype.type in dtypes.WIDE_SCALARS]
+    dtype = dtype or (complex if dtypes.is_complex(values.dtype) else float)
+    result = asarray(values, dtype=dtypes.as_dtype(dtype, like=wide[0].dtype if wide else None), device=device)
+    return weak_box(result.handle) if wide and all(map(is_weak, wide)) else result
 
 
 def linspace(
@@ -115,15 +163,16 @@ def linspace(
         raise bad_value(f"num must not be negative; got {num}.")
     kinds = [dtypes.scalar_kind(start), dtypes.scalar_kind(stop)]
     if None not in kinds:
-        default = dtypes.default_of_kind(dtypes.COMPLEX_KIND if dtypes.COMPLEX_KIND in kinds else dtypes.FLOATING)
-        dtype = default if dtype is None else dtypes.as_dtype(dtype)
         wide = complex if dtypes.COMPLEX_KIND in kinds else float
         values = np.linspace(wide(start), wide(stop), num, endpoint=endpoint)
-        return asarray(np.floor(values) if dtypes.is_integer(dtype) else values, dtype=dtype, device=device)
+        is_whole = dtype is not None and dtypes.is_integer(dtypes.as_dtype(dtype))
+        return _of_numbers(np.floor(values) if is_whole else values, (start, stop), dtype, device)
     if dtype is not None and not dtypes.is_inexact(dtypes.as_dtype(dtype)):
         raise bad_type(f"between tensors, dtype must be a floating one; got {dtype}. Round the result instead.")
     start, stop = (
-        promote(start, stop, floating=True) if dtype is None else [asarray(x, dtype=dtype) for x in (start, stop)]
+        promote(start, stop, floating=True)
+        if dtype is None
+        else [asarray(x, dtype=dtype_for([start, stop], dtype)) for x in (start, stop)]
     )
     share = np.linspace(0, 1, num, endpoint=endpoint).reshape(num, *[1] * max(start.ndim, stop.ndim))
     result: Tensor = start * (1 - share) + stop * share

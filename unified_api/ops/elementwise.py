@@ -1,5 +1,7 @@
 """Elementwise functions of numbers."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 import builtins
@@ -7,8 +9,10 @@ import builtins
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.errors import bad_type
 from unified_api.core.op import IDENTITY, op_of
-from unified_api.ops.convert import ArrayLike, apply, as_tensor, promote
+from unified_api.ops.arguments import as_int
+from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, widened
 from unified_api.ops.factories import binary, unary
 from unified_api.ops.logic import signbit, where
 from unified_api.ops.powers import hypot, pow, power, rsqrt, sqrt, square
@@ -54,25 +58,95 @@ __all__ = [
     "power", "true_divide",
 ]  # fmt: skip
 
-add = binary("add", "Add", "`x1 + x2`.")
-subtract = binary("subtract", "Sub", "`x1 - x2`.")
-multiply = binary("multiply", "Mul", "`x1 * x2`.")
-divide = binary("divide", "Div", "`x1 / x2`, in floating point.", floating=True)
-divide_no_nan = binary("divide_no_nan", "DivNoNan", "`x1 / x2`, and 0 where `x2` is 0.", floating=True)
-floor_divide = binary("floor_divide", "FloorDiv", "`x1 // x2`: the quotient, rounded down.")
-remainder = binary("remainder", "FloorMod", "`x1 % x2`, which has the sign of `x2`.")
-negative = unary("negative", "Neg", "`-x`.", floating=False)
-positive = unary("positive", "Identity", "`+x`.", floating=False)
-abs = unary("abs", "Abs", "The absolute value; for a complex number, its magnitude.", floating=False)
-imag = unary("imag", "Imag", "The imaginary part; zeros for a real tensor.", floating=False)
-maximum = binary("maximum", "Maximum", "The larger of the two, or NaN if either is. A tie shares the gradient.")
-minimum = binary("minimum", "Minimum", "The smaller of the two, or NaN if either is. A tie shares the gradient.")
-nextafter = binary("nextafter", "NextAfter", "The float next to `x1` in the direction of `x2`.", floating=True)
 
-ceil = unary("ceil", "Ceil", "Rounds up to a whole number.", floating=False)
-floor = unary("floor", "Floor", "Rounds down to a whole number.", floating=False)
-round = unary("round", "Round", "Rounds to the nearest whole number, and halves to the even one.", floating=False)
-trunc = unary("trunc", "Trunc", "Rounds towards zero to a whole number.", floating=False)
+@binary("Add")
+def add(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 + x2`."""
+
+
+@binary("Sub")
+def subtract(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 - x2`."""
+
+
+@binary("Mul")
+def multiply(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 * x2`."""
+
+
+@binary("Div", floating=True)
+def divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 / x2`, in floating point."""
+
+
+@binary("DivNoNan", floating=True)
+def divide_no_nan(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 / x2`, and 0 where `x2` is 0."""
+
+
+@binary("FloorDiv")
+def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 // x2`: the quotient, rounded down."""
+
+
+@binary("FloorMod")
+def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 % x2`, which has the sign of `x2`."""
+
+
+@unary("Neg", floating=False)
+def negative(x: ArrayLike, /) -> Tensor:
+    """`-x`."""
+
+
+@unary("Identity", floating=False)
+def positive(x: ArrayLike, /) -> Tensor:
+    """`+x`."""
+
+
+@unary("Abs", floating=False)
+def abs(x: ArrayLike, /) -> Tensor:
+    """The absolute value; for a complex number, its magnitude."""
+
+
+@unary("Imag", floating=False)
+def imag(x: ArrayLike, /) -> Tensor:
+    """The imaginary part; zeros for a real tensor."""
+
+
+@binary("Maximum")
+def maximum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The larger of the two, or NaN if either is. A tie shares the gradient."""
+
+
+@binary("Minimum")
+def minimum(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The smaller of the two, or NaN if either is. A tie shares the gradient."""
+
+
+@binary("NextAfter", floating=True)
+def nextafter(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The float next to `x1` in the direction of `x2`."""
+
+
+@unary("Ceil", floating=False)
+def ceil(x: ArrayLike, /) -> Tensor:
+    """Rounds up to a whole number."""
+
+
+@unary("Floor", floating=False)
+def floor(x: ArrayLike, /) -> Tensor:
+    """Rounds down to a whole number."""
+
+
+@unary("Round", floating=False)
+def round(x: ArrayLike, /) -> Tensor:
+    """Rounds to the nearest whole number, and halves to the even one."""
+
+
+@unary("Trunc", floating=False)
+def trunc(x: ArrayLike, /) -> Tensor:
+    """Rounds towards zero to a whole number."""
 
 
 def conj(x: ArrayLike, /) -> Tensor:
@@ -118,6 +192,20 @@ def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Tenso
     if max is not None:
         result = minimum(result, max)
     return positive(x) if result is x else result
+
+
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Tensor, Tensor]:
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+def round_to(x: ArrayLike, decimals: int) -> Tensor:
+    x, decimals = as_tensor(x), as_int(decimals, "decimals")
+    if not decimals or (decimals > 0 and not dtypes.is_inexact(x.dtype)):
+        return round(x)
+    if not dtypes.is_inexact(x.dtype):
+        raise bad_type(f"only floats can be rounded to {decimals} decimals; got {x.dtype}. Use // instead.")
+    wide, scale = widened(x), 10.0 ** builtins.abs(decimals)
+    return cast(round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale, x.dtype)
 
 
 absolute, conjugate, mod, true_divide = abs, conj, remainder, divide

@@ -1,90 +1,93 @@
-"""Makes the array functions that are one elementwise op, with the fast paths that eager speed rests on."""
+"""Decorators that write the body of a function or operator which is one op, with the fast path of eager code.
+
+What they decorate is a declaration: a name, types and a docstring, for readers and editors.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar, cast
 
+from unified_api import ops
 from unified_api.core import dtypes
+from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
-from unified_api.ops.convert import ArrayLike, as_floating, promote, to_handle
-from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable, cell_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _new = object.__new__
 _chosen = chosen_context.get
 
 
-class Unary(Protocol):
-    def __call__(self, x: ArrayLike, /) -> Tensor: ...
+def named(name: str) -> Callable[[_Function], _Function]:
+    """A decorator: tracebacks and error messages call the function so."""
+
+    def rename(function: _Function) -> _Function:
+        function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
+        return function
+
+    return rename
 
 
-class Binary(Protocol):
-    def __call__(self, x1: ArrayLike, x2: ArrayLike, /) -> Tensor: ...
+def _declared_as(declaration: _Function, body: Callable[..., Any], name: str | None) -> _Function:
+    return cast(_Function, functools.update_wrapper(named(name or declaration.__name__)(body), declaration))
 
 
-def named(function: _Function, name: str, doc: str | None) -> _Function:
-    """Gives a made function its own name, in tracebacks and error messages too."""
-    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
-    function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = "unified_api", doc
-    return function
-
-
-def unary(name: str, op_type: str, doc: str, *, floating: bool = True) -> Unary:
+def unary(op_type: str, *, floating: bool = True, name: str | None = None) -> Callable[[_Function], _Function]:
     """With `floating`, integers and booleans become the default float first."""
     op = op_of(op_type)
 
-    def function(x: ArrayLike, /) -> Tensor:
-        handle = x.handle if type(x) is Tensor else to_handle(x)
-        if floating and not handle.spec.is_inexact:
-            handle = as_floating(x).handle
-        result = _new(Tensor)
-        result.handle = (_chosen() or current_context()).run(op, (handle,))[0]
-        return result
+    def body(x: Any, /) -> Any:
+        tensor = ops.Tensor
+        if type(x) is tensor or type(x) is ops.Variable:
+            handle = x.handle
+            if handle.spec.is_inexact or not floating:
+                result = _new(tensor)
+                result.handle = (_chosen() or backend.default_context).run(op, (handle,))[0]
+                return result
+        return ops.convert.apply(op, ops.convert.as_floating(x) if floating else ops.convert.as_tensor(x))
 
-    return named(function, name, doc)
+    return lambda declaration: _declared_as(declaration, body, name)
 
 
-def binary(name: str, op_type: str, doc: str, *, floating: bool = False) -> Binary:
-    """The operands are promoted to one dtype, and broadcast by the kernel."""
+def binary(
+    op_type: str, *, floating: bool = False, operator: str | None = None, reflected: bool = False
+) -> Callable[[_Function], _Function]:
+    """The operands are promoted to one dtype, and broadcast by the kernel.
+
+    For a method such as `__mul__`, `operator` names the function that it stands for.
+    """
     op = op_of(op_type)
 
-    def make(is_operator: bool, is_reflected: bool = False) -> Callable[..., Any]:
-        def function(x1: ArrayLike, x2: ArrayLike, /) -> Any:
-            if is_reflected:
-                x1, x2 = x2, x1
-            ctx = _chosen() or current_context()
-            kind1, kind2 = type(x1), type(x2)
-            a = x1.handle if kind1 is Tensor else ctx.read(cell_of(x1)) if kind1 is Variable else None
-            b = x2.handle if kind2 is Tensor else ctx.read(cell_of(x2)) if kind2 is Variable else None
-            if b is None:
-                if (kind2 is float or kind2 is int) and a is not None and a.spec.is_inexact:
+    def body(x1: Any, x2: Any, /) -> Any:
+        if reflected:
+            x1, x2 = x2, x1
+        ctx, tensor = _chosen() or backend.default_context, ops.Tensor
+        kind1, kind2 = type(x1), type(x2)
+        a = x1.handle if kind1 is tensor else ctx.read(ops.cell_of(x1)) if kind1 is ops.Variable else None
+        b = x2.handle if kind2 is tensor else ctx.read(ops.cell_of(x2)) if kind2 is ops.Variable else None
+        if b is None:
+            if a is not None and (kind2 is float or kind2 is int):  # noqa: SIM102
+                if a.spec.is_inexact or (kind2 is int and not floating and dtypes.is_integer(a.spec.dtype)):
                     b = literal(x2, a.spec.dtype)
-            elif a is None and (kind1 is float or kind1 is int) and b.spec.is_inexact:
-                a = literal(x1, b.spec.dtype)
-            if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
-                if is_operator and not is_array_like(x1 if is_reflected else x2):
-                    return NotImplemented
-                a, b = [x.handle for x in promote(x1, x2, floating=floating)]
-            result = _new(Tensor)
-            result.handle = ctx.run(op, (a, b))[0]
-            return result
+        elif a is None and (kind1 is float or kind1 is int) and b.spec.is_inexact:
+            a = literal(x1, b.spec.dtype)
+        if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
+            if operator and not is_array_like(x1 if reflected else x2):
+                return NotImplemented
+            return ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
+        result = _new(tensor)
+        result.handle = ctx.run(op, (a, b))[0]
+        return result
 
-        return named(function, name, doc)
-
-    function = make(is_operator=False)
-    function.as_operator = make(is_operator=True)  # type: ignore[attr-defined]
-    function.as_reflected = make(is_operator=True, is_reflected=True)  # type: ignore[attr-defined]
-    return function
+    return lambda declaration: _declared_as(declaration, body, operator)
 
 
 def is_array_like(value: Any) -> bool:
     """Whether an operator should take `value`, rather than leave the operation to it."""
-    if isinstance(value, Tensor | list | tuple) or dtypes.scalar_kind(value) is not None:
+    if isinstance(value, ops.Tensor | list | tuple) or dtypes.scalar_kind(value) is not None:
         return True
     return (hasattr(value, "__array__") and getattr(value, "__array_ufunc__", True) is not None) or (
         current_context().is_native(value)

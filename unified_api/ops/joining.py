@@ -10,7 +10,7 @@ from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_ints, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, promote
 from unified_api.ops.indexing.slicing import narrow
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import Tensor, WeakTensor, box
 
 # Compiling an op takes time in step with its inputs and outputs, so long lists go in groups that share one kernel.
 _GROUP = 64
@@ -68,7 +68,7 @@ def iterate(x: Tensor, /) -> Iterator[Tensor]:
     """The slices along the first axis, of the value that `x` has now."""
     if not x.ndim:
         raise bad_type("a 0-d tensor cannot be iterated; read its value with .item().")
-    return _slices(box(x.handle), 0)
+    return _slices(WeakTensor(x.handle) if type(x) is WeakTensor else box(x.handle), 0)
 
 
 def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:

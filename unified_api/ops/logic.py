@@ -1,5 +1,7 @@
 """Comparisons, logic and selection."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from unified_api.core import dtypes
@@ -16,23 +18,87 @@ __all__ = [
     "bitwise_not", "invert", "left_shift", "right_shift",
 ]  # fmt: skip
 
-equal = binary("equal", "Equal", "`x1 == x2`.")
-not_equal = binary("not_equal", "NotEqual", "`x1 != x2`.")
-less = binary("less", "Less", "`x1 < x2`.")
-less_equal = binary("less_equal", "LessEqual", "`x1 <= x2`.")
-greater = binary("greater", "Greater", "`x1 > x2`.")
-greater_equal = binary("greater_equal", "GreaterEqual", "`x1 >= x2`.")
-isfinite = unary("isfinite", "IsFinite", "Whether each element is neither infinite nor NaN.", floating=False)
-isinf = unary("isinf", "IsInf", "Whether each element is infinite.", floating=False)
-isnan = unary("isnan", "IsNan", "Whether each element is NaN.", floating=False)
-signbit = unary("signbit", "SignBit", "Whether the sign bit is set, as it is for -0.0.")
 
-bitwise_and = binary("bitwise_and", "BitwiseAnd", "`x1 & x2`, of integers or booleans.")
-bitwise_or = binary("bitwise_or", "BitwiseOr", "`x1 | x2`, of integers or booleans.")
-bitwise_xor = binary("bitwise_xor", "BitwiseXor", "`x1 ^ x2`, of integers or booleans.")
-bitwise_invert = unary("bitwise_invert", "Invert", "`~x`, of integers or booleans.", floating=False)
-bitwise_left_shift = binary("bitwise_left_shift", "LeftShift", "`x1 << x2`.")
-bitwise_right_shift = binary("bitwise_right_shift", "RightShift", "`x1 >> x2`, which keeps the sign.")
+@binary("Equal")
+def equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 == x2`."""
+
+
+@binary("NotEqual")
+def not_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 != x2`."""
+
+
+@binary("Less")
+def less(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 < x2`."""
+
+
+@binary("LessEqual")
+def less_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 <= x2`."""
+
+
+@binary("Greater")
+def greater(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 > x2`."""
+
+
+@binary("GreaterEqual")
+def greater_equal(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 >= x2`."""
+
+
+@unary("IsFinite", floating=False)
+def isfinite(x: ArrayLike, /) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+
+
+@unary("IsInf", floating=False)
+def isinf(x: ArrayLike, /) -> Tensor:
+    """Whether each element is infinite."""
+
+
+@unary("IsNan", floating=False)
+def isnan(x: ArrayLike, /) -> Tensor:
+    """Whether each element is NaN."""
+
+
+@unary("SignBit")
+def signbit(x: ArrayLike, /) -> Tensor:
+    """Whether the sign bit is set, as it is for -0.0."""
+
+
+@binary("BitwiseAnd")
+def bitwise_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 & x2`, of integers or booleans."""
+
+
+@binary("BitwiseOr")
+def bitwise_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 | x2`, of integers or booleans."""
+
+
+@binary("BitwiseXor")
+def bitwise_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 ^ x2`, of integers or booleans."""
+
+
+@unary("Invert", floating=False)
+def bitwise_invert(x: ArrayLike, /) -> Tensor:
+    """`~x`, of integers or booleans."""
+
+
+@binary("LeftShift")
+def bitwise_left_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 << x2`."""
+
+
+@binary("RightShift")
+def bitwise_right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 >> x2`, which keeps the sign."""
+
+
 bitwise_not = invert = bitwise_invert
 left_shift, right_shift = bitwise_left_shift, bitwise_right_shift
 

@@ -11,13 +11,13 @@ from unified_api.core import dtypes
 from unified_api.core.errors import TracedValueError, bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_ints, as_shape, many_axes, one_axis
-from unified_api.ops.convert import ArrayLike, apply, as_tensor
+from unified_api.ops.convert import ArrayLike, apply, as_tensor, dtype_for
 from unified_api.ops.indexing.gathering import as_integer_indices, gather_along
 from unified_api.ops.indexing.slicing import position
 from unified_api.ops.joining import concat, concatenate, split, stack, unstack
 from unified_api.ops.padding import pad
 from unified_api.ops.placement import to_device
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, box
 
 __all__ = [
     "astype", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "concatenate", "expand_dims", "flip",
@@ -28,9 +28,13 @@ __all__ = [
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """`x` in another dtype."""
-    dtype = dtypes.as_dtype(dtype)
-    is_kept = not copy and type(x) is Tensor and x.dtype == dtype
-    result: Tensor = x if is_kept else apply(op_of("Cast", dtype=dtype), as_tensor(x))
+    wanted = dtype_for(x, dtype)
+    if not copy and type(x) is Tensor and x.dtype == wanted:
+        result = x
+    else:
+        result = apply(op_of("Cast", dtype=wanted), as_tensor(x))
+        # To name a width is to fix it.
+        result = result if dtypes.is_python_type(dtype) or type(result) is Tensor else box(result.handle)
     return result if device is None else to_device(result, device)
 
 

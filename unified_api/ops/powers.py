@@ -1,5 +1,7 @@
 """Powers and roots."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 import numpy as np
@@ -13,15 +15,34 @@ from unified_api.ops.tensor import Tensor
 
 __all__ = ["hypot", "pow", "power", "rsqrt", "sqrt", "square"]
 
-square = unary("square", "Square", "`x * x`.", floating=False)
-sqrt = unary("sqrt", "Sqrt", "The square root.")
-rsqrt = unary("rsqrt", "Rsqrt", "`1 / sqrt(x)`.")
-hypot = binary("hypot", "Hypot", "`sqrt(x1**2 + x2**2)`, without overflow on the way.", floating=True)
+
+@unary("Square", floating=False)
+def square(x: ArrayLike, /) -> Tensor:
+    """`x * x`."""
+
+
+@unary("Sqrt")
+def sqrt(x: ArrayLike, /) -> Tensor:
+    """The square root."""
+
+
+@unary("Rsqrt")
+def rsqrt(x: ArrayLike, /) -> Tensor:
+    """`1 / sqrt(x)`."""
+
+
+@binary("Hypot", floating=True)
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`sqrt(x1**2 + x2**2)`, without overflow on the way."""
 
 
 # These are multiplied out. Each is a program of its own, so a large or fractional exponent is an input instead.
 _SMALL_POWERS = {n: op_of("IntegerPow", exponent=n) for n in range(-8, 9)} | {1: IDENTITY, 2: op_of("Square")}
-_general_power = binary("pow", "Pow", "`x1 ** x2`.")
+
+
+@binary("Pow")
+def _general_power(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 ** x2`."""
 
 
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:

@@ -10,7 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, dtype_for, promote
 from unified_api.ops.convert import widened as widened
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.manipulation import broadcast_to, concat, reshape
@@ -33,7 +33,7 @@ def _for_accumulating(x: ArrayLike, dtype: Any) -> Tensor:
     """`x` in the dtype of its sum or product: an integer is at least as wide as the default one."""
     tensor = as_tensor(x)
     if dtype is not None:
-        return cast(tensor, dtypes.as_dtype(dtype))
+        return cast(tensor, dtype_for(tensor, dtype))
     if tensor.handle.spec.is_inexact:
         return tensor
     wide = dtypes.default_int()
@@ -168,7 +168,8 @@ def diff(
     if n < 0:
         raise bad_value(f"n must not be negative; got {n}.")
     axis = one_axis(axis, x.ndim)
-    if prepend is not None or append is not None:
+    # As in NumPy, no differences are the input itself, with nothing joined on.
+    if n and (prepend is not None or append is not None):
         x = _extended(x, axis, prepend, append)
     leading = (slice(None),) * axis
     for _ in range(builtins.min(n, x.shape[axis])):

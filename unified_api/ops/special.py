@@ -1,5 +1,7 @@
 """Special functions, under SciPy's names."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 import math
@@ -18,17 +20,60 @@ from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, log
 
-expit = unary("expit", "Sigmoid", "The logistic sigmoid, `1 / (1 + exp(-x))`.")
-logit = unary("logit", "Logit", "`log(x / (1 - x))`, the inverse of `expit`.")
-erf = unary("erf", "Erf", "The error function.")
-erfc = unary("erfc", "Erfc", "`1 - erf(x)`, accurate for large `x`.")
-erfinv = unary("erfinv", "Erfinv", "The inverse of `erf`.")
-ndtr = unary("ndtr", "Ndtr", "The distribution function of the standard normal.")
-log_ndtr = unary("log_ndtr", "LogNdtr", "`log(ndtr(x))`, accurate in both tails.")
-gammaln = unary("gammaln", "Lgamma", "The logarithm of the absolute value of the gamma function.")
-digamma = unary("digamma", "Digamma", "The derivative of `gammaln`.")
-entr = unary("entr", "Entr", "`-x * log(x)`; 0 at 0, and -inf below.")
-xlogy = binary("xlogy", "Xlogy", "`x1 * log(x2)`, and 0 where `x1` is 0 unless `x2` is NaN.", floating=True)
+
+@unary("Sigmoid")
+def expit(x: ArrayLike, /) -> Tensor:
+    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+
+
+@unary("Logit")
+def logit(x: ArrayLike, /) -> Tensor:
+    """`log(x / (1 - x))`, the inverse of `expit`."""
+
+
+@unary("Erf")
+def erf(x: ArrayLike, /) -> Tensor:
+    """The error function."""
+
+
+@unary("Erfc")
+def erfc(x: ArrayLike, /) -> Tensor:
+    """`1 - erf(x)`, accurate for large `x`."""
+
+
+@unary("Erfinv")
+def erfinv(x: ArrayLike, /) -> Tensor:
+    """The inverse of `erf`."""
+
+
+@unary("Ndtr")
+def ndtr(x: ArrayLike, /) -> Tensor:
+    """The distribution function of the standard normal."""
+
+
+@unary("LogNdtr")
+def log_ndtr(x: ArrayLike, /) -> Tensor:
+    """`log(ndtr(x))`, accurate in both tails."""
+
+
+@unary("Lgamma")
+def gammaln(x: ArrayLike, /) -> Tensor:
+    """The logarithm of the absolute value of the gamma function."""
+
+
+@unary("Digamma")
+def digamma(x: ArrayLike, /) -> Tensor:
+    """The derivative of `gammaln`."""
+
+
+@unary("Entr")
+def entr(x: ArrayLike, /) -> Tensor:
+    """`-x * log(x)`; 0 at 0, and -inf below."""
+
+
+@binary("Xlogy", floating=True)
+def xlogy(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 * log(x2)`, and 0 where `x1` is 0 unless `x2` is NaN."""
 
 
 @overload

@@ -1,40 +1,47 @@
-"""The box around a handle, and the ways for a value to leave it. Operators and methods are in methods.py."""
+"""`Tensor`: the box around a handle, the ways for a value to leave it, and its methods."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
-from unified_api.core.errors import (
-    FailedPreconditionError,
-    GradientWarning,
-    InvalidTypeError,
-    TracedValueError,
-    bad_type,
-    bad_value,
-)
+from unified_api.core.errors import FailedPreconditionError, GradientWarning, InvalidTypeError, bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
+from unified_api.core.op import IDENTITY
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
+from unified_api.ops.arguments import Axes
+from unified_api.ops.protocols.numpy_methods import one_correction, refuse_out, require_row_major
+from unified_api.ops.protocols.operators import Operators
+from unified_api.ops.protocols.stand_ins import with_loose_results
+
+if TYPE_CHECKING:
+    from unified_api.ops.convert import ArrayLike
+    from unified_api.ops.indexing.updates import Indexer
+
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-class _RecordedValueError(FailedPreconditionError, InvalidTypeError):
-    """A conversion would silently cut a gradient."""
+class Tensor(Operators):
+    """An array, with NumPy's operators, indexing and methods. Make one with `ua.asarray`, `ua.zeros` and the like.
 
+    It is a box around an immutable `handle`; `x[i] = v` puts a new handle in the box. The methods take NumPy's
+    arguments, so that `np.sum(x)` and its kin work, but `out` must be None.
 
-class Tensor:
-    """An array. It is a box around an immutable handle; `x[i] = v` puts a new handle in the box."""
+    >>> x = ua.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x.T)[0].sum()
+    Tensor(16., dtype=float32)
+    """
 
     __slots__ = ("handle", "__weakref__")
-
-    # Above NumPy's and JAX's, so that `array + tensor` is a tensor.
-    __array_priority__ = 1000
-    __hash__: Any = None
 
     def __init__(self, handle: Handle) -> None:
         if not isinstance(handle, AbstractTensorHandle):
@@ -43,88 +50,134 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, a NumPy dtype."""
         return self.handle.spec.dtype
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self.handle.spec.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.handle.spec.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.handle.spec.size
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return int(self.dtype.itemsize)
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all elements."""
         return self.size * self.itemsize
 
-    def _escaping(self) -> Handle:
-        handle = self.handle
-        current_context().note_escape(handle)
-        return handle
+    @property
+    def device(self) -> Any:
+        """The device, or the sharding if there are several. None while the tensor is traced."""
+        return ops.placement.device_of(self)
 
-    def _is_recorded(self) -> bool:
-        return current_context().is_recording(self.handle)
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return ops.manipulation.transpose(self)
 
-    def _refuse_if_recorded(self, conversion: str) -> None:
-        if self._is_recorded():
-            raise _RecordedValueError(
-                f"A tape is recording this tensor, and {conversion} would silently cut its gradient. Use the "
-                "ua function of the same name, or ua.from_jax; to leave the tape on purpose, call .numpy()."
-            )
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes exchanged."""
+        return ops.manipulation.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return ops.elementwise.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part; zeros for a real tensor."""
+        return ops.elementwise.imag(self)
+
+    # Indexing
+
+    @property
+    def at(self) -> Indexer:
+        """`x.at[i].set(v)` and `x.at[i].add(v)` give an updated copy of `x`.
+
+        >>> ua.zeros(3).at[[0, 0, 2]].add(1)
+        Tensor([2., 0., 1.], dtype=float32)
+        """
+        return ops.updates.Indexer(self)
+
+    def __getitem__(self, key: Any, /) -> Tensor:
+        """`self[key]`, by NumPy's rules. The result is never a view."""
+        return ops.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
+        ops.updates.setitem(self, key, value)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The slices along the first axis, of the value that the tensor has now."""
+        return ops.joining.iterate(self)
+
+    def __len__(self) -> int:
+        shape = self.shape
+        if not shape:
+            raise bad_type("a 0-d tensor has no length.")
+        return shape[0]
+
+    # Taking the value out
 
     def numpy(self) -> NDArray:
-        """The value as a read-only NumPy array. No gradient passes through it."""
-        return self._escaping().numpy()
+        """The value as a read-only NumPy array. No gradient passes through it.
+
+        >>> ua.arange(3).numpy()
+        array([0, 1, 2], dtype=int32)
+        """
+        return _escaping(self).numpy()
 
     def jax(self) -> Any:
-        """The value as a JAX array. No gradient of a tape passes through it."""
-        return self._escaping().native()
+        """The value as a JAX array of its own, which may be donated. No gradient of a tape passes through it.
+
+        >>> ua.arange(3).jax()
+        Array([0, 1, 2], dtype=int32)
+        """
+        return _escaping(self).native_copy()
 
     def tolist(self) -> Any:
+        """The value as nested lists of Python numbers.
+
+        >>> ua.eye(2).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         return self.numpy().tolist()
 
     def item(self) -> Any:
-        """The one element, as a Python number."""
-        return self._single(self._escaping()).item()
+        """The one element, as a Python number.
 
-    def _single(self, handle: Handle) -> NDArray:
-        value = handle.numpy()
-        if value.size != 1:
-            raise bad_value(
-                f"a tensor of shape {value.shape} is not one number; "
-                "reduce it first, with ua.sum, ua.any or ua.all, or index it."
-            )
-        return value
+        >>> ua.asarray([0.5]).item()
+        0.5
+        """
+        return _single(_escaping(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        self._refuse_if_recorded("converting it to a NumPy array")
+        refuse_if_recorded(self, "converting it to a NumPy array")
         return np.array(self.handle.numpy(), dtype=dtype, copy=copy)
 
-    def _number(self, conversion: str) -> Any:
-        if self._is_recorded():
-            warn(
-                f"A tape is recording this tensor, and {conversion}() cuts its gradient. Keep it a tensor "
-                "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose.",
-                GradientWarning,
-            )
-        return self.item()
-
     def __bool__(self) -> bool:
-        return bool(self._single(self.handle).item())
+        return bool(_single(self.handle))
 
     def __float__(self) -> float:
-        return float(self._number("float"))
+        return float(_number(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(self._number("complex"))
+        return complex(_number(self, "complex"))
 
     def __int__(self) -> int:
         return int(self.item())
@@ -134,61 +187,411 @@ class Tensor:
             raise bad_type(f"only a 0-d integer tensor is an index; got {self.dtype} of shape {self.shape}.")
         return int(self.item())
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise bad_type("a 0-d tensor has no length.")
-        return self.shape[0]
-
     def __format__(self, format_spec: str) -> str:
-        return format(self._single(self.handle).item(), format_spec) if format_spec else str(self)
-
-    def _value_text(self, prefix: str) -> str | None:
-        summary = self.handle.summary()
-        if summary is not None or dtypes.kind(self.dtype) == dtypes.OPAQUE:
-            return summary
-        try:
-            value = self.handle.numpy()
-        except TracedValueError:
-            return None
-        shown = value.astype(np.float32) if value.dtype == dtypes.bfloat16 else value
-        return np.array2string(shown, separator=", ", prefix=prefix)
+        return format(_single(self.handle), format_spec) if format_spec else str(self)
 
     def __str__(self) -> str:
-        return self._value_text("") or repr(self)
+        return ops.display.as_str(self)
 
     def __repr__(self) -> str:
-        value = self._value_text("Tensor(")
-        return f"Tensor(<{self.handle.spec}>)" if value is None else f"Tensor({value}, dtype={self.dtype})"
+        return ops.display.as_repr(self)
+
+    def _repr_html_(self) -> str:
+        return ops.display.as_html(self)
 
     def __copy__(self) -> Tensor:
-        return Tensor(self.handle)
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (portable_value(self.handle),)
+        return _restore, (portable_value(_escaping(self)),)
 
-    if TYPE_CHECKING:
-        # Set by methods.py.
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, key: Any) -> Tensor: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
-        def __iter__(self) -> Any: ...
-        def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
-        def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
-        def __neg__(self) -> Tensor: ...
-        def __pos__(self) -> Tensor: ...
-        def __abs__(self) -> Tensor: ...
-        def __invert__(self) -> Tensor: ...
-        def _operator(self, other: Any) -> Tensor: ...
+    # Other libraries
 
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = _operator
-        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _operator
-        __pow__ = __rpow__ = __lt__ = __le__ = __gt__ = __ge__ = _operator
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _operator
-        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _operator
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The module `unified_api`, which follows the Python array API standard."""
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise bad_value(f"api_version must be None or one of {', '.join(_API_VERSIONS)}; got {api_version!r}.")
+        return sys.modules["unified_api"]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
+
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """A DLPack capsule that shares the tensor's memory, unless `copy=True`. The consumer must not write to it."""
+        return ops.dlpack.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """The DLPack type and number of the tensor's device."""
+        return ops.dlpack.dlpack_device(self)
+
+    # Dtype, device and shape
+
+    def astype(self, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+        """The tensor in `dtype`, and on `device` if one is given. `copy=False` may give the tensor itself.
+
+        >>> ua.asarray([1.7, -1.7]).astype(int)
+        Tensor([ 1, -1], dtype=int32)
+        """
+        return ops.manipulation.astype(self, dtype, copy=copy, device=device)
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        """The tensor on `device`, from where its gradient comes back. `stream` must be None.
+
+        >>> ua.ones(2).to_device("cpu:0")
+        Tensor([1., 1.], dtype=float32)
+        """
+        return ops.placement.to_device(self, device, stream=stream)
+
+    def copy(self) -> Tensor:
+        """A tensor of the same value, which `x[i] = v` leaves alone. Gradients pass through.
+
+        >>> ua.ones(2).copy()
+        Tensor([1., 1.], dtype=float32)
+        """
+        return ops.convert.apply(IDENTITY, self)
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        """The same elements in `shape`, given as one tuple or size by size. `order` must be "C"; `copy` is ignored.
+
+        >>> ua.arange(6).reshape(2, -1).shape
+        (2, 3)
+        """
+        require_row_major(order)
+        return ops.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def ravel(self, order: str = "C") -> Tensor:
+        """The elements as a vector. `order` must be "C".
+
+        >>> ua.eye(2).ravel()
+        Tensor([1., 0., 0., 1.], dtype=float32)
+        """
+        require_row_major(order)
+        return ops.manipulation.reshape(self, (self.size,))
+
+    flatten = ravel
+
+    def squeeze(self, /, axis: Axes = None) -> Tensor:
+        """The tensor without `axis`, one or several of size 1; by default without all such axes.
+
+        >>> ua.ones((1, 3, 1)).squeeze().shape
+        (3,)
+        """
+        return ops.manipulation.squeeze(self, axis)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """The tensor with its `axes` in this order, given as one tuple or one by one; by default reversed.
+
+        >>> ua.ones((2, 3, 4)).transpose(0, 2, 1).shape
+        (2, 4, 3)
+        """
+        return ops.manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def swapaxes(self, /, axis1: int, axis2: int) -> Tensor:
+        """The tensor with `axis1` and `axis2` exchanged.
+
+        >>> ua.ones((2, 3, 4)).swapaxes(0, 1).shape
+        (3, 2, 4)
+        """
+        return ops.manipulation.swapaxes(self, axis1, axis2)
+
+    def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
+        """Each slice along `axis` as often as `repeats` says; with no axis, each element.
+
+        >>> ua.arange(3).repeat(2)
+        Tensor([0, 0, 1, 1, 2, 2], dtype=int32)
+        """
+        return ops.manipulation.repeat(self, repeats, axis)
+
+    def take(self, indices: ArrayLike, axis: int | None = None, out: None = None, mode: str = "raise") -> Tensor:
+        """The slices at `indices` along `axis`; with no axis, the elements. `mode` must be "raise".
+
+        >>> ua.asarray([10, 20, 30]).take([2, 0])
+        Tensor([30, 10], dtype=int32)
+        """
+        refuse_out(out)
+        if mode != "raise":
+            raise bad_value(f"only mode 'raise' is supported; got {mode!r}. Use ua.clip or % on the indices.")
+        return ops.take(self, indices, axis)
+
+    # Arithmetic
+
+    def clip(self, min: ArrayLike = None, max: ArrayLike = None, out: None = None) -> Tensor:
+        """Each element kept between `min` and `max`; a bound of None is no bound.
+
+        >>> ua.arange(4).clip(1, 2)
+        Tensor([1, 1, 2, 2], dtype=int32)
+        """
+        refuse_out(out)
+        return ops.elementwise.clip(self, min, max)
+
+    def round(self, decimals: int = 0, out: None = None) -> Tensor:
+        """Each element rounded to so many `decimals`, with ties to even. The gradient is 0.
+
+        >>> ua.asarray([0.25, 1.26]).round(1)
+        Tensor([0.2, 1.3], dtype=float32)
+        """
+        refuse_out(out)
+        return ops.elementwise.round_to(self, decimals)
+
+    __round__ = round
+
+    def conj(self, /) -> Tensor:
+        """The complex conjugate; a real tensor is unchanged.
+
+        >>> ua.asarray(1 + 2j).conj()
+        Tensor(1.-2.j, dtype=complex64)
+        """
+        return ops.elementwise.conj(self)
+
+    conjugate = conj
+
+    def dot(self, other: ArrayLike, /) -> Tensor:
+        """Contracts the last axis with the last but one of `other`, or with its only one.
+
+        >>> ua.arange(3).dot([1, 1, 2])
+        Tensor(5, dtype=int32)
+        """
+        return ops.products.dot(self, other)
+
+    # Reductions and sorting
+
+    def sum(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The sum over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
+
+        >>> ua.ones((2, 3)).sum(axis=1)
+        Tensor([3., 3.], dtype=float32)
+        """
+        refuse_out(out)
+        return ops.reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def prod(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The product over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
+
+        >>> ua.asarray([2, 3, 4]).prod()
+        Tensor(24, dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The mean over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
+
+        >>> ua.arange(4).mean()
+        Tensor(1.5, dtype=float32)
+        """
+        refuse_out(out)
+        return ops.reductions.mean(_in(self, dtype), axis, keepdims=keepdims)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        """`ua.var` over `axis`, taken in `dtype`, with `keepdims`. `ddof` is NumPy's name for `correction`.
+
+        >>> ua.asarray([1.0, 3.0]).var(ddof=1)
+        Tensor(2., dtype=float32)
+        """
+        refuse_out(out)
+        return ops.reductions.var(
+            _in(self, dtype), axis, correction=one_correction(ddof, correction), keepdims=keepdims
+        )
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        """`ua.std` over `axis`, taken in `dtype`, with `keepdims`. `ddof` is NumPy's name for `correction`.
+
+        >>> ua.asarray([1.0, 3.0]).std()
+        Tensor(1., dtype=float32)
+        """
+        refuse_out(out)
+        return ops.reductions.std(
+            _in(self, dtype), axis, correction=one_correction(ddof, correction), keepdims=keepdims
+        )
+
+    def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The largest element over `axis`, which `keepdims` leaves at size 1. Ties share the gradient equally.
+
+        >>> ua.asarray([1, 3, 2]).max()
+        Tensor(3, dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The smallest element over `axis`, which `keepdims` leaves at size 1. Ties share the gradient equally.
+
+        >>> ua.asarray([1, 3, 2]).min()
+        Tensor(1, dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.min(self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The index of the first largest element along `axis`, which `keepdims` leaves at size 1; by default of all.
+
+        >>> ua.asarray([1, 3, 2]).argmax()
+        Tensor(1, dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """The index of the first smallest element along `axis`, which `keepdims` leaves at size 1; by default of all.
+
+        >>> ua.asarray([1, 3, 2]).argmin()
+        Tensor(0, dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.argmin(self, axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """Whether any element is true, over `axis`, which `keepdims` leaves at size 1.
+
+        >>> ua.asarray([True, False]).any()
+        Tensor(True, dtype=bool)
+        """
+        refuse_out(out)
+        return ops.reductions.any(self, axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+        """Whether every element is true, over `axis`, which `keepdims` leaves at size 1.
+
+        >>> ua.asarray([True, False]).all()
+        Tensor(False, dtype=bool)
+        """
+        refuse_out(out)
+        return ops.reductions.all(self, axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Tensor:
+        """The running sum along `axis`, taken in `dtype`; with no axis, of all elements.
+
+        >>> ua.asarray([1, 2, 3]).cumsum()
+        Tensor([1, 3, 6], dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.cumsum(self, axis, dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Tensor:
+        """The running product along `axis`, taken in `dtype`; with no axis, of all elements.
+
+        >>> ua.asarray([1, 2, 3]).cumprod()
+        Tensor([1, 2, 6], dtype=int32)
+        """
+        refuse_out(out)
+        return ops.reductions.cumprod(self, axis, dtype)
+
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
+    ) -> Tensor:
+        """The indices that sort along `axis`. Whatever `kind` and `stable` say, it is stable. `order` must be None.
+
+        >>> ua.asarray([3, 1, 2]).argsort()
+        Tensor([1, 2, 0], dtype=int32)
+        """
+        if order is not None:
+            raise bad_value(f"tensors have no fields to order by; got order={order!r}.")
+        return ops.sorting.argsort(self.ravel()) if axis is None else ops.sorting.argsort(self, axis)
+
+    def nonzero(self, /) -> tuple[Tensor, ...]:
+        """For each axis, the indices of the elements that are not zero. It cannot be traced.
+
+        >>> ua.asarray([0, 5, 7]).nonzero()
+        (Tensor([1, 2], dtype=int32),)
+        """
+        return ops.sorting.nonzero(self)
+
+
+@with_loose_results
+class LooseTensor(Tensor):
+    """Stands for a value that is not a tensor, and so has no width of its own beside one.
+
+    It promotes as that value would, and its operators and methods keep it so.
+    """
+
+    __slots__ = ()
+
+
+class ScalarStandIn(LooseTensor):
+    """In a trace, stands for a scalar that gives only its kind: a Python one, or a NumPy one that is not wide."""
+
+    __slots__ = ()
+
+
+class NumPyStandIn(LooseTensor):
+    """Stands for a NumPy array."""
+
+    __slots__ = ()
+
+
+class WeakTensor(LooseTensor):
+    """A NumPy float64 scalar, or a result made only of those. Every array function keeps it so."""
+
+    __slots__ = ()
+
+
+class _RecordedValueError(FailedPreconditionError, InvalidTypeError):
+    """A conversion would silently cut a gradient."""
+
+
+def refuse_if_recorded(x: Tensor, conversion: str) -> None:
+    if current_context().is_recording(x.handle):
+        raise _RecordedValueError(
+            f"A tape is recording this tensor, and {conversion} would silently cut its gradient. Use the "
+            "ua function of the same name, or ua.from_jax; to leave the tape on purpose, call .numpy()."
+        )
+
+
+def _escaping(x: Tensor) -> Handle:
+    handle = x.handle
+    current_context().note_escape(handle)
+    return handle
+
+
+def _single(handle: Handle) -> Any:
+    value = handle.numpy()
+    if value.size != 1:
+        raise bad_value(
+            f"a tensor of shape {value.shape} is not one number; "
+            "reduce it first, with ua.sum, ua.any or ua.all, or index it."
+        )
+    return value.item()
+
+
+def _number(x: Tensor, conversion: str) -> Any:
+    if current_context().is_recording(x.handle):
+        warn(
+            f"A tape is recording this tensor, and {conversion}() cuts its gradient. Keep it a tensor "
+            "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose.",
+            GradientWarning,
+        )
+    return x.item()
+
+
+def _in(x: Tensor, dtype: Any) -> Tensor:
+    return x if dtype is None else x.astype(dtype, copy=False)
 
 
 def portable_value(handle: Handle) -> Any:
-    """The value in a form that can be copied and pickled."""
+    """The value in a form that can be pickled."""
     return handle.native() if dtypes.kind(handle.dtype) == dtypes.OPAQUE else handle.numpy()
 
 
@@ -216,24 +619,3 @@ def boxes(handles: Iterable[Handle | None]) -> list[Any]:
             tensor.handle = handle
         tensors.append(tensor)
     return tensors
-
-
-class LooseTensor(Tensor):
-    """In a trace, stands for an argument that would not have been a tensor without the trace.
-
-    It promotes as that argument would, and its operators and methods keep it so.
-    """
-
-    __slots__ = ()
-
-
-class ScalarStandIn(LooseTensor):
-    """Stands for a Python or NumPy scalar."""
-
-    __slots__ = ()
-
-
-class NumPyStandIn(LooseTensor):
-    """Stands for a NumPy array."""
-
-    __slots__ = ()

@@ -14,7 +14,7 @@ from unified_api.core.errors import bad_index, bad_type
 from unified_api.core.handle import NDArray, literal
 from unified_api.core.op import op_of
 from unified_api.core.spec import Shape
-from unified_api.ops.convert import ArrayLike, apply, as_tensor
+from unified_api.ops.convert import ArrayLike, adopted, apply, as_tensor
 from unified_api.ops.tensor import Tensor, box
 
 
@@ -114,8 +114,7 @@ def _checked(index: NDArray, size: int, bounds: Bounds) -> Tensor:
     private = index.astype(np.int32, order="C")
     if has_negatives:
         private %= size
-    private.flags.writeable = False
-    return box(current_context().adopt(private))
+    return adopted(private)
 
 
 def gather(x: Tensor, indices: Sequence[Tensor], addressing: Addressing) -> Tensor:

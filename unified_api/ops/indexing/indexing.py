@@ -25,7 +25,7 @@ from unified_api.ops.indexing.gathering import (
 from unified_api.ops.indexing.selection import Selection, select
 from unified_api.ops.indexing.slicing import read_window, whole
 from unified_api.ops.manipulation import reshape
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import Tensor, WeakTensor, box
 
 __all__ = ["segment_sum", "take", "take_along_axis"]
 
@@ -43,7 +43,7 @@ def _row_reader(spec: Spec) -> tuple[Op, int]:
 
 def getitem(x: Tensor, key: Any, /) -> Tensor:
     """`x[key]`, by NumPy's rules. The result is never a view."""
-    if type(key) is int:
+    if type(key) is int and type(x) is not WeakTensor:
         handle = x.handle
         op, size = _row_readers.get(handle.spec) or _row_reader(handle.spec)
         if not -size <= key < size:

@@ -1,5 +1,7 @@
 """Matrix and tensor products."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -20,7 +22,11 @@ from unified_api.ops.tensor import Tensor
 __all__ = ["dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 
 # Upstream's MatMul is strictly of matrices. This one has NumPy's rules for vectors and batches, in one op.
-matmul = binary("matmul", "BatchMatMul", "The matrix product `x1 @ x2`, over any leading batch axes.")
+
+
+@binary("BatchMatMul")
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The matrix product `x1 @ x2`, over any leading batch axes."""
 
 
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) -> Tensor:

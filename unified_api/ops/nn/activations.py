@@ -1,14 +1,17 @@
 """Activations, with the names and signatures of `jax.nn`, and its gradients at their kinks."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 import math
 
+from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
-from unified_api.ops.elementwise import clip
+from unified_api.ops.elementwise import abs, clip
 from unified_api.ops.factories import unary
 from unified_api.ops.joining import split
 from unified_api.ops.logic import where
@@ -24,8 +27,15 @@ GELU_FLAT_BEYOND = 40.0
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
-relu = unary("relu", "Relu", "`max(x, 0)`. Its gradient at 0 is 0.", floating=False)
-sigmoid = unary("sigmoid", "Sigmoid", "`1 / (1 + exp(-x))`.")
+
+@unary("Relu", floating=False)
+def relu(x: ArrayLike, /) -> Tensor:
+    """`max(x, 0)`. Its gradient at 0 is 0."""
+
+
+@unary("Sigmoid")
+def sigmoid(x: ArrayLike, /) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
 
 
 def bias_add(x: ArrayLike, bias: ArrayLike, *, data_format: str = "NHWC") -> Tensor:
@@ -102,6 +112,8 @@ def mish(x: ArrayLike) -> Tensor:
 def soft_sign(x: ArrayLike) -> Tensor:
     """`x / (1 + abs(x))`."""
     x = as_floating(x)
+    if dtypes.is_complex(x.dtype):
+        return x / (1 + abs(x))
     sign = cast(where(x < 0, -1, 1), x.dtype)
     rest = 1 / (1 + sign * x)
     # Far from zero, the two terms of a quotient's gradient would cancel.

@@ -6,15 +6,14 @@ import math
 from typing import Any
 
 from unified_api.core import dtypes
-from unified_api.core.context import current_context
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions, special
 from unified_api.ops.arguments import Axes, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, to_handle, widened
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.nn.activations import softplus
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import log
 
 _SPARSE_CROSS_ENTROPY = op_of("SparseSoftmaxCrossEntropyWithLogits")
@@ -73,7 +72,7 @@ def logmeanexp(x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, 
 
 def sparse_softmax_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike) -> Tensor:
     """`-log_softmax(logits)` at each label. The classes are the last axis of `logits`, which `labels` lacks."""
-    return box(current_context().run(_SPARSE_CROSS_ENTROPY, (as_floating(logits).handle, to_handle(labels)))[0])
+    return apply(_SPARSE_CROSS_ENTROPY, as_floating(logits), as_tensor(labels))
 
 
 def _dense_operands(labels: ArrayLike, logits: ArrayLike, advice: str) -> list[Tensor]:

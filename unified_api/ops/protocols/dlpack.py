@@ -10,12 +10,12 @@ from unified_api.core.context import current_context
 from unified_api.core.errors import bad_type
 from unified_api.ops.convert import asarray
 from unified_api.ops.placement import held_handle, to_device
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import Tensor, box, refuse_if_recorded
 
 
 def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
     """A DLPack capsule that shares the tensor's memory, unless `copy=True`. The consumer must not write to it."""
-    x._refuse_if_recorded("exporting it by DLPack")
+    refuse_if_recorded(x, "exporting it by DLPack")
     if dtypes.kind(x.dtype) == dtypes.OPAQUE:
         raise bad_type("DLPack has no random keys; use jax.random.key_data(tensor.jax()).")
     handle = x.handle

@@ -1,30 +1,63 @@
-"""Python and NumPy values give values of their own kind until they meet a tensor; so do their stand-ins."""
+"""Python and NumPy values give values of their own kind until they meet a tensor; so do loose tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor
+import numpy as np
+
+from unified_api import ops
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.ops.factories import named
+
+_Class = TypeVar("_Class", bound=type)
 
 
-def loosened(result: Any) -> Any:
-    if type(result) is tuple:
-        return tuple(map(loosened, result))
-    if type(result) is not Tensor:
-        return result
-    return NumPyStandIn(result.handle) if result.ndim else ScalarStandIn(result.handle)
+def _loosened(result: Any, *, is_of_arrays: bool) -> Any:
+    if type(result) is ops.Tensor:
+        if result.ndim:
+            return ops.NumPyStandIn(result.handle)
+        is_wide = is_of_arrays and result.dtype.type in dtypes.WIDE_SCALARS
+        return (ops.WeakTensor if is_wide else ops.ScalarStandIn)(result.handle)
+    if isinstance(result, tuple | Iterator):
+        parts = (_loosened(part, is_of_arrays=is_of_arrays) for part in result)
+        return tuple(parts) if isinstance(result, tuple) else parts
+    return result
+
+
+def _is_firm(x: Any) -> bool:
+    if isinstance(x, ops.Tensor):
+        return not isinstance(x, ops.LooseTensor)
+    return current_context().is_native(x) and not getattr(x, "weak_type", False)
 
 
 def staying_loose(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, giving a stand-in unless one of its operands is a real tensor."""
+    """`function`, giving a loose tensor unless one of its operands is an ordinary one."""
 
+    @functools.wraps(function)
     def loose(*operands: Any, **kwargs: Any) -> Any:
-        if any(isinstance(x, Tensor) and not isinstance(x, LooseTensor) for x in operands):
+        if any(map(_is_firm, operands)):
             return function(*operands, **kwargs)
-        are_scalars = not any(isinstance(x, NumPyStandIn) or getattr(x, "ndim", 0) for x in operands)
-        # Among themselves they keep their full width.
-        firm = [Tensor(x.handle) if type(x) is ScalarStandIn and are_scalars else x for x in operands]
-        return loosened(function(*firm, **kwargs))
+        if any(isinstance(x, ops.NumPyStandIn | np.ndarray) for x in operands):
+            return _loosened(function(*operands, **kwargs), is_of_arrays=True)
+        if any(map(ops.convert.is_weak, operands)):
+            return function(*operands, **kwargs)
+        # Among themselves, scalars keep their full width.
+        firm = [ops.Tensor(x.handle) if type(x) is ops.ScalarStandIn else x for x in operands]
+        return _loosened(function(*firm, **kwargs), is_of_arrays=False)
 
-    return loose
+    return named(function.__code__.co_qualname)(loose)
+
+
+def with_loose_results(cls: _Class) -> _Class:
+    """Overrides each inherited method and property that gives tensors with its `staying_loose`."""
+    for name, member in inspect.getmembers(cls):
+        function = member.fget if isinstance(member, property) else member
+        if inspect.isfunction(function) and "Tensor" in function.__annotations__.get("return", ""):
+            loose = staying_loose(function)
+            setattr(cls, name, property(loose) if isinstance(member, property) else loose)
+    return cls
