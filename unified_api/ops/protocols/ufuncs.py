@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on tensors: those that have an op here run it, so that a tape records them."""
+"""NumPy's ufuncs on tensors: those that have an op here always run it, and the others where a tensor is live."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.core.errors import bad_type
-from unified_api.ops import elementwise, logic
+from unified_api.ops import elementwise, logic, powers, transcendental
 from unified_api.ops.factories import is_array_like
 from unified_api.ops.linalg import products
 from unified_api.ops.protocols.stand_ins import staying_loose
@@ -20,17 +20,17 @@ def divmod(x1: Any, x2: Any, /) -> Any:
 
 
 # NumPy has the standard's names too, as aliases of its own.
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+OWN_UFUNCS: dict[Any, Callable[..., Any]] = {
     getattr(np, name): getattr(family, name)
-    for family in (elementwise, logic, products)
+    for family in (elementwise, logic, powers, products, transcendental)
     for name in family.__all__
     if isinstance(getattr(np, name, None), np.ufunc)
 }
-_FUNCTIONS[np.divmod] = divmod
+OWN_UFUNCS[np.divmod] = divmod
 
 
 def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    function = _FUNCTIONS.get(ufunc) if method == "__call__" and not kwargs else None
+    function = OWN_UFUNCS.get(ufunc) if method == "__call__" and not kwargs else None
     if function is not None:
         if not all(map(is_array_like, inputs)):
             return NotImplemented

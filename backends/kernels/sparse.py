@@ -1,0 +1,82 @@
+"""Kernels of a matrix that is given by its nonzero entries, and of a dense vector or matrix."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from unified_api.backends.kernels.scipy_special import called_back
+from unified_api.backends.kernels.table import (
+    Array,
+    HostFunction,
+    host_version,
+    kernel,
+    require_inexact,
+    require_same_dtype,
+    widened,
+)
+from unified_api.core import dtypes
+from unified_api.core.handle import NDArray
+from unified_api.core.spec import Spec
+
+
+def _check(values: Any, rows: Any, columns: Any, x: Any, shape: tuple[int, int]) -> None:
+    require_same_dtype(values, x)
+    if not (values.ndim == 1 and values.shape == rows.shape == columns.shape):
+        raise ValueError("the values, rows and columns must be vectors of one length")
+    if x.ndim not in (1, 2) or x.shape[0] != shape[1]:
+        raise ValueError(f"the dense operand must have shape ({shape[1]},) or ({shape[1]}, K)")
+
+
+@kernel("SparseTensorDenseMatMul", portable=False)
+def product(values: Array, rows: Array, columns: Array, x: Array, *, shape: tuple[int, int]) -> Array:
+    _check(values, rows, columns, x, shape)
+    result = jnp.zeros((shape[0], *x.shape[1:]), dtypes.accumulator_of(x.dtype))
+    if values.size:
+        result = result.at[rows].add(widened(values).reshape(-1, *[1] * (x.ndim - 1)) * widened(x)[columns])
+    return result.astype(x.dtype)
+
+
+def _matrix(values: NDArray, rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import coo_array
+
+    return coo_array((values.astype(dtypes.accumulator_of(values.dtype), copy=False), (rows, columns)), shape)
+
+
+@host_version("SparseTensorDenseMatMul")
+def product_on_host(*specs: Spec, shape: tuple[int, int]) -> HostFunction:
+    _check(*specs, shape=shape)
+
+    def run(values: NDArray, rows: NDArray, columns: NDArray, x: NDArray) -> Any:
+        result = _matrix(values, rows, columns, shape) @ x.astype(dtypes.accumulator_of(x.dtype), copy=False)
+        return np.asarray(result, x.dtype).reshape(shape[0], *x.shape[1:])
+
+    return run
+
+
+def _solved(values: NDArray, rows: NDArray, columns: NDArray, b: NDArray, *, shape: tuple[int, int]) -> NDArray:
+    from scipy.sparse.linalg import splu
+
+    matrix = _matrix(values, rows, columns, shape).tocsc()
+    try:
+        return np.asarray(splu(matrix).solve(b.astype(matrix.dtype)) if b.size else b, b.dtype)
+    except RuntimeError:
+        return np.full_like(b, np.nan)
+
+
+@kernel("SparseSolve", portable=False)
+def solve(values: Array, rows: Array, columns: Array, b: Array, *, shape: tuple[int, int]) -> Array:
+    _check(values, rows, columns, b, shape)
+    require_inexact(b)
+    return called_back(
+        functools.partial(_solved, shape=shape), b.shape, b.dtype, "sequential", values, rows, columns, b
+    )
+
+
+@host_version("SparseSolve")
+def solve_on_host(*specs: Spec, shape: tuple[int, int]) -> HostFunction | None:
+    _check(*specs, shape=shape)
+    return functools.partial(_solved, shape=shape) if specs[0].is_inexact else None

@@ -1,0 +1,117 @@
+"""`numpy.linalg`, where ours differs from it in keywords, in defaults or in what it reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.ops.convert import as_floating, promote
+from unified_api.ops.creation import zeros
+from unified_api.ops.elementwise import real
+from unified_api.ops.linalg import decompositions, least_squares, linalg, norms, products
+from unified_api.ops.linalg.linalg import hermitian_transpose, square_matrices
+from unified_api.ops.logic import where
+from unified_api.ops.manipulation import matrix_transpose
+from unified_api.ops.tensor import Tensor
+from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.operands import are_concrete, on_values, value_of
+
+numpy = Namespace("numpy.linalg", __name__)
+numpy.borrow("cross det diagonal inv matrix_power outer slogdet solve trace", linalg)
+numpy.borrow("matrix_norm norm vector_norm", norms)
+numpy.borrow("matmul tensordot vecdot", products)
+numpy.borrow("svdvals", decompositions)
+numpy.add("matrix_transpose", matrix_transpose)
+
+
+def from_triangle(a: Any, lower: bool) -> Tensor:
+    """The Hermitian matrix that has this triangle of `a`. LAPACK never looks at the other one."""
+    a = square_matrices(as_floating(a))
+    is_lower = np.tri(a.shape[-1], dtype=bool)
+    return where(is_lower if lower else is_lower.T, a, hermitian_transpose(a))
+
+
+def with_phases_of(reference: Any, vectors: Tensor) -> Tensor:
+    """These eigenvectors, each with the sign or phase that another of LAPACK's routines gave it."""
+    overlaps = np.sum(value_of(vectors).conj() * reference, -2, keepdims=True)
+    result: Tensor = vectors * np.where(overlaps == 0, 1, np.sign(overlaps))
+    return result
+
+
+@numpy
+def cholesky(a: Any, upper: bool = False) -> Tensor:
+    return decompositions.cholesky(from_triangle(a, not upper), upper=upper)
+
+
+@numpy
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
+        return NotImplemented
+    result = decompositions.eigh(from_triangle(a, UPLO.upper() == "L"))
+    if UPLO.upper() == "U" and are_concrete(result):
+        reference = np.linalg.eigh(value_of(a), "U").eigenvectors
+        return result._replace(eigenvectors=with_phases_of(reference, result.eigenvectors))
+    return result
+
+
+@numpy
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return decompositions.eigvalsh(from_triangle(a, UPLO.upper() == "L")) if UPLO.upper() in "LU" else NotImplemented
+
+
+@numpy
+def eig(a: Any) -> Any:
+    """Real where NumPy's result is, which may depend on the eigenvalues. A trace cannot know, and stays complex."""
+    result = decompositions.eig(a)
+    may_be_real = are_concrete(result) and np.isrealobj(a) and np.isrealobj(np.linalg.eigvals(np.eye(1)))
+    return type(result)(*map(real, result)) if may_be_real and not value_of(result[0]).imag.any() else result
+
+
+numpy.add("eigvals", lambda a: eig(a).eigenvalues)
+
+
+@numpy
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    return decompositions.svd(a, full_matrices) if compute_uv else decompositions.svdvals(a)
+
+
+@numpy
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode == "r":
+        return decompositions.qr(a).R
+    return decompositions.qr(a, mode) if mode in ("reduced", "complete") else NotImplemented
+
+
+@numpy
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, rtol: Any = 1e-15) -> Tensor:
+    return decompositions.pinv(from_triangle(a, True) if hermitian else a, rtol=rtol if rcond is None else rcond)
+
+
+@numpy
+def matrix_rank(a: Any, **options: Any) -> Any:
+    return on_values(np.linalg.matrix_rank, (a,), options) if are_concrete(a, *options.values()) else NotImplemented
+
+
+@numpy
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    """NumPy leaves out the residuals unless the matrix is tall and has full rank. A trace cannot know the rank."""
+    a, b = promote(a, b, floating=True)
+    if dtypes.scalar_kind(rcond) is not None and rcond < 0:
+        rcond = decompositions.epsilon(a.dtype)
+    x, residuals, rank, values = least_squares.lstsq(a, b, rcond)
+    rows, columns = a.shape
+    has_residuals = rows > columns and (not are_concrete(rank) or value_of(rank) == columns)
+    return x, residuals if has_residuals else zeros(0, dtype=residuals.dtype), rank, values
+
+
+@numpy
+def multi_dot(arrays: Any) -> Any:
+    if len(arrays) < 2 or len(arrays) > 25:
+        return NotImplemented
+    operands = []
+    for at, x in enumerate(promote(*arrays)):
+        operands += [x, [at, at + 1] if x.ndim != 1 else [at + 1] if at == 0 else [at]]
+    ends = [at for at, x in ((0, operands[0]), (len(arrays), operands[-2])) if x.ndim != 1]  # type: ignore[attr-defined]
+    return products.einsum(*operands, ends)

@@ -1,0 +1,132 @@
+"""`scipy.linalg`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from unified_api.core.errors import bad_value
+from unified_api.ops.convert import promote
+from unified_api.ops.creation import tril, triu
+from unified_api.ops.elementwise import conj, real
+from unified_api.ops.indexing.indexing import take
+from unified_api.ops.linalg import decompositions, linalg, norms
+from unified_api.ops.linalg.linalg import hermitian_transpose, solve_triangular, square_matrices
+from unified_api.ops.manipulation import matrix_transpose
+from unified_api.ops.sparse import SparseMatrix, sparse_solve
+from unified_api.ops.tensor import Tensor
+from unified_api.scientific import linalg as numpys
+from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.operands import are_concrete, value_of
+
+scipy = Namespace("scipy.linalg", __name__)
+scipy.borrow("det expm inv solve_triangular", linalg)
+scipy.borrow("norm", norms)
+scipy.borrow("svdvals", decompositions)
+scipy.borrow("svd", numpys)
+scipy.add("eigvals", lambda a: decompositions.eigvals(a))
+scipy.add("pinv", lambda a, rtol=None: decompositions.pinv(a, rtol=rtol))
+# How many diagonals below and above the main one are read.
+_BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1), "upper triangular": (0, 2**31), "lower triangular": (2**31, 0)}
+
+
+@scipy
+def cholesky(a: Any, lower: bool = False) -> Tensor:
+    return numpys.cholesky(a, upper=not lower)
+
+
+@scipy
+def cho_factor(a: Any, lower: bool = False) -> tuple[Tensor, bool]:
+    """SciPy says that the other triangle is arbitrary. Here it is zero."""
+    return cholesky(a, lower), lower
+
+
+@scipy
+def cho_solve(c_and_lower: Any, b: Any) -> Tensor:
+    c, lower = c_and_lower
+    lower = bool(lower)
+    return solve_triangular(c, solve_triangular(c, b, "N" if lower else "C", lower), "C" if lower else "N", lower)
+
+
+@scipy
+def solve(a: Any, b: Any, lower: bool = False, assume_a: str | None = None, transposed: bool = False) -> Any:
+    a, b = promote(a, b, floating=True)
+    a = square_matrices(a)
+    if assume_a in ("pos", "positive definite"):
+        factor = cholesky(a, lower)
+        return cho_solve((conj(factor) if transposed else factor, lower), b)
+    if assume_a in ("her", "hermitian"):
+        a = numpys.from_triangle(a, lower)
+    elif assume_a in ("sym", "symmetric"):
+        a = tril(a) + matrix_transpose(tril(a, -1)) if lower else triu(a) + matrix_transpose(triu(a, 1))
+    elif assume_a in _BANDS:
+        below, above = _BANDS[assume_a]
+        a = tril(triu(a, -min(below, a.shape[-1])), min(above, a.shape[-1]))
+    elif assume_a not in (None, "gen", "general", "banded"):
+        raise bad_value(f"{assume_a!r} is not a structure that assume_a can name.")
+    return linalg.solve(matrix_transpose(a) if transposed else a, b)
+
+
+@scipy
+def solve_banded(l_and_u: Any, ab: Any, b: Any) -> Tensor:
+    (below, above), (bands, b) = l_and_u, promote(ab, b, floating=True)
+    if bands.ndim != 2 or len(bands) != below + above + 1:
+        raise bad_value(f"ab must have a row for each of the {below + above + 1} diagonals; got shape {bands.shape}.")
+    band, columns = np.indices(bands.shape)
+    rows, size = columns + band - above, bands.shape[1]
+    is_inside = (rows >= 0) & (rows < size)
+    values = take(bands, np.flatnonzero(is_inside))
+    return sparse_solve(SparseMatrix.of(values, rows[is_inside], columns[is_inside], (size, size)), b)
+
+
+@scipy
+def qr(a: Any, mode: str = "full") -> Any:
+    if mode not in ("full", "economic", "r"):
+        return NotImplemented
+    q, r = decompositions.qr(a, "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@scipy
+def eig(a: Any) -> tuple[Tensor, Tensor]:
+    values, vectors = decompositions.eig(a)
+    is_real = are_concrete(values) and np.isrealobj(a) and not value_of(values).imag.any()
+    return values, real(vectors) if is_real else vectors
+
+
+@scipy
+def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, subset_by_index: Any = None) -> Any:
+    matrix = numpys.from_triangle(a, lower)
+    if b is not None:
+        factor = decompositions.cholesky(numpys.from_triangle(b, lower))
+        half = solve_triangular(factor, matrix, lower=True)
+        matrix = solve_triangular(factor, hermitian_transpose(half), lower=True)
+    values, vectors = decompositions.eigh(matrix)
+    if subset_by_index is not None:
+        first, last = subset_by_index
+        if not 0 <= first <= last < values.shape[-1]:
+            raise bad_value(f"subset_by_index must lie from 0 to {values.shape[-1] - 1}; got {subset_by_index}.")
+        values, vectors = values[..., first : last + 1], vectors[..., first : last + 1]
+    if eigvals_only:
+        return values
+    if b is not None:
+        vectors = solve_triangular(factor, vectors, "C", lower=True)
+    if are_concrete(vectors):
+        from scipy.linalg import eigh as original
+
+        reference = original(value_of(a), value_of(b), lower=lower, subset_by_index=subset_by_index)[1]
+        vectors = numpys.with_phases_of(reference, vectors)
+    return values, vectors
+
+
+@scipy
+def eigvalsh(a: Any, b: Any = None, lower: bool = True, subset_by_index: Any = None) -> Any:
+    return eigh(a, b, lower, True, subset_by_index)
+
+
+@scipy
+def lstsq(a: Any, b: Any, cond: Any = None) -> Any:
+    a, b = promote(a, b, floating=True)
+    x, residuals, rank, values = numpys.lstsq(a, b, decompositions.epsilon(a.dtype) if cond is None else cond)
+    return x, residuals[0] if b.ndim == 1 and residuals.size else residuals, rank, values

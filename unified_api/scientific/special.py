@@ -1,0 +1,140 @@
+"""`scipy.special`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.op import op_of
+from unified_api.ops import reductions, special
+from unified_api.ops.arguments import Axes
+from unified_api.ops.convert import apply, as_floating, promote
+from unified_api.ops.creation import ones_like
+from unified_api.ops.elementwise import abs
+from unified_api.ops.logic import where
+from unified_api.ops.nn import activations
+from unified_api.ops.powers import pow, square
+from unified_api.ops.scipy_special import scipy_special
+from unified_api.ops.tensor import Tensor
+from unified_api.ops.transcendental import exp, expm1, log, log1p
+from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.operands import are_concrete, value_of
+from unified_api.tape.rules.scipy_special import SLOPES
+
+scipy = Namespace("scipy.special", __name__)
+
+
+def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        tensors = promote(*arguments, floating=True)
+        return NotImplemented if dtypes.is_complex(tensors[0].dtype) else function(*tensors)
+
+    return run
+
+
+for _name in ("entr", "erf", "erfc", "erfinv", "expit", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"):
+    scipy.add(_name, _if_real(getattr(special, _name)))
+scipy.add("psi", _if_real(special.digamma))
+scipy.borrow("logsumexp", special)
+
+for _name in SLOPES:
+    _function = functools.partial(scipy_special, _name)
+    # Scaled by the real part of its argument, it has no complex derivative.
+    scipy.add(_name, _if_real(_function) if _name == "ive" else _function)
+for _family in "jyik":
+    for _order in (0, 1):
+        scipy.add(f"{_family}{_order}", functools.partial(scipy_special, f"{_family}v", _order))
+        if _family in "ik":
+            scipy.add(f"{_family}{_order}e", functools.partial(scipy_special, f"{_family}ve", _order))
+scipy.add("yn", lambda n, x: scipy_special("yv", np.trunc(n), x))
+scipy.add("kn", lambda n, x: scipy_special("kv", np.trunc(n), x))
+
+scipy.add("expm1", expm1)
+scipy.add("log1p", log1p)
+scipy.add("exp2", lambda x: pow(2.0, x))
+scipy.add("exp10", lambda x: pow(10.0, x))
+scipy.add("softplus", lambda x: activations.softplus(x))
+scipy.add("log_expit", lambda x: -activations.softplus(-as_floating(x)))
+
+
+@scipy
+def log_softmax(x: Any, axis: Axes = None) -> Tensor:
+    x = as_floating(x)
+    return x - special.logsumexp(x, axis, keepdims=True)
+
+
+@scipy
+def softmax(x: Any, axis: Axes = None) -> Tensor:
+    shares = exp(log_softmax(x, axis))
+    return shares / reductions.sum(shares, axis, keepdims=True)
+
+
+@scipy
+def xlog1py(x: Any, y: Any) -> Tensor:
+    x, y = promote(x, y, floating=True)
+    return x * log1p(where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y))
+
+
+@scipy
+def polygamma(n: Any, x: Any) -> Any:
+    if not are_concrete(n) or np.ndim(n) or value_of(n) % 1 or value_of(n) < 0:
+        return NotImplemented
+    order = int(value_of(n))
+    return apply(op_of("PolygammaOfOrder", order=order), as_floating(x)) if order else special.digamma(x)
+
+
+@scipy
+def exprel(x: Any) -> Tensor:
+    return scipy_special("hyp1f1", 1, 2, x)
+
+
+@scipy
+def boxcox(x: Any, lmbda: Any) -> Tensor:
+    x, power = promote(x, lmbda, floating=True)
+    logarithm = log(x)
+    is_small = abs(power * logarithm) < 1
+    return where(is_small, logarithm * exprel(power * logarithm), where(power == 0, logarithm, (x**power - 1) / power))
+
+
+@scipy
+def huber(delta: Any, r: Any) -> Tensor:
+    delta, r = promote(delta, r, floating=True)
+    return where(delta < 0, math.inf, where(abs(r) <= delta, square(r) / 2, delta * (abs(r) - delta / 2)))
+
+
+@scipy
+def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Tensor:
+    x, sigma, gamma = promote(x, sigma, gamma, floating=True)
+    smooth = scipy_special("wofz", (x + 1j * gamma) / (sigma * math.sqrt(2))).real / (sigma * math.sqrt(2 * math.pi))
+    return where(sigma == 0, gamma / (math.pi * (square(x) + square(gamma))), smooth)
+
+
+def _by_recurrence(first: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:
+    """Orthogonal polynomials of one whole degree, from degree 1 and the step from degrees `k - 1` and `k`."""
+
+    def evaluate(n: Any, x: Any) -> Any:
+        if not are_concrete(n) or np.ndim(n) or value_of(n) % 1 or value_of(n) < 0:
+            return NotImplemented
+        x = as_floating(x)
+        pair = ones_like(x) + 0 * x, first(x)
+        for k in range(1, int(value_of(n))):
+            pair = pair[1], step(k, x, *pair)
+        return pair[1] if value_of(n) else pair[0]
+
+    return evaluate
+
+
+for _name, _first, _step in (
+    ("legendre", lambda x: +x, lambda k, x, a, b: ((2 * k + 1) * x * b - k * a) / (k + 1)),
+    ("chebyt", lambda x: +x, lambda k, x, a, b: 2 * x * b - a),
+    ("chebyu", lambda x: 2 * x, lambda k, x, a, b: 2 * x * b - a),
+    ("hermite", lambda x: 2 * x, lambda k, x, a, b: 2 * (x * b - k * a)),
+    ("hermitenorm", lambda x: +x, lambda k, x, a, b: x * b - k * a),
+    ("laguerre", lambda x: 1 - x, lambda k, x, a, b: ((2 * k + 1 - x) * b - k * a) / (k + 1)),
+):
+    scipy.add(f"eval_{_name}", _by_recurrence(_first, _step))

@@ -1,0 +1,159 @@
+"""A ufunc's keywords and its methods (`reduce`, `accumulate`, `outer`, `reduceat`, `at`), from the plain function."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unified_api.core.errors import bad_type, bad_value
+from unified_api.ops import reductions, special
+from unified_api.ops.arguments import Axes, many_axes, one_axis
+from unified_api.ops.convert import as_tensor, asarray, promote
+from unified_api.ops.creation import full
+from unified_api.ops.logic import where as select
+from unified_api.ops.manipulation import astype, broadcast_to, concat, expand_dims, moveaxis, reshape, stack, unstack
+from unified_api.ops.tensor import Tensor
+from unified_api.scientific.operands import accepts, firm, mapped, value_of
+
+Elementwise = Callable[..., Any]
+
+# Each with what an element that `where=` leaves out is replaced by; None for `initial`.
+_REDUCTIONS: dict[str, tuple[Callable[..., Tensor], Any]] = {
+    "numpy.add": (reductions.sum, 0),
+    "numpy.multiply": (reductions.prod, 1),
+    "numpy.maximum": (reductions.max, None),
+    "numpy.minimum": (reductions.min, None),
+    "numpy.logaddexp": (special.logsumexp, -math.inf),
+    "numpy.logical_and": (reductions.all, True),
+    "numpy.logical_or": (reductions.any, False),
+}
+_RUNNING = {"numpy.add": reductions.cumsum, "numpy.multiply": reductions.cumprod}
+_ASSOCIATIVE = frozenset({*_REDUCTIONS, "numpy.fmax", "numpy.fmin", "numpy.hypot", "numpy.logaddexp2"})
+
+
+def write(out: Any, result: Any, mask: Any = True) -> Tensor:
+    """`out=`."""
+    if not isinstance(out, Tensor):
+        raise bad_type(
+            "a NumPy array cannot hold a recorded or traced value, so out= and `array += x` cannot write there. "
+            "Write `array = array + x`, or make the array with np.zeros_like(x) or ua.numpy.zeros."
+        )
+    out[...] = result if mask is True else select(mask, result, out)
+    return out
+
+
+def ufunc_call(path: str, method: str, function: Elementwise, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for hint in ("casting", "order", "subok"):
+        kwargs.pop(hint, None)
+    out = kwargs.pop("out", None)
+    outs = out if isinstance(out, tuple) else (out,)
+    mask = kwargs.pop("where", True) if method in ("__call__", "outer") else True
+    implementation = _METHODS[method]
+    if not accepts(implementation, 2 + len(inputs), tuple(kwargs)):
+        raise bad_type(f"these arguments of {method} cannot be recorded or traced: {', '.join(kwargs)}.")
+    result = implementation(path, function, *inputs, **kwargs)
+    if out is None:
+        # NumPy leaves the other elements undefined.
+        return result if mask is True else mapped(lambda y: select(mask, y, 0), result)
+    if not isinstance(result, tuple):
+        return write(outs[0], result, mask)
+    return tuple([y if target is None else write(target, y, mask) for target, y in zip(outs, result, strict=True)])
+
+
+def _array(x: Any, dtype: Any) -> Tensor:
+    return as_tensor(firm(x)) if dtype is None else asarray(x, dtype=np.dtype(dtype))
+
+
+def _call(path: str, function: Elementwise, *inputs: Any, dtype: Any = None) -> Any:
+    return function(*(inputs if dtype is None else [_array(x, dtype) for x in inputs]))
+
+
+def _outer(path: str, function: Elementwise, a: Any, b: Any, *, dtype: Any = None) -> Any:
+    a, b = _array(a, dtype), _array(b, dtype)
+    return function(reshape(a, a.shape + (1,) * b.ndim), b)
+
+
+def reduce(
+    path: str,
+    function: Elementwise,
+    x: Any,
+    axis: Axes = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
+    x = _array(x, dtype)
+    axes = many_axes(axis, x.ndim) if x.ndim else ()
+    reduction, neutral = _REDUCTIONS.get(path, (None, None))
+    if where is not True:
+        if neutral is None and (initial is None or reduction is None):
+            raise bad_value("where= needs a reduction with an identity, or maximum or minimum with initial=.")
+        x = select(broadcast_to(where, x.shape), x, initial if neutral is None else neutral)
+    count = math.prod(x.shape[at] for at in axes)
+    kept = [size for at, size in enumerate(x.shape) if at not in axes]
+    result: Tensor
+    if reduction is not None and (count or initial is None):
+        result = reduction(x, axis=axes)
+        result = result if initial is None else function(initial, result)
+    else:
+        if len(axes) > 1 and path not in _ASSOCIATIVE:
+            raise bad_value("the order of this reduction matters, so it takes only one axis.")
+        rows = reshape(moveaxis(x, axes, range(len(axes))), (count, *kept))
+        if initial is not None:
+            rows = concat([full((1, *kept), initial, dtype=x.dtype), rows])
+        result = _folded(path, function, rows)
+    return expand_dims(result, axes) if keepdims else result
+
+
+def _folded(path: str, function: Elementwise, rows: Tensor) -> Tensor:
+    if not len(rows):
+        raise bad_value("this reduction of no elements has no value; pass initial=.")
+    while path in _ASSOCIATIVE and len(rows) > 1:
+        half = len(rows) // 2
+        rows = concat([function(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+    return functools.reduce(function, unstack(rows))
+
+
+def _accumulate(path: str, function: Elementwise, x: Any, axis: int = 0, dtype: Any = None) -> Tensor:
+    x = _array(x, dtype)
+    axis = one_axis(axis, x.ndim)
+    if path in _RUNNING:
+        return _RUNNING[path](x, axis)
+    rows, reach = moveaxis(x, axis, 0), 1
+    if path not in _ASSOCIATIVE and len(rows):
+        rows = stack(list(itertools.accumulate(unstack(rows), function)))
+    while path in _ASSOCIATIVE and reach < len(rows):
+        rows, reach = concat([rows[:reach], function(rows[:-reach], rows[reach:])]), 2 * reach
+    return moveaxis(rows, 0, axis)
+
+
+def _reduceat(path: str, function: Elementwise, x: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Tensor:
+    rows, starts = moveaxis(_array(x, dtype), axis, 0), np.asarray(value_of(indices)).tolist()
+    if not all(0 <= start < len(rows) for start in starts):
+        raise bad_value(f"the indices must be from 0 to {len(rows) - 1}; got {starts}.")
+    spans = itertools.pairwise([*starts, len(rows)])
+    return stack([reduce(path, function, rows[start : max(stop, start + 1)]) for start, stop in spans], axis=axis)
+
+
+def _at(path: str, function: Elementwise, x: Any, indices: Any, values: Any = None) -> None:
+    if path not in ("numpy.add", "numpy.subtract"):
+        raise bad_type("of the methods `at`, only add's and subtract's can be recorded or traced.")
+    before = as_tensor(x)
+    change = astype(promote(before, values)[1], before.dtype)
+    write(x, before.at[indices].add(change if path == "numpy.add" else -change))
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _call,
+    "outer": _outer,
+    "reduce": reduce,
+    "accumulate": _accumulate,
+    "reduceat": _reduceat,
+    "at": _at,
+}
