@@ -95,6 +95,16 @@ def test_a_folder_means_the_latest_checkpoint(tmp_path, latest):
     assert CheckpointReader(tmp_path).has_tensor("embedding")
 
 
+@pytest.mark.parametrize("latest", ["best/ckpt", "./best/ckpt", "/moved/from/best/ckpt", r"C:\\moved\\best\\ckpt"])
+def test_the_latest_checkpoint_may_be_in_a_subfolder(tmp_path, monkeypatch, latest):
+    copy_sharded(tmp_path / "best", "ckpt")
+    for file in (TENSORFLOW / "objects").glob("ckpt-1.*"):  # Another checkpoint of the same name.
+        shutil.copyfile(file, tmp_path / file.name.replace("-1", "", 1))
+    (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{latest}"\n')
+    monkeypatch.chdir(tmp_path)
+    assert CheckpointReader(tmp_path).has_tensor("embedding") and CheckpointReader(".").has_tensor("embedding")
+
+
 def test_an_older_checkpoint_does_not_stand_in_for_the_latest(tmp_path):
     copy_sharded(tmp_path, "ckpt-1")
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-2"\n')

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.autodiff.interrupts import in_files, interrupted_everywhere
 from tests.checkpoints.support import assert_identical, dtype_named, read_all
 from unified_api import errors
 from unified_api.checkpoints import restore_checkpoint, save_checkpoint
@@ -216,20 +217,20 @@ def test_damage_to_the_last_tensor_changes_nothing(path):
     assert [v.numpy() for v in tree] == [0, 0]
 
 
-def test_an_interrupt_between_assignments_changes_nothing(path, monkeypatch):
+def test_an_interrupted_restore_changes_everything_or_nothing(path):
     save_checkpoint(path, [variable(1), variable(2)])
-    tree, assign = [variable(0), variable(0)], Variable.assign
+    tree, outcomes = [variable(0), variable(0)], set()
+    within = in_files("trees.py", "context.py", "immediate.py", "variable.py", "cell.py")
+    for _ in interrupted_everywhere(lambda: restore_checkpoint(path, tree), within=within):
+        outcomes.add(tuple(v.item() for v in tree))
+        tree[:] = variable(0), variable(0)
+    assert outcomes == {(0, 0), (1, 2)}
 
-    def interrupted(self, value):
-        if self is tree[1]:
-            monkeypatch.undo()
-            raise KeyboardInterrupt
-        return assign(self, value)
 
-    monkeypatch.setattr(Variable, "assign", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        restore_checkpoint(path, tree)
-    assert [v.numpy() for v in tree] == [0, 0]
+def test_dicts_keep_their_order(path):
+    save_checkpoint(path, {"a": 1, "z": {"b": 2, "y": 3}})
+    restored = restore_checkpoint(path, {"z": {"y": 0, "b": 0}, "a": 0})
+    assert repr(restored) == "{'z': {'y': 3, 'b': 2}, 'a': 1}"
 
 
 def test_a_shared_variable_needs_equal_values(path):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import posixpath
+import os
 import re
+from collections.abc import Iterable
 
+from unified_api.checkpoints.failures import MissingFileError
 from unified_api.checkpoints.native_format import NativeCheckpoint, is_native
 from unified_api.checkpoints.safetensors_file import SafetensorsFile, looks_like_safetensors, read_header
+from unified_api.checkpoints.sharded import INDEX_ENDING, ShardedCheckpoint
 from unified_api.checkpoints.source import Source
-from unified_api.checkpoints.storage import BLOCK_BYTES, File, Location, MissingFileError
+from unified_api.checkpoints.storage import BLOCK_BYTES, File, Location
 from unified_api.checkpoints.tf_bundle import INDEX_SUFFIX, TensorBundle
 from unified_api.checkpoints.tf_table import has_table_magic
 from unified_api.core.errors import DataLossError, InvalidArgumentError, bad_value
@@ -28,6 +31,7 @@ _OTHER_KINDS = {
     rb"\s*[\[{][\s -~]+\Z": "JSON text",
     rb"[\s -~]{8,}\Z": "a text file",
 }
+_PUBLISHED_NAMES = ("model.safetensors", "model.safetensors.index.json")
 
 
 class WrongKindError(DataLossError, InvalidArgumentError):
@@ -35,29 +39,38 @@ class WrongKindError(DataLossError, InvalidArgumentError):
 
 
 def open_checkpoint(location: Location) -> Source:
-    file = _find_file(location).open()
+    return _open_file(_find_file(location), may_be_sharded=True)
+
+
+def _open_file(location: Location, *, may_be_sharded: bool = False) -> Source:
+    file = location.open()
     try:
+        if may_be_sharded and INDEX_ENDING.search(location.path):
+            return ShardedCheckpoint(file, _open_file)
         return _open_format(file)
     except BaseException:
         file.close()
         raise
 
 
+def _first_file(candidates: Iterable[Location]) -> Location | None:
+    refusal = None
+    for candidate in candidates:
+        try:
+            if candidate.kind() == "file":
+                return candidate
+        except PermissionError as error:  # A bucket that may not be listed refuses every absent name.
+            refusal = refusal or error
+    if refusal:
+        raise refusal
+    return None
+
+
 def _find_file(location: Location) -> Location:
-    index = location.with_path(location.path + INDEX_SUFFIX)
-    try:
-        kind = location.kind()
-    except PermissionError:
-        # A bucket that may not be listed refuses every absent name, and a prefix is one.
-        with contextlib.suppress(PermissionError):
-            if index.kind() == "file":
-                return index
-        raise
-    if kind == "file":
-        return location
-    if index.kind() == "file":
-        return index
-    if kind == "folder":
+    is_folder_url = location.filesystem is not None and location.path.endswith("/")
+    if not is_folder_url and (found := _first_file([location, location.with_path(location.path + INDEX_SUFFIX)])):
+        return found
+    if location.kind() == "folder":
         return _find_in_folder(location)
     raise MissingFileError(f"There is no checkpoint at {location}: no such file, folder or TensorFlow prefix")
 
@@ -65,29 +78,52 @@ def _find_file(location: Location) -> Location:
 def _find_in_folder(folder: Location) -> Location:
     latest = _latest_tensorflow_prefix(folder)
     if latest is not None:
-        # The path is often absolute, and from before the folder was moved.
-        for prefix in (posixpath.basename(latest), latest):
-            index = folder.child(prefix + INDEX_SUFFIX)
-            if index.path.startswith(folder.path) and index.kind() == "file":
-                return index
+        if found := _first_file(folder.child(prefix + INDEX_SUFFIX) for prefix in _readings(latest, folder)):
+            return found
         raise MissingFileError(
             f"{folder.child('checkpoint')} names {latest!r}, which is not in that folder. "
             "Pass the prefix of the checkpoint itself."
         )
-    saved_model = folder.child("variables/variables" + INDEX_SUFFIX)
-    if saved_model.kind() == "file":
-        return saved_model
-    names = [name for name in folder.file_names() if name.endswith((INDEX_SUFFIX, ".safetensors"))]
-    if not names:
-        raise MissingFileError(f"The folder {folder} holds no .safetensors or .index file. Pass the file itself.")
+    names = []
+    with contextlib.suppress(PermissionError):  # It is raised again below, if the usual names are refused too.
+        if saved_model := _first_file([folder.child("variables/variables" + INDEX_SUFFIX)]):
+            return saved_model
+        names = _checkpoints_among(folder.file_names())
     if len(names) > 1:
         raise bad_value(f"the folder {folder} holds several checkpoints; pass one of {', '.join(names)}")
-    return folder.child(names[0])
+    # A server often lists no folder.
+    if found := _first_file(map(folder.child, names or _PUBLISHED_NAMES)):
+        return found
+    raise MissingFileError(f"The folder {folder} holds no .safetensors or .index file. Pass the file itself.")
+
+
+def _checkpoints_among(names: list[str]) -> list[str]:
+    indexes = {name: INDEX_ENDING.sub("", name) for name in names if re.search(r"\.safetensors\.index.*\.json\Z", name)}
+    # An index may outlive its shards when they are merged into one file.
+    sharded = sorted({whole if whole in names else index for index, whole in indexes.items()})
+    return sharded or [name for name in names if name.endswith((INDEX_SUFFIX, ".safetensors"))]
+
+
+def _readings(prefix: str, folder: Location) -> list[str]:
+    """What a state file's path may mean within its folder, the likeliest first.
+
+    A relative path starts at the folder. Many are absolute, and from before the folder was moved.
+    """
+    parts = re.split(r"[/\\]+", prefix)
+    is_absolute = not parts[0] or parts[0].endswith(":")
+    starts = list(range(is_absolute, len(parts)))
+    if is_absolute:
+        name = os.path.basename(os.path.abspath(folder.path))
+        starts = [start for start in reversed(starts) if parts[start - 1] == name] + starts
+    return ["/".join(parts[start:]) for start in dict.fromkeys(starts)]
 
 
 def _latest_tensorflow_prefix(folder: Location) -> str | None:
     state = folder.child("checkpoint")
-    if state.kind() != "file":
+    try:
+        if state.kind() != "file":
+            return None
+    except PermissionError:
         return None
     file = state.open()
     try:

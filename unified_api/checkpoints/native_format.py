@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unified_api.checkpoints.extras import crc32c, require
+from unified_api.checkpoints.failures import reaching
 from unified_api.checkpoints.safetensors_file import METADATA, Header, SafetensorsFile
 from unified_api.checkpoints.source import TensorInfo, dtype_named, is_shape
 from unified_api.checkpoints.storage import File, Location, replacing
@@ -67,7 +68,9 @@ def write(location: Location, records: Mapping[str, Record]) -> None:
     library = require("safetensors.numpy")
     if location.filesystem is not None:
         # One upload, which an object store shows either whole or not at all.
-        location.filesystem.pipe_file(location.path, library.save(arrays, metadata))
+        data = library.save(arrays, metadata)
+        with reaching(location, "write"):
+            location.filesystem.pipe_file(location.address, data)
         return
     with replacing(location.path) as aside:
         try:

@@ -13,17 +13,17 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unified_api.checkpoints.extras import missing_extra, require
+from unified_api.checkpoints.failures import MissingFileError, reaching, without_secrets
 from unified_api.core.errors import (
     DataLossError,
     FailedPreconditionError,
-    NotFoundError,
     UnimplementedError,
     bad_type,
     bad_value,
@@ -38,16 +38,14 @@ REQUEST_BYTES = 32 << 20
 _shared_position_lock = threading.Lock()
 
 
-class MissingFileError(NotFoundError, FileNotFoundError):
-    """There is no such checkpoint file."""
-
-
 @dataclass(frozen=True)
 class Location:
     """A path on the local disk (`filesystem` is None), or on an fsspec filesystem."""
 
     path: str
     filesystem: Any = None
+    # That of an HTTP URL, with its "?". It goes with every file of the checkpoint.
+    query: str = field(default="", repr=False)
 
     @staticmethod
     def parse(path: str | os.PathLike[str]) -> Location:
@@ -57,27 +55,34 @@ class Location:
         if not text:
             raise bad_value("the path is empty")
         if re.match(r"[a-z][a-z0-9+]+:/[^/]", text):
-            raise bad_value(f"{text!r} is a URL that lost a slash, as happens in a Path; pass URLs as strings")
+            raise bad_value(
+                f"{without_secrets(text)!r} is a URL that lost a slash, as happens in a Path; pass URLs as strings"
+            )
         if not re.match(r"([\w+]+::)*[\w+]+://", text):
             return Location(os.path.expanduser(text))
-        fsspec = require("fsspec")
-        try:
-            filesystem, inner_path = fsspec.core.url_to_fs(text)
-        except ImportError as error:
-            if text.startswith(("http://", "https://")):
-                raise missing_extra("aiohttp") from error
-            raise  # fsspec's own message names the driver to install.
-        except ValueError as error:
-            raise bad_value(f"cannot use the URL {text!r}: {error}") from error
+        filesystem, inner_path = _filesystem_of(text)
         if isinstance(filesystem, require("fsspec.implementations.local").LocalFileSystem):
             return Location(inner_path)
+        if inner_path.startswith(("http://", "https://")):
+            inner_path, mark, query = inner_path.partition("?")
+            return Location(inner_path, filesystem, mark + query)
         return Location(inner_path, filesystem)
 
     def __str__(self) -> str:
-        if self.filesystem is None:
-            return self.path
-        # The query of a signed URL is a secret, and errors end up in logs.
-        return str(self.filesystem.unstrip_protocol(self.path)).partition("?")[0]
+        return self.path if self.filesystem is None else without_secrets(self.filesystem.unstrip_protocol(self.path))
+
+    @property
+    def address(self) -> str:
+        """What the filesystem is asked for."""
+        return self.path + self.query
+
+    @property
+    def store(self) -> Any:
+        """The filesystem behind any caches, some of which cannot tell what exists on a server."""
+        store = self.filesystem
+        while isinstance(store, require("fsspec.implementations.cached").CachingFileSystem):
+            store = store.fs
+        return store
 
     def with_path(self, path: str) -> Location:
         return replace(self, path=path)
@@ -85,22 +90,19 @@ class Location:
     def child(self, name: str) -> Location:
         return self.with_path(posixpath.join(self.path, name))
 
+    def sibling(self, name: str) -> Location:
+        paths = os.path if self.filesystem is None else posixpath
+        return self.with_path(paths.dirname(self.path)).child(name)
+
     def kind(self) -> Literal["file", "folder", "absent"]:
         try:
             if self.filesystem is None:
                 is_folder = stat.S_ISDIR(os.stat(self.path).st_mode)
             else:
-                # To HTTP, everything is a file.
-                is_folder = self.path.endswith("/") or self.filesystem.info(self.path)["type"] == "directory"
-        except (FileNotFoundError, NotADirectoryError) as error:
-            # fsspec reports every HTTP failure as a missing file. A program that starts afresh when there is
-            # no checkpoint must not do so because the server is down.
-            cause = error.__cause__
-            status = getattr(cause, "status", None)
-            if self.path.startswith(("http://", "https://")) and cause and status not in (404, 410):
-                reason = f"the server answered {status}" if status else str(cause) or type(cause).__name__
-                failure = PermissionError if status in (401, 403) else ConnectionError
-                raise failure(f"Cannot read {self}: {reason}") from error
+                with reaching(self):
+                    # To HTTP, everything is a file.
+                    is_folder = self.path.endswith("/") or self.store.info(self.address)["type"] == "directory"
+        except (FileNotFoundError, NotADirectoryError):
             return "absent"
         return "folder" if is_folder else "file"
 
@@ -108,7 +110,8 @@ class Location:
         if self.filesystem is None:
             return sorted(os.listdir(self.path))
         try:
-            paths = self.filesystem.ls(self.path, detail=False)
+            with reaching(self):
+                paths = self.store.ls(self.address, detail=False)
         except FileNotFoundError:
             return []
         return sorted(posixpath.basename(path.rstrip("/")) for path in paths)
@@ -116,8 +119,34 @@ class Location:
     def open(self) -> File:
         try:
             return File(self)
-        except FileNotFoundError as error:
-            raise MissingFileError(f"The checkpoint file {self} does not exist") from error
+        except FileNotFoundError:
+            pass
+        if self.filesystem is not None:
+            self.check_absent()
+        raise MissingFileError(f"The checkpoint file {self} does not exist")
+
+    def check_absent(self) -> None:
+        """For when fsspec could not find this file: its caches say that of any download that fails to start."""
+        if self.kind() == "file":
+            raise ConnectionError(f"Cannot read {self}: the server has it, but did not send it")
+
+
+def _filesystem_of(url: str) -> tuple[Any, str]:
+    fsspec, shown = require("fsspec"), without_secrets(url)
+    try:
+        with reaching(shown):  # An archive is opened here.
+            filesystem, path = fsspec.core.url_to_fs(url)
+    except ImportError as error:
+        if re.search(r"(^|::)https?://", url):
+            raise missing_extra("aiohttp") from error
+        raise  # fsspec's own message names the driver to install.
+    except ValueError as error:
+        raise bad_value(f"cannot use the URL {shown!r}: {without_secrets(str(error))}") from None
+    except MissingFileError:
+        if "::" in url:
+            Location.parse(url.rpartition("::")[2]).check_absent()
+        raise
+    return filesystem, path
 
 
 class File:
@@ -138,20 +167,26 @@ class File:
     def _open_remote(self) -> None:
         fsspec = require("fsspec")
         location = self.location
-        size = location.filesystem.size(location.path)
+        with reaching(location):
+            stream = self._stream = _open_stream(location)
+            if isinstance(stream, fsspec.spec.AbstractBufferedFile):
+                size = stream.size or location.store.size(location.address)
+            else:
+                self._lock = _shared_position_lock
+                with self._lock:
+                    size = stream.seek(0, os.SEEK_END)
         if size is None:
+            stream.close()
             raise _needs_ranges(location)
         self.size = int(size)
-        stream = self._stream = location.filesystem.open(location.path, "rb", cache_type="none")
-        if not isinstance(stream, fsspec.spec.AbstractBufferedFile):
-            self._lock = _shared_position_lock
 
         def fetch(start: int, stop: int) -> bytes:
             try:
-                stream.seek(start)
-                return bytes(stream.read(min(stop, size) - start))
-            except ValueError as error:
-                raise _needs_ranges(location) from error
+                with reaching(location):
+                    stream.seek(start)
+                    return bytes(stream.read(min(stop, size) - start))
+            except ValueError:
+                raise _needs_ranges(location) from None
 
         self._fetch = fetch
         self._cache = fsspec.caching.BlockCache(BLOCK_BYTES, fetch, self.size, maxblocks=CACHED_BLOCKS)
@@ -195,6 +230,20 @@ class File:
             raise _needs_ranges(self.location)
         target[: len(data)] = data
         return len(data)
+
+
+def _open_stream(location: Location) -> Any:
+    filesystem = location.filesystem
+    try:
+        return filesystem.open(
+            location.address, "rb", **({"cache_type": "none"} if filesystem is location.store else {})
+        )
+    except BaseException:
+        # A cache of whole files would take what a broken download left for the file itself, from then on.
+        if isinstance(filesystem, require("fsspec.implementations.cached").WholeFileCacheFileSystem):
+            with contextlib.suppress(OSError):
+                os.remove(os.path.join(filesystem.storage[-1], filesystem.hash_name(location.address)))
+        raise
 
 
 def _needs_ranges(location: Location) -> UnimplementedError:

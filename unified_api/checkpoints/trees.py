@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
 
+from unified_api.backends.immediate import ImmediateContext
 from unified_api.checkpoints import native_format
 from unified_api.checkpoints.discovery import open_checkpoint
 from unified_api.checkpoints.leaves import from_saved, mismatch, to_record
@@ -16,11 +18,12 @@ from unified_api.checkpoints.names import named_leaves, path_name
 from unified_api.checkpoints.reader import suggestion
 from unified_api.checkpoints.source import Source, TensorInfo
 from unified_api.checkpoints.storage import Location
+from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, NotFoundError, bad_value
 from unified_api.core.source_lines import warn
-from unified_api.ops.convert import asarray
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
+from unified_api.pytrees import trees
 
 Tree = TypeVar("Tree")
 
@@ -35,18 +38,47 @@ class MissingAndMismatchedError(NotFoundError, InvalidArgumentError):
 def save_checkpoint(path: str | os.PathLike[str], tree: object) -> None:
     """Writes the variables, arrays, numbers, optimizers and generators of a pytree to one safetensors file.
 
-    Each is named by its slash-joined path in the tree. Leaves such as functions and strings are left out.
-    A local file is replaced in one step, so a save that fails or is killed leaves the previous one whole.
+    Each leaf of `tree` is named by its slash-joined path in it. Functions and strings are left out; an object that
+    holds state but is not a pytree is refused. `path` is a file or an fsspec URL. A local file is replaced in one
+    step, so a save that fails or is killed leaves the previous one whole.
+
+    >>> ua.save_checkpoint("state.safetensors", {"model": {"w": ua.Variable([1.0, 2.0])}, "step": 7})
+    >>> ua.CheckpointReader("state.safetensors").get_variable_to_shape_map()
+    {'model/w': [2], 'step': []}
     """
     location = Location.parse(path)
-    native_format.write(location, {name: to_record(name, leaf) for name, leaf in named_leaves(tree).items()})
+    ctx = current_context().base()
+    # A save that is traced would happen only once, and so it raises. A handler's save is no part of the trace.
+    with use_context(ImmediateContext() if ctx.is_tracing and _is_in_signal_handler() else ctx):
+        # All are read before the first is copied, which takes long enough for another thread to take a step.
+        values = {name: box(x.handle) if isinstance(x, Variable) else x for name, x in named_leaves(tree).items()}
+        records = {name: to_record(name, value) for name, value in values.items()}
+    native_format.write(location, records)
+
+
+def _is_in_signal_handler() -> bool:
+    """A handler is the one kind of function whose caller's frame is among its arguments."""
+    frame = inspect.currentframe()
+    while frame is not None and (caller := frame.f_back) is not None:
+        names, rest, _, values = inspect.getargvalues(frame)
+        others = values.get(rest or "")
+        if any(value is caller for value in (*map(values.get, names), *(others if type(others) is tuple else ()))):
+            return True
+        frame = caller
+    return False
 
 
 def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: bool = False) -> Tree:
-    """Assigns the tree's variables, optimizers and generators from a checkpoint, and returns the tree.
+    """Assigns the variables, optimizers and generators of `tree` from the checkpoint at `path`, and returns the tree.
 
     Arrays, tensors and numbers are not changed in place: the returned tree holds new ones of the same kind.
-    With `partial=True`, leaves that the checkpoint lacks keep their values. An error changes nothing.
+    With `partial=True`, leaves that the checkpoint lacks keep their values. After an error or an interrupt, all the
+    variables have changed or none has.
+
+    >>> ua.save_checkpoint("state.safetensors", {"w": ua.Variable([1.0, 2.0]), "step": 7})
+    >>> w = ua.Variable([0.0, 0.0])
+    >>> ua.restore_checkpoint("state.safetensors", {"w": w, "step": 0})["step"], w.tolist()
+    (7, [1.0, 2.0])
     """
     location = Location.parse(path)
     leaves = named_leaves(tree)
@@ -61,8 +93,11 @@ def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: boo
         # A static leaf may share its name with a saved one.
         return replacements[name] if name in replacements and leaves[name] is leaf else leaf
 
-    restored: Tree = jax.tree_util.tree_map_with_path(replaced, tree) if replacements else tree
-    _assign_all(assignments)
+    restored = tree
+    if replacements:
+        with_paths = jax.tree_util.tree_leaves_with_path(tree)
+        restored = trees.tree_flatten(tree)[1].unflatten([replaced(keys, leaf) for keys, leaf in with_paths])
+    trees.assign([variable for variable, _ in assignments], [value for _, value in assignments])
     return restored
 
 
@@ -107,16 +142,3 @@ def _load(source: Source, leaves: Mapping[str, Any]) -> tuple[list[tuple[Variabl
                 "leave one of them out of the tree"
             )
     return assignments, replacements
-
-
-def _assign_all(assignments: list[tuple[Variable, Tensor]]) -> None:
-    previous = [(variable, asarray(variable.jax())) for variable, _ in assignments]
-    started = 0
-    try:
-        for variable, value in assignments:
-            started += 1
-            variable.assign(value)
-    except BaseException:  # Ctrl-C too.
-        for variable, value in previous[:started]:
-            variable.assign(value)
-        raise
