@@ -6,11 +6,10 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.custom_devices import blocks
 from unified_api.backends.custom_devices.scope import ImmediateScope, place_at, scope_of
 from unified_api.backends.devices import names
 from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move, route
@@ -29,7 +28,6 @@ from unified_api.ops.tensor import Tensor, box
 _Device = TypeVar("_Device", bound="CustomDevice")
 # What an anchor holds in place of a value of the device.
 NO_VALUE = object()
-_open_scopes: ContextVar[tuple[AbstractContextManager[Any], ...]] = ContextVar("custom device scopes", default=())
 
 
 class DeviceOperation:
@@ -111,15 +109,14 @@ class CustomDevice(ABC):
         return CustomPlace(self)
 
     def __enter__(self) -> Self:
-        scope = scope_of(self._place)
-        scope.__enter__()
-        _open_scopes.set((*_open_scopes.get(), scope))
+        blocks.next_of(self, scope_of(self._place)).__enter__()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        *outer, scope = _open_scopes.get()
-        _open_scopes.set(tuple(outer))
-        scope.__exit__(None, None, None)
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: object) -> None: ...
+    else:
+        __exit__ = blocks.Exit()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})" if self.name else f"<{type(self).__name__} at {id(self):#x}>"

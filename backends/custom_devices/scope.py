@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from unified_api.backends.compiler.calls import as_calls
@@ -20,7 +19,7 @@ from unified_api.backends.immediate import ImmediateContext
 from unified_api.backends.kernels import find_kernel
 from unified_api.backends.tracing import TracedHandle
 from unified_api.core.cell import StateCell
-from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
+from unified_api.core.context import AbstractContext, ContextWrapper, Wrapping
 from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
@@ -128,11 +127,13 @@ class TracingScope(_Scope):
         return moved
 
 
-def scope_of(place: RunningPlace) -> AbstractContextManager[AbstractContext]:
-    ctx = current_context()
-    base = ctx.base()
-    if base.is_tracing:
-        return use_context(ctx.rebased(TracingScope(base, place)))
-    if not isinstance(base, ImmediateContext):
-        raise UnimplementedError(f"{base!r} has no devices; use a ua.ImmediateContext.")
-    return use_context(ctx.rebased(ImmediateScope(base, place)))
+def scope_of(place: RunningPlace) -> Wrapping:
+    def placed(ctx: AbstractContext) -> AbstractContext:
+        base = ctx.base()
+        if base.is_tracing:
+            return ctx.rebased(TracingScope(base, place))
+        if not isinstance(base, ImmediateContext):
+            raise UnimplementedError(f"{base!r} has no devices; use a ua.ImmediateContext.")
+        return ctx.rebased(ImmediateScope(base, place))
+
+    return Wrapping(placed)

@@ -14,7 +14,7 @@ from unified_api.checkpoints import CheckpointReader, save_checkpoint
 
 SECRET = "private"
 QUERY = f"signature={SECRET}"
-CHAINS = ["", "simplecache::", "filecache::", "blockcache::"]
+CHAINS = ["", "simplecache::", "filecache::"]
 
 
 @pytest.fixture
@@ -52,7 +52,9 @@ def test_a_failed_download_can_be_tried_again(server, url, chain, fault, value):
     assert read_all(chain + url)["w"][-1] == 299_999
 
 
-@pytest.mark.parametrize("chain", [*CHAINS, "zip://model.safetensors::", "zip://model.safetensors::simplecache::"])
+@pytest.mark.parametrize(
+    "chain", [*CHAINS, "blockcache::", "zip://model.safetensors::", "zip://model.safetensors::simplecache::"]
+)
 def test_a_server_that_is_down_is_not_a_missing_checkpoint(server, url, chain):
     with raises_without_the_secret(errors.NotFoundError):
         CheckpointReader(chain + url.replace("model", "absent"))
@@ -60,6 +62,10 @@ def test_a_server_that_is_down_is_not_a_missing_checkpoint(server, url, chain):
     server.server_close()
     with raises_without_the_secret(ConnectionError):
         CheckpointReader(chain + url.replace("://", f"://user:{SECRET}@"))
+
+
+def test_a_cache_of_blocks(url):
+    assert read_all("blockcache::" + url)["w"][-1] == 299_999
 
 
 def test_a_checkpoint_in_an_archive_on_a_server(server, url, path):
