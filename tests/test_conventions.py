@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SOURCES = {path.resolve() for folder in ("unified_api", "backends", "tape") for path in (ROOT / folder).rglob("*.py")}
-# Documented by Python and by fsspec, despite their underscore.
+# Python documents these despite their underscore, and fsspec's caches are read only by `_fetch`.
 PUBLIC_ELSEWHERE = {"_getframe", "_replace", "_asdict", "_fields", "_make", "_fetch"}
 
 

@@ -108,6 +108,10 @@ class CustomDevice(ABC):
     def _place(self) -> CustomPlace:
         return CustomPlace(self)
 
+    def __anchor__(self) -> Handle:
+        """How the backend finds the device's place."""
+        return self._place.anchor
+
     def __enter__(self) -> Self:
         blocks.next_of(self, scope_of(self._place)).__enter__()
         return self
