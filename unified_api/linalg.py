@@ -13,6 +13,7 @@ from unified_api.ops.linalg.decompositions import (
     svdvals,
 )
 from unified_api.ops.linalg.linalg import (
+    cho_solve,
     cross,
     det,
     diagonal,
@@ -24,13 +25,13 @@ from unified_api.ops.linalg.linalg import (
     solve,
     solve_triangular,
     trace,
-)  # fmt: skip
+)
 from unified_api.ops.linalg.norms import matrix_norm, norm, vector_norm
 from unified_api.ops.linalg.products import matmul, tensordot, vecdot
 from unified_api.ops.manipulation import matrix_transpose
 
 __all__ = [
-    "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "slogdet",
-    "solve", "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "cho_solve", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "matmul",
+    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "slogdet", "solve",
+    "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip

@@ -38,3 +38,11 @@ record("ZerosLike", op("ZerosLike"), jnp.zeros_like, *_LIKE)
 record("OnesLike", op("OnesLike"), jnp.ones_like, *_LIKE)
 record("Shape", op("Shape"), lambda x: jnp.array(x.shape, np.int32), *_LIKE)
 record("Size", op("Size"), lambda x: jnp.array(x.size, np.int32), *_LIKE)
+both(
+    "diag",
+    lambda xp, x: [xp.diag(x, k) for k in (0, 2, -1)],
+    (real(3),),
+    (complex_(2, 3),),
+    (integer(2),),
+    (real(0),),
+)

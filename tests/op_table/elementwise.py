@@ -51,3 +51,13 @@ record(
     lambda g, x, y: g * (jnp.sign(x - y) + 1) / 2,
     [real(3), *TIES],
 )
+
+NOT_FINITE = np.array([1.5, np.nan, np.inf, -np.inf], np.float32)
+record(
+    "nan_to_num",
+    lambda x: [ua.nan_to_num(x), ua.nan_to_num(x, nan=2.0, posinf=3.0, neginf=-4.0)],
+    lambda x: [jnp.nan_to_num(x), jnp.nan_to_num(x, nan=2.0, posinf=3.0, neginf=-4.0)],
+    [NOT_FINITE],
+    [np.array([complex(1, np.nan), complex(-np.inf, 2)], np.complex64)],
+    [integer(3)],
+)

@@ -32,6 +32,19 @@ for _name, _module, _cases in (
     record(_name, _ours, functools.partial(triangular_solves, jax.scipy.linalg.solve_triangular), *_cases)
 
 
+def from_both_factors(function, c, b):
+    return [function((c, True), b), function((c, False), b)]
+
+
+record(
+    "linalg.cho_solve",
+    functools.partial(from_both_factors, ua.linalg.cho_solve),
+    functools.partial(from_both_factors, jax.scipy.linalg.cho_solve),
+    [BATCH, real(2, 3, 2)],
+    [COMPLEX, complex_(3)],
+)
+
+
 def taylor_expm(x):
     result = identity = jnp.eye(x.shape[-1], dtype=x.dtype)
     for k in range(12, 0, -1):

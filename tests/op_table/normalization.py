@@ -47,3 +47,20 @@ record(
     lambda x: [jax.nn.standardize(x), jax.nn.standardize(x, where=MASK), jax.nn.standardize(x, 0, 1.0, 2.0)],
     (real(2, 4),),
 )
+
+
+def group_norm(x, scale=1, bias=0):
+    groups = jnp.split(x, 2, axis=-1)
+    axes = tuple(range(1, x.ndim))
+    normalized = [(g - g.mean(axes, keepdims=True)) / jnp.sqrt(g.var(axes, keepdims=True) + 1e-5) for g in groups]
+    return jnp.concat(normalized, axis=-1) * scale + bias
+
+
+record(
+    "nn.group_norm",
+    lambda x, *parameters: ua.nn.group_norm(x, 2, *parameters),
+    group_norm,
+    (real(2, 3, 2, 4), real(4), real(4)),
+    (real(2, 6),),
+    rtol=1e-3,
+)

@@ -79,3 +79,20 @@ record(
     lambda a, b: jnp.stack([b[0], a[1] * b[0] + b[1], a[2] * (a[1] * b[0] + b[1]) + b[2]]),
     [complex_(3), complex_(3)],
 )
+
+
+def closeness(xp, a, b):
+    return [xp.allclose(a, b), xp.allclose(a, b, equal_nan=True), xp.allclose(a, b, rtol=0.5, atol=0)]
+
+
+record(
+    "allclose",
+    functools.partial(closeness, ua),
+    functools.partial(closeness, jnp),
+    *[
+        [np.array(a, np.float32), np.array(b, np.float32)]
+        for a, b in [([1, 1.000001], 1), (1, 2), (2, 1), (np.inf, np.inf), (1, np.inf), (np.nan, np.nan), ([], [])]
+    ],
+    [complex_(3), complex_(3)],
+    order=0,
+)

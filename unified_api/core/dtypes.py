@@ -144,9 +144,13 @@ def default_of_kind(wanted: int) -> DType:
 
 
 def default_dtype(dtype: Any) -> Choice:
-    """Sets the dtype of Python floats and of new tensors, for this block and this thread.
+    """Makes `dtype` that of Python floats and of new tensors, for this block and this thread.
 
     With `float64`, the default integer and complex dtypes are 64-bit too. JAX's configuration is untouched.
+
+    >>> with ua.default_dtype(ua.float64):
+    ...     ua.ones(2)
+    Tensor([1., 1.], dtype=float64)
     """
     dtype = as_dtype(dtype)
     if kind(dtype) != FLOATING:

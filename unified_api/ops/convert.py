@@ -252,7 +252,19 @@ def promote(*operands: ArrayLike, floating: bool = False) -> list[Tensor]:
 
 
 def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor of `obj`. A NumPy value keeps its dtype, and is copied; a variable is read."""
+    """A tensor of `obj`: a number, nested lists, or an array. A NumPy value keeps its dtype; a variable is read.
+
+    Args:
+        obj: A NumPy array is copied. Gradients pass through tensors and variables, in lists too.
+        dtype: What to convert it to. Python's `float` keeps a float64 `obj`, and otherwise is the default dtype.
+        device: Where to put it.
+        copy: True always gives a new tensor. False raises if that cannot be avoided.
+
+    >>> ua.asarray([1.0, 2.0])
+    Tensor([1., 2.], dtype=float32)
+    >>> ua.asarray(np.array([1.0, 2.0]))
+    Tensor([1., 2.], dtype=float64)
+    """
     # A list of float64 scalars is a result made of them; to ask for one such scalar as a tensor is to fix its width.
     stays_weak = dtypes.is_python_type(dtype) or (dtype is None and isinstance(obj, list | tuple))
     boxed = weak_box if stays_weak and is_weak(obj) else box

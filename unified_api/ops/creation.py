@@ -27,41 +27,63 @@ from unified_api.ops.convert import (
     weak_box,
 )
 from unified_api.ops.indexing.slicing import position, zero_for
+from unified_api.ops.linalg.products import diagonal_of
 from unified_api.ops.manipulation import astype, broadcast_to, reshape
+from unified_api.ops.padding import pad
 from unified_api.ops.placement import device_of, held_handle, to_device
 from unified_api.ops.tensor import ScalarStandIn, Tensor, box
 from unified_api.ops.variable import Variable
 
 __all__ = [
-    "arange", "asarray", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",
+    "arange", "asarray", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",
     "ones_like", "tril", "triu", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
 def full(shape: Any, fill_value: ArrayLike, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """A tensor of this shape, all `fill_value`."""
+    """A tensor of this `shape` on `device`, all `fill_value`, and by default in its `dtype`. It is differentiable.
+
+    >>> ua.full((2,), 7)
+    Tensor([7, 7], dtype=int32)
+    """
     value = as_tensor(fill_value) if dtype is None else box(to_handle(fill_value, dtype_for(fill_value, dtype)))
     result = apply(op_of("BroadcastTo", shape=as_shape(shape)), value)
     return result if device is None else to_device(result, device)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """A tensor of zeros."""
+    """Zeros of this `shape` on `device`; by default, `dtype` is the default float.
+
+    >>> ua.zeros(3)
+    Tensor([0., 0., 0.], dtype=float32)
+    """
     return full(shape, 0, dtype=dtypes.default_float() if dtype is None else dtype, device=device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """A tensor of ones."""
+    """Ones of this `shape` on `device`; by default, `dtype` is the default float.
+
+    >>> ua.ones(3, dtype=ua.int8)
+    Tensor([1, 1, 1], dtype=int8)
+    """
     return full(shape, 1, dtype=dtypes.default_float() if dtype is None else dtype, device=device)
 
 
 def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """A tensor to be filled in. It holds zeros."""
+    """A tensor of this `shape` and `dtype` on `device`, to be filled in. It holds zeros.
+
+    >>> ua.empty((2, 3)).shape
+    (2, 3)
+    """
     return zeros(shape, dtype=dtype, device=device)
 
 
 def full_like(x: ArrayLike, /, fill_value: ArrayLike, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """`fill_value` in the shape of `x`, and by default with its dtype and on its device."""
+    """`fill_value` in the shape of `x`, and by default in its `dtype` and on its `device`.
+
+    >>> ua.full_like([1.0, 2.0], 7)
+    Tensor([7., 7.], dtype=float32)
+    """
     x = x if isinstance(x, Variable) else as_tensor(x)
     if device is None and held_handle(x).place is not None:
         device = device_of(x)
@@ -70,17 +92,29 @@ def full_like(x: ArrayLike, /, fill_value: ArrayLike, *, dtype: Any = None, devi
 
 
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """Zeros in the shape of `x`."""
+    """Zeros in the shape of `x`, and by default in its `dtype` and on its `device`.
+
+    >>> ua.zeros_like([1, 2])
+    Tensor([0, 0], dtype=int32)
+    """
     return full_like(x, 0, dtype=dtype, device=device)
 
 
 def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """Ones in the shape of `x`."""
+    """Ones in the shape of `x`, and by default in its `dtype` and on its `device`.
+
+    >>> ua.ones_like([1, 2])
+    Tensor([1, 1], dtype=int32)
+    """
     return full_like(x, 1, dtype=dtype, device=device)
 
 
 def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """A tensor to be filled in, in the shape of `x`. It holds zeros."""
+    """A tensor to be filled in, in the shape of `x`, and by default in its `dtype` and on its `device`. It holds zeros.
+
+    >>> ua.empty_like([1, 2]).shape
+    (2,)
+    """
     return full_like(x, 0, dtype=dtype, device=device)
 
 
@@ -101,7 +135,15 @@ def _real_number(value: Any, name: str) -> int | float:
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
-    """The numbers from `start` up to, but without, `stop`; with one argument, from zero up to that."""
+    """The numbers from `start` up to, but without, `stop`, in steps of `step`; with one argument, from zero up to that.
+
+    They are worked out in 64 bits, rounded once to `dtype`, and put on `device`. They have no gradient.
+
+    >>> ua.arange(3)
+    Tensor([0, 1, 2], dtype=int32)
+    >>> ua.arange(0, 1, 0.25)
+    Tensor([0.  , 0.25, 0.5 , 0.75], dtype=float32)
+    """
     if stop is None:
         start, stop = 0, start
     ends = start, stop, step
@@ -157,7 +199,13 @@ def _of_numbers(values: NDArray, ends: Sequence[Any], dtype: Any, device: Any) -
 def linspace(
     start: ArrayLike, stop: ArrayLike, /, num: int = 50, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`. If those are arrays, along a new first axis."""
+    """`num` evenly spaced numbers from `start` to `stop`, in `dtype` on `device`; without `stop` unless `endpoint`.
+
+    If the ends are arrays, the numbers run along a new first axis. Tensors get a gradient.
+
+    >>> ua.linspace(0, 1, 5)
+    Tensor([0.  , 0.25, 0.5 , 0.75, 1.  ], dtype=float32)
+    """
     num = as_int(num, "num")
     if num < 0:
         raise bad_value(f"num must not be negative; got {num}.")
@@ -185,7 +233,14 @@ def _compared_with_diagonal(comparison: str, shape: tuple[int, ...], k: int) -> 
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Tensor:
-    """A matrix with ones on diagonal `k`, counted upwards from the main one, and zeros elsewhere."""
+    """A matrix of `n_rows` by `n_cols`, in `dtype` on `device`, with ones on diagonal `k` and zeros elsewhere.
+
+    It is square by default, and `k` counts upwards from the main diagonal.
+
+    >>> ua.eye(2, 3, k=1)
+    Tensor([[0., 1., 0.],
+            [0., 0., 1.]], dtype=float32)
+    """
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     on_diagonal = _compared_with_diagonal("Equal", shape, k)
     return astype(on_diagonal, dtypes.default_float() if dtype is None else dtype, device=device)
@@ -198,19 +253,55 @@ def _triangle(x: Tensor, comparison: str, k: int) -> Tensor:
 
 
 def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros above diagonal `k`."""
+    """Each matrix of `x` with zeros above diagonal `k`.
+
+    >>> ua.tril([[1, 2], [3, 4]])
+    Tensor([[1, 0],
+            [3, 4]], dtype=int32)
+    """
     return _triangle(as_tensor(x), "LessEqual", k)
 
 
 def triu(x: ArrayLike, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros below diagonal `k`."""
+    """Each matrix of `x` with zeros below diagonal `k`.
+
+    >>> ua.triu([[1, 2], [3, 4]])
+    Tensor([[1, 2],
+            [0, 4]], dtype=int32)
+    """
     return _triangle(as_tensor(x), "GreaterEqual", k)
 
 
-def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """The coordinates of every point of the grid that these vectors span.
+def diag(v: ArrayLike, /, k: int = 0) -> Tensor:
+    """Of a vector `v`, the matrix that has it on diagonal `k` and zeros elsewhere. Of a matrix, that diagonal.
 
-    With "ij", vector `i` runs along axis `i`. With "xy", the first two exchange their axes.
+    `k` counts upwards from the main diagonal.
+
+    >>> ua.diag([1, 2])
+    Tensor([[1, 0],
+            [0, 2]], dtype=int32)
+    >>> ua.diag([[1, 2], [3, 4]], k=1)
+    Tensor([2], dtype=int32)
+    """
+    v, k = as_tensor(v), as_int(k, "k")
+    if v.ndim == 2:
+        return diagonal_of(v, k)
+    if v.ndim != 1:
+        raise bad_value(f"needs a vector or a matrix; got shape {v.shape}. ua.linalg.diagonal takes a stack.")
+    size = v.size + abs(k)
+    lines = reshape(pad(v, (0, abs(k))) if k else v, (size, 1) if k >= 0 else (1, size))
+    return apply(op_of("Select"), _compared_with_diagonal("Equal", (size, size), k), lines, zero_for(v))
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """The coordinates of every point of the grid that the vectors `arrays` span.
+
+    With `indexing` "ij", vector `i` runs along axis `i`. With "xy", the first two exchange their axes.
+
+    >>> x, y = ua.meshgrid([1, 2, 3], [10, 20])
+    >>> x + y
+    Tensor([[11, 12, 13],
+            [21, 22, 23]], dtype=int32)
     """
     if indexing not in ("xy", "ij"):
         raise bad_value(f"indexing must be 'xy' or 'ij'; got {indexing!r}.")

@@ -72,7 +72,11 @@ class IntegerInfo:
 
 
 def finfo(type: Any, /) -> FloatInfo:
-    """The limits of a floating dtype, or of an array's; for a complex one, those of its parts."""
+    """The limits of `type`, a floating dtype or an array of one; for a complex one, those of its parts.
+
+    >>> ua.finfo(ua.float16).max
+    65504.0
+    """
     dtype = dtypes.real_of(_dtype_of(type))
     if not dtypes.is_inexact(dtype):
         raise bad_type(f"needs a floating or complex dtype; got {dtype}. For integers, use ua.iinfo.")
@@ -81,7 +85,11 @@ def finfo(type: Any, /) -> FloatInfo:
 
 
 def iinfo(type: Any, /) -> IntegerInfo:
-    """The limits of an integer dtype, or of an array's."""
+    """The limits of `type`, an integer dtype or an array of one.
+
+    >>> ua.iinfo(ua.int8).max
+    127
+    """
     dtype = _dtype_of(type)
     if not dtypes.is_integer(dtype):
         raise bad_type(f"needs an integer dtype; got {dtype}. For floats, use ua.finfo.")
@@ -90,13 +98,21 @@ def iinfo(type: Any, /) -> IntegerInfo:
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether promotion takes the dtype or array `from_` to the dtype `to`."""
+    """Whether promotion takes the dtype or array `from_` to the dtype `to`.
+
+    >>> ua.can_cast(ua.int8, ua.int32), ua.can_cast(ua.float32, ua.int32)
+    (True, False)
+    """
     to = dtypes.as_dtype(to)
     return bool(dtypes.promote(_dtype_of(from_), to) == to)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
-    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those."""
+    """Whether `dtype` is of `kind`: a dtype, a name such as "real floating", or a tuple of those.
+
+    >>> ua.isdtype(ua.bfloat16, "real floating")
+    True
+    """
     dtype = dtypes.as_dtype(dtype)
     members: list[DType] = []
     for one in kind if isinstance(kind, tuple) else (kind,):
@@ -128,7 +144,11 @@ def _as_operand(value: Any) -> Any:
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype that an op on these arrays, dtypes and scalars gives."""
+    """The dtype that an op gives on `arrays_and_dtypes`, among which may be scalars.
+
+    >>> ua.result_type(ua.float16, ua.int32, 2.0)
+    dtype('float16')
+    """
     if not arrays_and_dtypes:
         raise bad_value("needs at least one array, dtype or scalar; got none.")
     return common_dtype([_as_operand(value) for value in arrays_and_dtypes])
@@ -167,5 +187,9 @@ class NamespaceInfo:
 
 
 def __array_namespace_info__() -> NamespaceInfo:
-    """The array API standard's inspection interface."""
+    """The array API standard's inspection interface.
+
+    >>> ua.__array_namespace_info__().default_dtypes()["indexing"]
+    dtype('int32')
+    """
     return NamespaceInfo()

@@ -82,19 +82,33 @@ def _last(lengths: dict[int, int]) -> tuple[int, int]:
 
 
 def fftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None = "backward") -> Tensor:
-    """The transform over several axes, by default all, each cut or padded to its length in `s`."""
+    """The transform of `x` over `axes`, by default all, each cut or padded to its length in `s`. `norm` is as in `fft`.
+
+    >>> ua.abs(ua.fft.fftn(ua.ones((2, 2))))
+    Tensor([[4., 0.],
+            [0., 0.]], dtype=float32)
+    """
     x = _complex(x)
     return _along_axes("FFT", x, _lengths(x, s, axes), norm)
 
 
 def ifftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None = "backward") -> Tensor:
-    """The inverse of `fftn`."""
+    """The inverse of `fftn`, of the spectrum `x`, with the same `s`, `axes` and `norm`.
+
+    >>> ua.fft.ifftn([[4, 0], [0, 0]]).real
+    Tensor([[1., 1.],
+            [1., 1.]], dtype=float32)
+    """
     x = _complex(x)
     return _along_axes("IFFT", x, _lengths(x, s, axes), norm)
 
 
 def rfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None = "backward") -> Tensor:
-    """`fftn` of real input, without the negative frequencies of the last of the axes."""
+    """`fftn` of a real `x`, with the same `s` and `norm`, without the negative frequencies of the last of the `axes`.
+
+    >>> ua.fft.rfftn(ua.ones((2, 4))).shape
+    (2, 3)
+    """
     x = widened(as_floating(x))
     if dtypes.is_complex(x.dtype):
         raise bad_type(f"the input must be real; got {x.dtype}. Use fft or fftn, or take ua.real of it first.")
@@ -105,7 +119,13 @@ def rfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None 
 
 
 def irfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None = "backward") -> Tensor:
-    """The inverse of `rfftn`. `s` has the sizes of the output; without it the last is taken to be even."""
+    """The inverse of `rfftn`, of the spectrum `x`, with the same `axes` and `norm`.
+
+    `s` has the sizes of the output; without it the last is taken to be even.
+
+    >>> ua.fft.irfftn(ua.ones((2, 3))).shape
+    (2, 4)
+    """
     x = _complex(x)
     lengths = _lengths(x, s, axes, is_half_spectrum=True)
     axis, length = _last(lengths)
@@ -116,32 +136,62 @@ def irfftn(x: ArrayLike, /, s: Sizes = None, axes: Axes = None, norm: str | None
 
 
 def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """The transform along one axis, which is cut or padded to `n` points."""
+    """The transform of `x` along `axis`, which is cut or padded to `n` points.
+
+    `norm` says which direction is divided by the length: "backward", "forward", or "ortho" for both by its root.
+
+    >>> ua.abs(ua.fft.fft([1, 0, 1, 0]))
+    Tensor([2., 0., 2., 0.], dtype=float32)
+    """
     return fftn(x, _one_length(n), (axis,), norm)
 
 
 def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """The inverse of `fft`."""
+    """The inverse of `fft`, of the spectrum `x`, with the same `n`, `axis` and `norm`.
+
+    >>> ua.fft.ifft([4, 0, 0, 0]).real
+    Tensor([1., 1., 1., 1.], dtype=float32)
+    """
     return ifftn(x, _one_length(n), (axis,), norm)
 
 
 def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """`fft` of real input, without the negative frequencies."""
+    """`fft` of a real `x`, with the same `n`, `axis` and `norm`, without the negative frequencies.
+
+    >>> ua.abs(ua.fft.rfft([1, 0, 1, 0]))
+    Tensor([2., 0., 2.], dtype=float32)
+    """
     return rfftn(x, _one_length(n), (axis,), norm)
 
 
 def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """The inverse of `rfft`. `n` is the size of the output; without it that is taken to be even."""
+    """The inverse of `rfft`, of the spectrum `x`, with the same `axis` and `norm`.
+
+    `n` is the size of the output; without it that is taken to be even.
+
+    >>> ua.fft.irfft([4, 0, 0])
+    Tensor([1., 1., 1., 1.], dtype=float32)
+    """
     return irfftn(x, _one_length(n), (axis,), norm)
 
 
 def hfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """The real transform of a signal with Hermitian symmetry, of which `x` is the first half."""
+    """The real transform of a signal with Hermitian symmetry, whose first half `x` has along `axis`.
+
+    `n` is the size of the output, and `norm` is as in `fft`.
+
+    >>> ua.fft.hfft([1, 0, 0])
+    Tensor([1., 1., 1., 1.], dtype=float32)
+    """
     return irfft(conj(x), n, axis, OPPOSITE_NORM[_norm(norm)])
 
 
 def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
-    """The inverse of `hfft`."""
+    """The inverse of `hfft`, of the real spectrum `x`, with the same `n`, `axis` and `norm`.
+
+    >>> ua.abs(ua.fft.ihfft([1, 1, 1, 1]))
+    Tensor([1., 0., 0.], dtype=float32)
+    """
     return conj(rfft(x, n, axis, OPPOSITE_NORM[_norm(norm)]))
 
 
@@ -153,14 +203,22 @@ def _frequencies(cycles: Tensor, n: int, d: ArrayLike, dtype: Any) -> Tensor:
 
 
 def fftfreq(n: int, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """The frequencies of the outputs of `fft`, for `n` samples at the spacing `d`."""
+    """The frequencies of the outputs of `fft`, for `n` samples at the spacing `d`, in `dtype` on `device`.
+
+    >>> ua.fft.fftfreq(4)
+    Tensor([ 0.  ,  0.25, -0.5 , -0.25], dtype=float32)
+    """
     n = _point_count(n)
     cycles = arange(n, device=device)
     return _frequencies(where(cycles < (n + 1) // 2, cycles, cycles - n), n, d, dtype)
 
 
 def rfftfreq(n: int, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
-    """The frequencies of the outputs of `rfft`, for `n` samples at the spacing `d`."""
+    """The frequencies of the outputs of `rfft`, for `n` samples at the spacing `d`, in `dtype` on `device`.
+
+    >>> ua.fft.rfftfreq(4)
+    Tensor([0.  , 0.25, 0.5 ], dtype=float32)
+    """
     n = _point_count(n)
     return _frequencies(arange(n // 2 + 1, device=device), n, d, dtype)
 
@@ -171,10 +229,18 @@ def _rolled_halfway(x: Tensor, axes: Axes, direction: int) -> Tensor:
 
 
 def fftshift(x: ArrayLike, /, axes: Axes = None) -> Tensor:
-    """Moves the zero frequency to the middle of each of the axes, by default all."""
+    """`x` with the zero frequency moved to the middle of each of the `axes`, by default all.
+
+    >>> ua.fft.fftshift([0, 1, -2, -1])
+    Tensor([-2, -1,  0,  1], dtype=int32)
+    """
     return _rolled_halfway(as_tensor(x), axes, 1)
 
 
 def ifftshift(x: ArrayLike, /, axes: Axes = None) -> Tensor:
-    """The inverse of `fftshift`."""
+    """The inverse of `fftshift`: `x` with the middle of each of the `axes` moved to the front.
+
+    >>> ua.fft.ifftshift([-2, -1, 0, 1])
+    Tensor([ 0,  1, -2, -1], dtype=int32)
+    """
     return _rolled_halfway(as_tensor(x), axes, -1)

@@ -32,13 +32,22 @@ def _join(op_type: str, tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Tensor:
-    """Joins tensors of one shape along a new axis."""
+    """Joins `arrays` of one shape along a new `axis`.
+
+    >>> ua.stack([[1, 2], [3, 4]], axis=1)
+    Tensor([[1, 3],
+            [2, 4]], dtype=int32)
+    """
     tensors = _promoted(arrays)
     return _join("Pack", tensors, one_axis(axis, tensors[0].ndim + 1))
 
 
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
-    """Joins tensors along an axis that they have; with `axis=None`, flattened."""
+    """Joins `arrays` along an `axis` that they have; with `axis=None`, flattened.
+
+    >>> ua.concat([[1, 2], [3]])
+    Tensor([1, 2, 3], dtype=int32)
+    """
     tensors = _promoted(arrays)
     if axis is None:
         tensors, axis = [apply(op_of("Reshape", shape=(x.size,)), x) for x in tensors], 0
@@ -48,7 +57,11 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
 
 
 def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
-    """NumPy's spelling of `concat`."""
+    """NumPy's spelling of `concat`: joins `arrays` along an `axis` that they have.
+
+    >>> ua.concatenate([[1, 2], [3]])
+    Tensor([1, 2, 3], dtype=int32)
+    """
     return concat(arrays, axis=axis)
 
 
@@ -59,7 +72,11 @@ def _slices(x: Tensor, axis: int) -> Iterator[Tensor]:
 
 
 def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
-    """The slices of `x` along an axis."""
+    """The slices of `x` along `axis`.
+
+    >>> ua.unstack([1, 2])
+    (Tensor(1, dtype=int32), Tensor(2, dtype=int32))
+    """
     x = as_tensor(x)
     return tuple(_slices(x, one_axis(axis, x.ndim)))
 
@@ -72,7 +89,11 @@ def iterate(x: Tensor, /) -> Iterator[Tensor]:
 
 
 def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Cuts `x` along an axis: into so many equal parts, or before each of these indices."""
+    """Cuts `x` along `axis`: into `indices_or_sections` equal parts or, if that is a sequence, before each index in it.
+
+    >>> ua.split([1, 2, 3], [1])
+    [Tensor([1], dtype=int32), Tensor([2, 3], dtype=int32)]
+    """
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]

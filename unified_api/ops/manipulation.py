@@ -27,7 +27,13 @@ __all__ = [
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
-    """`x` in another dtype."""
+    """`x` in `dtype`, and on `device` if one is given. With `copy=False` it may be `x` itself.
+
+    Python's `float` keeps a float64 `x`, and otherwise is the default dtype. No gradient passes through an integer.
+
+    >>> ua.astype([1.7, -1.7], int)
+    Tensor([ 1, -1], dtype=int32)
+    """
     wanted = dtype_for(x, dtype)
     if not copy and type(x) is Tensor and x.dtype == wanted:
         result = x
@@ -39,12 +45,21 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None
 
 
 def reshape(x: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape. One size may be -1."""
+    """The elements of `x` in another `shape`, in which one size may be -1. Nothing is a view, so `copy` is ignored.
+
+    >>> ua.reshape([1, 2, 3, 4], (2, -1))
+    Tensor([[1, 2],
+            [3, 4]], dtype=int32)
+    """
     return apply(op_of("Reshape", shape=as_ints(shape, "a size")), as_tensor(x))
 
 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
-    """`x` with its axes in this order."""
+    """`x` with its `axes` in this order.
+
+    >>> ua.permute_dims(ua.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     x = as_tensor(x)
     order = many_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -53,12 +68,21 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
 
 
 def broadcast_to(x: ArrayLike, /, shape: Any) -> Tensor:
-    """`x` repeated along new leading axes and those of size 1."""
+    """`x` in this `shape`: repeated along new leading axes and those of size 1.
+
+    >>> ua.broadcast_to([1, 2], (2, 2))
+    Tensor([[1, 2],
+            [1, 2]], dtype=int32)
+    """
     return apply(op_of("BroadcastTo", shape=as_shape(shape)), as_tensor(x))
 
 
 def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
-    """The shape that tensors of these shapes broadcast to. None stands for an unknown size."""
+    """The shape that tensors of these `shapes` broadcast to. None stands for an unknown size.
+
+    >>> ua.broadcast_shapes((2, 1), (3,))
+    (2, 3)
+    """
     given = [tuple(shape) if isinstance(shape, tuple | list) else as_shape(shape) for shape in shapes]
     result: list[int | None] = []
     for axis in range(-max(map(len, given), default=0), 0):
@@ -74,14 +98,23 @@ def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
-    """The arrays, each broadcast to their common shape."""
+    """The `arrays`, each broadcast to their common shape.
+
+    >>> ua.broadcast_arrays([1, 2], 3)
+    (Tensor([1, 2], dtype=int32), Tensor([3, 3], dtype=int32))
+    """
     tensors = [as_tensor(x) for x in arrays]
     shape = broadcast_shapes(*[x.shape for x in tensors])
     return tuple([broadcast_to(x, shape) for x in tensors])
 
 
 def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
-    """`permute_dims`, by default with the axes reversed."""
+    """`x` with its `axes` in this order; by default reversed.
+
+    >>> ua.transpose([[1, 2], [3, 4]])
+    Tensor([[1, 3],
+            [2, 4]], dtype=int32)
+    """
     x = as_tensor(x)
     if axes is None:
         return apply(op_of("Transpose", perm=tuple(range(x.ndim))[::-1]), x)
@@ -89,7 +122,11 @@ def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
-    """`x` with two axes exchanged."""
+    """`x` with `axis1` and `axis2` exchanged.
+
+    >>> ua.swapaxes(ua.ones((2, 3, 4)), 0, 1).shape
+    (3, 2, 4)
+    """
     x = as_tensor(x)
     order, first, second = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
     order[first], order[second] = second, first
@@ -97,7 +134,11 @@ def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
 
 
 def matrix_transpose(x: ArrayLike, /) -> Tensor:
-    """`x` with its last two axes exchanged."""
+    """`x` with its last two axes exchanged.
+
+    >>> ua.matrix_transpose(ua.ones((2, 3, 4))).shape
+    (2, 4, 3)
+    """
     x = as_tensor(x)
     if x.ndim < 2:
         raise bad_value(f"needs a matrix or a stack of them; got shape {x.shape}.")
@@ -105,7 +146,11 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
 
 
 def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
-    """`x` with some axes moved to new places, and the others in their order."""
+    """`x` with the axes in `source` moved to `destination`, and the others in their order.
+
+    >>> ua.moveaxis(ua.ones((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
     x = as_tensor(x)
     sources, destinations = many_axes(source, x.ndim), many_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -117,13 +162,21 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
 
 
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
-    """`x` with axes of size 1 at these places of the result."""
+    """`x` with an axis of size 1 at `axis`, which names one or several places of the result.
+
+    >>> ua.expand_dims([1, 2], -1).shape
+    (2, 1)
+    """
     x, added = as_tensor(x), as_ints(axis, "axis")
     return apply(op_of("ExpandDims", axis=many_axes(added, x.ndim + len(added))), x)
 
 
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
-    """`x` without these axes, which must have size 1; by default without all such axes."""
+    """`x` without `axis`, one or several of size 1; by default without all such axes.
+
+    >>> ua.squeeze(ua.ones((1, 3, 1))).shape
+    (3,)
+    """
     x = as_tensor(x)
     shape = x.shape
     axes = [at for at, size in enumerate(shape) if size == 1] if axis is None else many_axes(axis, x.ndim)
@@ -133,15 +186,22 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
 
 
 def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
-    """`x` in reverse order along these axes; by default along all."""
+    """`x` in reverse order along `axis`, one or several; by default along all.
+
+    >>> ua.flip([1, 2, 3])
+    Tensor([3, 2, 1], dtype=int32)
+    """
     x = as_tensor(x)
     return apply(op_of("ReverseV2", axis=many_axes(axis, x.ndim)), x)
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """`x` shifted along these axes, with what leaves at one end coming in at the other.
+    """`x` moved by `shift` along `axis`, with what leaves at one end coming in at the other.
 
-    With no axis, the flattened `x` is shifted.
+    Either may be a sequence. With no axis, the flattened `x` is shifted.
+
+    >>> ua.roll([1, 2, 3], 1)
+    Tensor([3, 1, 2], dtype=int32)
     """
     x = as_tensor(x)
     if axis is None:
@@ -159,7 +219,11 @@ def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tens
 
 
 def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
-    """Copies of `x` side by side: so many along each of the last axes."""
+    """Copies of `x` side by side: as many along each of the last axes as `repetitions` says.
+
+    >>> ua.tile([1, 2], (2,))
+    Tensor([1, 2, 1, 2], dtype=int32)
+    """
     x, counts = as_tensor(x), as_shape(repetitions)
     sizes = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, sizes, strict=True))
@@ -168,9 +232,12 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int], /) -> Tensor:
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Tensor:
-    """Each slice along an axis repeated, all equally often or each by its own count.
+    """Each slice of `x` along `axis` repeated. `repeats` is one count for all, or a count for each.
 
     With no axis, the elements of the flattened `x` are repeated.
+
+    >>> ua.repeat([1, 2], [3, 1])
+    Tensor([1, 1, 1, 2], dtype=int32)
     """
     x, given = as_tensor(x), as_integer_indices(repeats)
     if axis is None:

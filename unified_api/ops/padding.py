@@ -23,6 +23,11 @@ def pad(x: ArrayLike, /, pad_width: Any, mode: str = "constant", *, constant_val
 
     `pad_width` is one number, one pair `(before, after)`, or a pair for each axis; so is `constant_values`,
     which defaults to zero. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+
+    >>> ua.pad([1, 2], (1, 2))
+    Tensor([0, 1, 2, 0, 0], dtype=int32)
+    >>> ua.pad([1, 2, 3], 1, mode="reflect")
+    Tensor([2, 1, 2, 3, 2], dtype=int32)
     """
     x = as_tensor(x)
     widths = _widths(pad_width, x.ndim)

@@ -18,22 +18,38 @@ __all__ = ["hypot", "pow", "power", "rsqrt", "sqrt", "square"]
 
 @unary("Square", floating=False)
 def square(x: ArrayLike, /) -> Tensor:
-    """`x * x`."""
+    """`x * x`.
+
+    >>> ua.square([2, -3])
+    Tensor([4, 9], dtype=int32)
+    """
 
 
 @unary("Sqrt")
 def sqrt(x: ArrayLike, /) -> Tensor:
-    """The square root."""
+    """The square root of `x`. Its gradient at 0 is infinite.
+
+    >>> ua.sqrt([4.0, 9.0])
+    Tensor([2., 3.], dtype=float32)
+    """
 
 
 @unary("Rsqrt")
 def rsqrt(x: ArrayLike, /) -> Tensor:
-    """`1 / sqrt(x)`."""
+    """`1 / sqrt(x)`.
+
+    >>> ua.rsqrt([4.0, 16.0])
+    Tensor([0.5 , 0.25], dtype=float32)
+    """
 
 
 @binary("Hypot", floating=True)
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`sqrt(x1**2 + x2**2)`, without overflow on the way."""
+    """`sqrt(x1**2 + x2**2)`, without overflow on the way.
+
+    >>> ua.hypot(3.0, 4.0)
+    Tensor(5., dtype=float32)
+    """
 
 
 # These are multiplied out. Each is a program of its own, so a large or fractional exponent is an input instead.
@@ -46,7 +62,11 @@ def _general_power(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 
 def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 ** x2`. A small whole exponent, given as a Python number, is as exact as multiplication."""
+    """`x1 ** x2`. A small whole exponent, given as a Python number, is as exact as multiplication.
+
+    >>> ua.pow([2.0, 3.0], 2)
+    Tensor([4., 9.], dtype=float32)
+    """
     if isinstance(x2, np.integer):
         x2 = int(x2)
     if type(x2) is not int and type(x2) is not float:

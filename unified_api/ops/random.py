@@ -35,7 +35,13 @@ class Generator:
     """A stream of random numbers, with `jax.random`'s functions as methods that need no key.
 
     `seed` is an integer of up to 64 bits or a JAX key; without one, the operating system supplies it.
+
+    >>> generator = ua.random.Generator(0)
+    >>> generator.randint((4,), 0, 10)
+    Tensor([2, 2, 6, 5], dtype=int32)
     """
+
+    _draws_begun = 0
 
     def __init__(self, seed: Any = None) -> None:
         self.state = Variable(_first_state(seed), trainable=False, name=STATE_NAME)
@@ -44,28 +50,52 @@ class Generator:
         return f"Generator(state={self.state})"
 
     def seed(self, seed: Any = None) -> None:
-        """Starts the stream again from this seed, for compiled functions too."""
+        """Starts the stream again from `seed`, for compiled functions too.
+
+        >>> generator = ua.random.Generator()
+        >>> generator.seed(0)
+        >>> generator.randint((4,), 0, 10)
+        Tensor([2, 2, 6, 5], dtype=int32)
+        """
         self.state.assign(_first_state(seed))
 
     def _draw(self, op: Op, *inputs: Handle) -> Tensor:
         ctx, cell = current_context(), cell_of(self.state)
         with _LOCK:
-            state = ctx.read(cell)
-            # The draw comes first, so that one which is refused leaves the stream where it was.
-            drawn = ctx.run(op, (state, *inputs))[0]
-            ctx.assign(cell, ctx.run(_NEXT_STATE, (state,))[0])
+            # A signal handler may draw between the read and the assignment, which then sets the stream back to
+            # states that it has used. So this draw is made again, once for each of those.
+            owed = 1
+            while owed:
+                own = self._draws_begun = self._draws_begun + 1
+                state = ctx.read(cell)
+                # The draw comes first, so that one which is refused leaves the stream where it was.
+                drawn = ctx.run(op, (state, *inputs))[0]
+                ctx.assign(cell, ctx.run(_NEXT_STATE, (state,))[0])
+                owed += self._draws_begun - own - 1
         return box(drawn)
 
     def key(self) -> Tensor:
-        """A tensor that holds a fresh JAX key; `.jax()` takes it out."""
+        """A tensor that holds a fresh JAX key; `.jax()` takes it out.
+
+        >>> jax.random.normal(ua.random.Generator(0).key().jax(), (2,)).shape
+        (2,)
+        """
         return self._draw(op_of("StatelessRandomKey"))
 
     def normal(self, shape: Any = (), dtype: Any = None) -> Tensor:
-        """Draws from the standard normal distribution."""
+        """Draws of this `shape` and `dtype` from the standard normal distribution.
+
+        >>> ua.random.Generator(0).normal((2,))
+        Tensor([-2.4425, -2.0357], dtype=float32)
+        """
         return self._draw(op_of("StatelessRandomNormal", shape=as_shape(shape), dtype=_dtype_or(dtype, float)))
 
     def uniform(self, shape: Any = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0) -> Tensor:
-        """Draws evenly from `[minval, maxval)`. It is differentiable by the bounds."""
+        """Draws of this `shape` and `dtype`, evenly from `[minval, maxval)`. It is differentiable by the bounds.
+
+        >>> ua.random.Generator(0).uniform((2,), maxval=10)
+        Tensor([0.0729, 0.2089], dtype=float32)
+        """
         dtype = _dtype_or(dtype, float)
         if dtypes.kind(dtype) != dtypes.FLOATING:
             raise bad_type(f"dtype must be a real floating one; got {dtype}. For integers use randint.")
@@ -75,7 +105,11 @@ class Generator:
         return self._draw(op, to_handle(minval, dtype), to_handle(maxval, dtype))
 
     def randint(self, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Tensor:
-        """Draws integers evenly from `[minval, maxval)`."""
+        """Integers of this `shape` and `dtype`, drawn evenly from `[minval, maxval)`.
+
+        >>> ua.random.Generator(0).randint((4,), 0, 10)
+        Tensor([2, 2, 6, 5], dtype=int32)
+        """
         dtype = _dtype_or(dtype, int)
         if not dtypes.is_integer(dtype):
             raise bad_type(f"dtype must be an integer one; got {dtype}. For floats use uniform.")
@@ -85,7 +119,11 @@ class Generator:
         return self._draw(op, _integer_bound(minval, dtype), _integer_bound(maxval, dtype))
 
     def bernoulli(self, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
-        """Booleans that are true with probability `p`. For `p` under about 1e-5, use `mode="high"`."""
+        """Booleans that are true with probability `p`, by default in its `shape`. Under about 1e-5, use `mode="high"`.
+
+        >>> ua.random.Generator(0).bernoulli(0.5, (4,))
+        Tensor([ True,  True, False,  True], dtype=bool)
+        """
         if _is_number(p) and not 0 <= p <= 1:
             raise bad_value(f"p must be a probability, from 0 to 1; got {p}.")
         op = op_of("StatelessRandomBernoulli", shape=_optional_shape(shape), mode=_checked_mode(mode))
@@ -94,7 +132,14 @@ class Generator:
     def categorical(
         self, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True, mode: str | None = None
     ) -> Tensor:
-        """Indices along `axis`, drawn with the probabilities `softmax(logits, axis)`."""
+        """Indices along `axis`, drawn with the probabilities `softmax(logits, axis)`.
+
+        `shape` is that of the result; by default one index is drawn for each row. With `replace=False` no row gives an
+        index twice. For probabilities under about 1e-5, use `mode="high"`.
+
+        >>> ua.random.Generator(0).categorical([0.0, 1.0, -ua.inf], shape=(4,))
+        Tensor([1, 1, 1, 0], dtype=int32)
+        """
         logits = as_floating(logits)
         op = op_of(
             "StatelessMultinomial",
@@ -107,7 +152,13 @@ class Generator:
         return self._draw(op, logits.handle)
 
     def permutation(self, x: ArrayLike, axis: int = 0, independent: bool = False) -> Tensor:
-        """`x` shuffled along an axis, each slice on its own if `independent`. An integer stands for `arange(x)`."""
+        """`x` shuffled along `axis`, each slice on its own if `independent`. An integer stands for `arange(x)`.
+
+        Each element's gradient goes back to where it came from.
+
+        >>> ua.random.Generator(0).permutation(4)
+        Tensor([0, 3, 1, 2], dtype=int32)
+        """
         if _is_number(x) or getattr(x, "ndim", None) == 0:
             count = as_int(x, "a 0-d x")
             if count < 0:
@@ -161,58 +212,100 @@ _default: list[Generator] = []
 
 
 def default_generator() -> Generator:
-    """The generator behind the functions of `ua.random`. Until `seed` is called, it is seeded at random."""
-    with _LOCK:
-        if not _default:
-            # It belongs to no trace or transform, whichever is the first to draw from it.
-            state = contextvars.Context().run(lambda: current_context().constant(_first_state(None)))
-            cell = StateCell(state.spec, name=STATE_NAME)
-            cell.value = state
-            generator = object.__new__(Generator)
-            generator.state = variable_of(cell)
-            _default.append(generator)
+    """The generator behind the functions of `ua.random`. Until `seed` is called, it is seeded at random.
+
+    >>> ua.random.default_generator().normal((2,)).shape
+    (2,)
+    """
+    if not _default:
+        # It belongs to no trace or transform, whichever is the first to draw from it.
+        state = contextvars.Context().run(lambda: current_context().constant(_first_state(None)))
+        cell = StateCell(state.spec, name=STATE_NAME)
+        cell.value = state
+        generator = object.__new__(Generator)
+        generator.state = variable_of(cell)
+        # Of two threads that get here together, both go on with the first.
+        _default.append(generator)
     return _default[0]
 
 
 def seed(seed: Any = None) -> None:
-    """Starts the default generator again from this seed, for compiled functions too."""
+    """Starts the default generator again from `seed`, for compiled functions too.
+
+    >>> ua.random.seed(0)
+    >>> ua.random.randint((4,), 0, 10)
+    Tensor([2, 2, 6, 5], dtype=int32)
+    """
     default_generator().seed(seed)
 
 
 def key() -> Tensor:
-    """A tensor that holds a fresh JAX key; `.jax()` takes it out."""
+    """A tensor that holds a fresh JAX key; `.jax()` takes it out.
+
+    >>> jax.random.normal(ua.random.key().jax(), (2,)).shape
+    (2,)
+    """
     return default_generator().key()
 
 
 def normal(shape: Any = (), dtype: Any = None) -> Tensor:
-    """Draws from the standard normal distribution."""
+    """Draws of this `shape` and `dtype` from the standard normal distribution.
+
+    >>> ua.random.normal((2, 3)).shape
+    (2, 3)
+    """
     return default_generator().normal(shape, dtype)
 
 
 def uniform(shape: Any = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0) -> Tensor:
-    """Draws evenly from `[minval, maxval)`. It is differentiable by the bounds."""
+    """Draws of this `shape` and `dtype`, evenly from `[minval, maxval)`. It is differentiable by the bounds.
+
+    >>> ua.all(ua.random.uniform((3,), minval=2, maxval=3) >= 2)
+    Tensor(True, dtype=bool)
+    """
     return default_generator().uniform(shape, dtype, minval, maxval)
 
 
 def randint(shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Tensor:
-    """Draws integers evenly from `[minval, maxval)`."""
+    """Integers of this `shape` and `dtype`, drawn evenly from `[minval, maxval)`.
+
+    >>> ua.all(ua.random.randint((3,), 1, 7) < 7)
+    Tensor(True, dtype=bool)
+    """
     return default_generator().randint(shape, minval, maxval, dtype)
 
 
 def bernoulli(p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
-    """Booleans that are true with probability `p`. For `p` under about 1e-5, use `mode="high"`."""
+    """Booleans that are true with probability `p`, by default in its `shape`. Under about 1e-5, use `mode="high"`.
+
+    >>> ua.random.bernoulli([0.0, 1.0])
+    Tensor([False,  True], dtype=bool)
+    """
     return default_generator().bernoulli(p, shape, mode)
 
 
 def categorical(
     logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True, mode: str | None = None
 ) -> Tensor:
-    """Indices along `axis`, drawn with the probabilities `softmax(logits, axis)`."""
+    """Indices along `axis`, drawn with the probabilities `softmax(logits, axis)`.
+
+    `shape` is that of the result; by default one index is drawn for each row. With `replace=False` no row gives an
+    index twice. For probabilities under about 1e-5, use `mode="high"`.
+
+    >>> ua.random.categorical([[-ua.inf, 0.0], [0.0, -ua.inf]])
+    Tensor([1, 0], dtype=int32)
+    """
     return default_generator().categorical(logits, axis, shape, replace, mode)
 
 
 def permutation(x: ArrayLike, axis: int = 0, independent: bool = False) -> Tensor:
-    """`x` shuffled along an axis, each slice on its own if `independent`. An integer stands for `arange(x)`."""
+    """`x` shuffled along `axis`, each slice on its own if `independent`. An integer stands for `arange(x)`.
+
+    Each element's gradient goes back to where it came from.
+
+    >>> ua.sort(ua.random.permutation(4))
+    Tensor([0, 1, 2, 3], dtype=int32)
+    """
     return default_generator().permutation(x, axis, independent)
 
 

@@ -13,13 +13,14 @@ from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, dtype_for, promote
 from unified_api.ops.convert import widened as widened
 from unified_api.ops.elementwise import conj, real
+from unified_api.ops.logic import isfinite, isnan
 from unified_api.ops.manipulation import broadcast_to, concat, reshape
 from unified_api.ops.powers import square
 from unified_api.ops.tensor import Tensor
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum",
-    "diff", "max", "mean", "min", "prod", "std", "sum", "var",
+    "all", "allclose", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
+    "cumulative_sum", "diff", "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -43,27 +44,55 @@ def _for_accumulating(x: ArrayLike, dtype: Any) -> Tensor:
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. 16-bit floats are summed in float32, and small integers become the default integer."""
+    """The sum of `x` over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
+
+    16-bit floats are summed in float32, and small integers become the default integer.
+
+    >>> ua.sum([[1, 2], [3, 4]], axis=0)
+    Tensor([4, 6], dtype=int32)
+    """
     return reduce("Sum", _for_accumulating(x, dtype), axis, keepdims)
 
 
 def prod(x: ArrayLike, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The product. Its derivatives are exact at zeros too."""
+    """The product of `x` over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
+
+    Its derivatives are exact at zeros too.
+
+    >>> ua.prod([2, 3, 4])
+    Tensor(24, dtype=int32)
+    """
     return reduce("Prod", _for_accumulating(x, dtype), axis, keepdims)
 
 
 def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean."""
+    """The mean of `x` over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    >>> ua.mean([[1, 2], [3, 4]], axis=1)
+    Tensor([1.5, 3.5], dtype=float32)
+    """
     return reduce("Mean", as_floating(x), axis, keepdims)
 
 
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element. Ties share the gradient equally."""
+    """The largest element of `x` over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    Ties share the gradient equally.
+
+    >>> ua.max([1, 3, 2])
+    Tensor(3, dtype=int32)
+    """
     return reduce("Max", as_tensor(x), axis, keepdims)
 
 
 def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element. Ties share the gradient equally."""
+    """The smallest element of `x` over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    Ties share the gradient equally.
+
+    >>> ua.min([1, 3, 2])
+    Tensor(1, dtype=int32)
+    """
     return reduce("Min", as_tensor(x), axis, keepdims)
 
 
@@ -73,27 +102,67 @@ def _position(op_type: str, x: Tensor, axis: int | None, keepdims: bool) -> Tens
 
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element; without an axis, in the flattened tensor."""
+    """The index of the first largest element of `x` along `axis`, which `keepdims` leaves at size 1.
+
+    Without an axis, it is an index into the flattened `x`.
+
+    >>> ua.argmax([1, 3, 2])
+    Tensor(1, dtype=int32)
+    """
     return _position("ArgMax", as_tensor(x), axis, keepdims)
 
 
 def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest element; without an axis, in the flattened tensor."""
+    """The index of the first smallest element of `x` along `axis`, which `keepdims` leaves at size 1.
+
+    Without an axis, it is an index into the flattened `x`.
+
+    >>> ua.argmin([1, 3, 2])
+    Tensor(0, dtype=int32)
+    """
     return _position("ArgMin", as_tensor(x), axis, keepdims)
 
 
 def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether any element is true."""
+    """Whether any element of `x` is true, over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    >>> ua.any([True, False])
+    Tensor(True, dtype=bool)
+    """
     return reduce("Any", cast(as_tensor(x), dtypes.bool_), axis, keepdims)
 
 
 def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether every element is true."""
+    """Whether every element of `x` is true, over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    >>> ua.all([True, False])
+    Tensor(False, dtype=bool)
+    """
     return reduce("All", cast(as_tensor(x), dtypes.bool_), axis, keepdims)
 
 
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere, as a 0-d tensor.
+
+    An infinity is close only to itself. With `equal_nan`, a NaN is close to a NaN.
+
+    >>> ua.allclose([1.0, 2.0], [1.0, 2.000001])
+    Tensor(True, dtype=bool)
+    """
+    # Integers are compared in float64, as NumPy does, since float32 would take large neighbours for equal.
+    a, b = (widened(x) if dtypes.is_inexact(x.dtype) else cast(x, dtypes.float64) for x in promote(a, b))
+    is_close = (a == b) | (isfinite(a) & isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+    return all(is_close | (isnan(a) & isnan(b)) if equal_nan else is_close)
+
+
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements are not zero."""
+    """How many elements of `x` are not zero, over `axis`, by default over all. `keepdims` leaves those axes at size 1.
+
+    >>> ua.count_nonzero([0, 5, 7])
+    Tensor(2, dtype=int32)
+    """
     return sum(cast(as_tensor(x), dtypes.bool_), axis, keepdims=keepdims)
 
 
@@ -105,7 +174,13 @@ def _deviations(x: Tensor, axis: Axes, correction: float) -> tuple[Tensor, float
 
 
 def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    """The variance: the sum of squared deviations, over their number less `correction`."""
+    """The variance of `x` over `axis`: the sum of squared deviations, over their number less `correction`.
+
+    By default it is over all axes. `keepdims` leaves them at size 1.
+
+    >>> ua.var([1.0, 3.0], correction=1)
+    Tensor(2., dtype=float32)
+    """
     x = as_floating(x)
     deviations, freedom = _deviations(x, axis, correction)
     squares = real(deviations * conj(deviations)) if dtypes.is_complex(x.dtype) else square(deviations)
@@ -113,7 +188,13 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
 
 
 def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    """The square root of `var`, also where that would overflow. Constant data has the gradient 0."""
+    """The square root of `var` of `x`, with the same `axis`, `correction` and `keepdims`, also where that overflows.
+
+    Constant data has the gradient 0.
+
+    >>> ua.std([1.0, 3.0])
+    Tensor(1., dtype=float32)
+    """
     x = as_floating(x)
     deviations, freedom = _deviations(x, axis, correction)
     return cast(reduce("EuclideanNorm", deviations, axis, keepdims) / math.sqrt(freedom), dtypes.real_of(x.dtype))
@@ -132,24 +213,44 @@ def _running(op_type: str, x: Tensor, axis: int | None, initial: int | None) -> 
 def cumulative_sum(
     x: ArrayLike, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
-    """The running sum along an axis, which only a vector may leave out. `include_initial` puts a 0 in front."""
+    """The running sum of `x` along `axis`, which only a vector may leave out, taken in `dtype`.
+
+    `include_initial` puts a 0 in front.
+
+    >>> ua.cumulative_sum([1, 2, 3], include_initial=True)
+    Tensor([0, 1, 3, 6], dtype=int32)
+    """
     return _running("Cumsum", _for_accumulating(x, dtype), axis, 0 if include_initial else None)
 
 
 def cumulative_prod(
     x: ArrayLike, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
-    """The running product along an axis, which only a vector may leave out. `include_initial` puts a 1 in front."""
+    """The running product of `x` along `axis`, which only a vector may leave out, taken in `dtype`.
+
+    `include_initial` puts a 1 in front. The derivatives are exact at zeros too.
+
+    >>> ua.cumulative_prod([1, 2, 3])
+    Tensor([1, 2, 6], dtype=int32)
+    """
     return _running("Cumprod", _for_accumulating(x, dtype), axis, 1 if include_initial else None)
 
 
 def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumulative_sum` as NumPy spells it: without an axis, over the flattened tensor."""
+    """`cumulative_sum` in `dtype`, as NumPy spells it: without an `axis`, over the flattened `x`.
+
+    >>> ua.cumsum([[1, 2], [3, 4]])
+    Tensor([ 1,  3,  6, 10], dtype=int32)
+    """
     return cumulative_sum(reshape(x, (-1,)) if axis is None else x, axis, dtype=dtype)
 
 
 def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumulative_prod` as NumPy spells it: without an axis, over the flattened tensor."""
+    """`cumulative_prod` in `dtype`, as NumPy spells it: without an `axis`, over the flattened `x`.
+
+    >>> ua.cumprod([[1, 2], [3, 4]])
+    Tensor([ 1,  2,  6, 24], dtype=int32)
+    """
     return cumulative_prod(reshape(x, (-1,)) if axis is None else x, axis, dtype=dtype)
 
 
@@ -163,7 +264,11 @@ def _extended(x: Tensor, axis: int, before: ArrayLike | None, after: ArrayLike |
 def diff(
     x: ArrayLike, /, n: int = 1, axis: int = -1, *, prepend: ArrayLike | None = None, append: ArrayLike | None = None
 ) -> Tensor:
-    """The differences of neighbours along an axis, taken `n` times, after `prepend` and `append` are joined on."""
+    """The differences of neighbours in `x` along `axis`, taken `n` times, after `prepend` and `append` are joined on.
+
+    >>> ua.diff([1, 4, 9], prepend=0)
+    Tensor([1, 3, 5], dtype=int32)
+    """
     x, n = as_tensor(x), as_int(n, "n")
     if n < 0:
         raise bad_value(f"n must not be negative; got {n}.")

@@ -41,20 +41,36 @@ class UniqueInverseResult(NamedTuple):
 
 
 def sort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """The elements in order along an axis. NaN counts as the largest."""
+    """The elements of `x` in order along `axis`; with `descending`, the largest first. NaN counts as the largest.
+
+    Whatever `stable` says, equal elements keep their order, and so their own gradients.
+
+    >>> ua.sort([3, 1, 2])
+    Tensor([1, 2, 3], dtype=int32)
+    """
     x = as_tensor(x)
     return apply(op_of("Sort", axis=one_axis(axis, x.ndim), descending=bool(descending)), x)
 
 
 def argsort(x: ArrayLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """The indices that sort `x` along an axis. Equal elements always keep their order."""
+    """The indices that sort `x` along `axis`; with `descending`, the largest first.
+
+    Whatever `stable` says, equal elements keep their order.
+
+    >>> ua.argsort([3, 1, 2])
+    Tensor([1, 2, 0], dtype=int32)
+    """
     x = as_tensor(x)
     axis = one_axis(axis, x.ndim)
     return apply(op_of("ArgSort", axis=axis, descending=bool(descending), output_type=dtypes.default_int()), x)
 
 
 def top_k(x: ArrayLike, /, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
-    """The `k` largest elements along an axis, in descending order, and their indices. Of ties the first wins."""
+    """The `k` largest elements of `x` along `axis`, in descending order, and their indices. Of ties the first wins.
+
+    >>> ua.top_k([3, 1, 4], 2)
+    (Tensor([4, 3], dtype=int32), Tensor([2, 0], dtype=int32))
+    """
     x, k = as_tensor(x), as_int(k, "k")
     axis = one_axis(axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
@@ -64,9 +80,12 @@ def top_k(x: ArrayLike, /, k: int, *, axis: int = -1) -> tuple[Tensor, Tensor]:
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
-    """Where each element of `x2` would go in the ascending vector `x1`: on this side of any equal ones.
+    """Where each element of `x2` would go in the ascending vector `x1`: on this `side` of any equal ones.
 
     `sorter` has the indices that sort `x1`, if that is not sorted.
+
+    >>> ua.searchsorted([10, 20, 30], [20, 25])
+    Tensor([1, 2], dtype=int32)
     """
     if side not in ("left", "right"):
         raise bad_value(f"side must be 'left' or 'right'; got {side!r}.")
@@ -82,7 +101,11 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
 
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:
-    """Whether each element of `x1` equals some element of `x2`; with `invert`, none."""
+    """Whether each element of `x1` equals some element of `x2`; with `invert`, none.
+
+    >>> ua.isin([1, 2, 3], [2, 4])
+    Tensor([False,  True, False], dtype=bool)
+    """
     found = apply(op_of("IsIn"), *promote(x1, x2))
     return logical_not(found) if invert else found
 
@@ -105,7 +128,11 @@ def _integers(array: NDArray) -> Tensor:
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not zero. It cannot be traced."""
+    """For each axis of `x`, the indices of the elements that are not zero. It cannot be traced.
+
+    >>> ua.nonzero([0, 5, 7])
+    (Tensor([1, 2], dtype=int32),)
+    """
     x = as_tensor(x)
     if x.ndim == 0:
         raise bad_value("a 0-d tensor has no indices; reshape it to (1,) first.")
@@ -113,9 +140,12 @@ def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:
-    """The distinct values in ascending order, where each first occurs, which each element is, and their counts.
+    """The distinct values of `x` in ascending order, where each first occurs, which each element is, and their counts.
 
     Each NaN is distinct. The gradient of a value goes to its first occurrence. It cannot be traced.
+
+    >>> ua.unique_all([7, 5, 7]).indices
+    Tensor([1, 0], dtype=int32)
     """
     x = as_tensor(x)
     _, first, inverse, counts = np.unique(_on_host(x).reshape(-1), True, True, True, equal_nan=False)
@@ -123,17 +153,29 @@ def unique_all(x: ArrayLike, /) -> UniqueAllResult:
 
 
 def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
-    """The values and counts of `unique_all`."""
+    """The distinct values of `x` and their counts, as in `unique_all`.
+
+    >>> ua.unique_counts([7, 5, 7]).counts
+    Tensor([1, 2], dtype=int32)
+    """
     found = unique_all(x)
     return UniqueCountsResult(found.values, found.counts)
 
 
 def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
-    """The values and inverse indices of `unique_all`."""
+    """The distinct values of `x`, and which of them each element is, as in `unique_all`.
+
+    >>> ua.unique_inverse([7, 5, 7]).inverse_indices
+    Tensor([1, 0, 1], dtype=int32)
+    """
     found = unique_all(x)
     return UniqueInverseResult(found.values, found.inverse_indices)
 
 
 def unique_values(x: ArrayLike, /) -> Tensor:
-    """The values of `unique_all`."""
+    """The distinct values of `x`, as in `unique_all`.
+
+    >>> ua.unique_values([7, 5, 7])
+    Tensor([5, 7], dtype=int32)
+    """
     return unique_all(x).values

@@ -23,57 +23,101 @@ from unified_api.ops.transcendental import exp, log
 
 @unary("Sigmoid")
 def expit(x: ArrayLike, /) -> Tensor:
-    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+    """The logistic sigmoid, `1 / (1 + exp(-x))`.
+
+    >>> ua.special.expit([0.0, 1.0])
+    Tensor([0.5   , 0.7311], dtype=float32)
+    """
 
 
 @unary("Logit")
 def logit(x: ArrayLike, /) -> Tensor:
-    """`log(x / (1 - x))`, the inverse of `expit`."""
+    """`log(x / (1 - x))`, the inverse of `expit`.
+
+    >>> ua.special.logit([0.5, 0.75])
+    Tensor([0.    , 1.0986], dtype=float32)
+    """
 
 
 @unary("Erf")
 def erf(x: ArrayLike, /) -> Tensor:
-    """The error function."""
+    """The error function of `x`.
+
+    >>> ua.special.erf([0.0, 1.0])
+    Tensor([0.    , 0.8427], dtype=float32)
+    """
 
 
 @unary("Erfc")
 def erfc(x: ArrayLike, /) -> Tensor:
-    """`1 - erf(x)`, accurate for large `x`."""
+    """`1 - erf(x)`, accurate for large `x`.
+
+    >>> ua.special.erfc([0.0, 1.0])
+    Tensor([1.    , 0.1573], dtype=float32)
+    """
 
 
 @unary("Erfinv")
 def erfinv(x: ArrayLike, /) -> Tensor:
-    """The inverse of `erf`."""
+    """The inverse of `erf`, for `x` from -1 to 1.
+
+    >>> ua.special.erfinv([0.0, 0.5])
+    Tensor([0.    , 0.4769], dtype=float32)
+    """
 
 
 @unary("Ndtr")
 def ndtr(x: ArrayLike, /) -> Tensor:
-    """The distribution function of the standard normal."""
+    """The probability that a standard normal number is less than `x`.
+
+    >>> ua.special.ndtr([0.0, 1.0])
+    Tensor([0.5   , 0.8413], dtype=float32)
+    """
 
 
 @unary("LogNdtr")
 def log_ndtr(x: ArrayLike, /) -> Tensor:
-    """`log(ndtr(x))`, accurate in both tails."""
+    """`log(ndtr(x))`, accurate in both tails.
+
+    >>> ua.special.log_ndtr([0.0, -3.0])
+    Tensor([-0.6931, -6.6077], dtype=float32)
+    """
 
 
 @unary("Lgamma")
 def gammaln(x: ArrayLike, /) -> Tensor:
-    """The logarithm of the absolute value of the gamma function."""
+    """The logarithm of the absolute value of the gamma function of `x`.
+
+    >>> ua.special.gammaln(5.0)
+    Tensor(3.1781, dtype=float32)
+    """
 
 
 @unary("Digamma")
 def digamma(x: ArrayLike, /) -> Tensor:
-    """The derivative of `gammaln`."""
+    """The derivative of `gammaln` at `x`.
+
+    >>> ua.special.digamma(1.0)
+    Tensor(-0.5772, dtype=float32)
+    """
 
 
 @unary("Entr")
 def entr(x: ArrayLike, /) -> Tensor:
-    """`-x * log(x)`; 0 at 0, and -inf below."""
+    """`-x * log(x)`; 0 at 0, and -inf below.
+
+    >>> ua.special.entr([0.0, 0.5])
+    Tensor([0.    , 0.3466], dtype=float32)
+    """
 
 
 @binary("Xlogy", floating=True)
 def xlogy(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """`x1 * log(x2)`, and 0 where `x1` is 0 unless `x2` is NaN."""
+    """`x1 * log(x2)`, and 0 where `x1` is 0 unless `x2` is NaN.
+
+    >>> ua.special.xlogy([0.0, 2.0], [0.0, 2.0])
+    Tensor([0.    , 1.3863], dtype=float32)
+    """
 
 
 @overload
@@ -87,9 +131,12 @@ def logsumexp(
 def logsumexp(
     a: ArrayLike, axis: Axes = None, b: ArrayLike = None, keepdims: bool = False, return_sign: bool = False
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`log(sum(b * exp(a)))`, without overflow. Terms where `a` is -inf or `b` is 0 are left out.
+    """`log(sum(b * exp(a)))` over `axis`, without overflow. Terms where `a` is -inf or `b` is 0 are left out.
 
-    With `return_sign`, gives the logarithm of the sum's magnitude, and its sign.
+    `keepdims` leaves the axes at size 1. With `return_sign`, gives the logarithm of the sum's magnitude, and its sign.
+
+    >>> ua.special.logsumexp([0.0, 0.0])
+    Tensor(0.6931, dtype=float32)
     """
     if b is None:
         a = as_floating(a)

@@ -68,7 +68,13 @@ def block_of(x: Tensor, selection: Selection) -> Tensor:
 
 
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor:
-    """The slices of `x` at these indices along an axis; with no axis, the elements of the flattened `x`."""
+    """The slices of `x` at `indices` along `axis`; with no axis, the elements of the flattened `x`.
+
+    An index out of range raises. Where an index repeats, the gradients add up.
+
+    >>> ua.take([10, 20, 30], [2, 0])
+    Tensor([30, 10], dtype=int32)
+    """
     x = as_tensor(x)
     if axis is None:
         x, axis = x if x.ndim == 1 else reshape(x, (x.size,)), 0
@@ -76,7 +82,12 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Tensor
 
 
 def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tensor:
-    """Picks from each line of `x` along an axis by the matching line of `indices`. Other axes broadcast."""
+    """Picks from each line of `x` along `axis` by the matching line of `indices`. Other axes broadcast.
+
+    >>> ua.take_along_axis([[1, 2], [3, 4]], [[1], [0]])
+    Tensor([[2],
+            [3]], dtype=int32)
+    """
     x, chosen = as_tensor(x), as_integer_indices(indices)
     axis = one_axis(axis, x.ndim)
     pairs = enumerate(zip(x.shape, chosen.shape, strict=False))
@@ -89,9 +100,12 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int = -1) -> Tens
 
 
 def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None) -> Tensor:
-    """Row `i` of the result is the sum of the rows of `data` whose id is `i`.
+    """Row `i` of the result is the sum of the rows of `data` that have `i` in `segment_ids`.
 
     The ids need not be sorted. `num_segments` defaults to the largest id plus one.
+
+    >>> ua.segment_sum([1, 2, 4], [1, 0, 1])
+    Tensor([2, 5], dtype=int32)
     """
     data, ids = as_tensor(data), as_integer_indices(segment_ids)
     if data.dtype == dtypes.bool_:

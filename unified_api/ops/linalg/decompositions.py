@@ -49,13 +49,26 @@ def _factors(op_type: str, x: Tensor, **attrs: bool) -> list[Tensor]:
 
 
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular `L` for which `L @ Lᴴ` is `(x + xᴴ) / 2`; NaN unless that is positive definite."""
+    """The lower triangular `L` for which `L @ Lᴴ` is `(x + xᴴ) / 2`; NaN unless that is positive definite.
+
+    With `upper`, gives `Lᴴ`.
+
+    >>> ua.linalg.cholesky([[4.0, 2.0], [2.0, 2.0]])
+    Tensor([[2., 0.],
+            [1., 1.]], dtype=float32)
+    """
     (lower,) = _factors("Cholesky", square_matrices(as_floating(x)))
     return hermitian_transpose(lower) if upper else lower
 
 
 def qr(x: ArrayLike, /, mode: str = "reduced") -> QRResult:
-    """`Q` with orthonormal columns and an upper triangular `R`. With "complete", `Q` is square."""
+    """`Q` with orthonormal columns and an upper triangular `R`, whose product is `x`.
+
+    `mode` is "reduced", or "complete" for a square `Q`.
+
+    >>> ua.abs(ua.linalg.qr([[3.0], [4.0]]).R)
+    Tensor([[5.]], dtype=float32)
+    """
     if mode not in ("reduced", "complete"):
         raise bad_value(f"mode must be 'reduced' or 'complete'; got {mode!r}.")
     return QRResult(*_factors("Qr", matrices(as_floating(x)), full_matrices=mode == "complete"))
@@ -65,39 +78,60 @@ def eigh(x: ArrayLike, /) -> EighResult:
     """The ascending eigenvalues of `(x + xᴴ) / 2`, and its eigenvectors as columns.
 
     The gradient is NaN if the target depends on a vector of a repeated eigenvalue.
+
+    >>> ua.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues
+    Tensor([1., 3.], dtype=float32)
     """
     return EighResult(*_factors("SelfAdjointEigV2", square_matrices(as_floating(x))))
 
 
 def eigvalsh(x: ArrayLike, /) -> Tensor:
-    """The ascending eigenvalues of `(x + xᴴ) / 2`."""
+    """The ascending eigenvalues of `(x + xᴴ) / 2`.
+
+    >>> ua.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]])
+    Tensor([1., 3.], dtype=float32)
+    """
     return eigh(x).eigenvalues
 
 
 def eig(x: ArrayLike, /) -> EigResult:
-    """The complex eigenvalues of any square matrix, in no order, and its unit eigenvectors as columns.
+    """The complex eigenvalues of any square matrix `x`, in no order, and its unit eigenvectors as columns.
 
     The gradient is NaN if the target depends on a vector of a repeated eigenvalue.
+
+    >>> ua.sort(ua.linalg.eig([[1.0, 5.0], [0.0, 2.0]]).eigenvalues.real)
+    Tensor([1., 2.], dtype=float32)
     """
     return EigResult(*apply_multiple(op_of("Eig"), widened(square_matrices(as_floating(x)))))
 
 
 def eigvals(x: ArrayLike, /) -> Tensor:
-    """The complex eigenvalues of any square matrix, in no order."""
+    """The complex eigenvalues of any square matrix `x`, in no order.
+
+    >>> ua.sort(ua.linalg.eigvals([[0.0, -1.0], [1.0, 0.0]]).imag)
+    Tensor([-1.,  1.], dtype=float32)
+    """
     return eig(x).eigenvalues
 
 
 def svd(x: ArrayLike, /, full_matrices: bool = True) -> SVDResult:
-    """`U`, the descending singular values `S`, and `Vh`. With `full_matrices`, `U` and `Vh` are square.
+    """`U`, the descending singular values `S`, and `Vh` of `x`. With `full_matrices`, `U` and `Vh` are square.
 
     The gradient is NaN if the target depends on a vector of a repeated singular value.
+
+    >>> ua.linalg.svd([[3.0, 0.0], [0.0, -4.0]]).S
+    Tensor([4., 3.], dtype=float32)
     """
     s, u, v = _factors("Svd", matrices(as_floating(x)), full_matrices=bool(full_matrices))
     return SVDResult(u, s, hermitian_transpose(v))
 
 
 def svdvals(x: ArrayLike, /) -> Tensor:
-    """The singular values, in descending order."""
+    """The singular values of `x`, in descending order.
+
+    >>> ua.linalg.svdvals([[3.0, 0.0], [0.0, -4.0]])
+    Tensor([4., 3.], dtype=float32)
+    """
     return _factors("Svd", matrices(as_floating(x)), compute_uv=False)[0]
 
 
@@ -111,14 +145,22 @@ def _rtol(x: Tensor, rtol: ArrayLike | None) -> Tensor:
 
 
 def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
-    """How many singular values exceed `rtol` times the largest. The default is `max(M, N)` times the precision."""
+    """How many singular values of `x` exceed `rtol` times the largest; by default, `max(M, N)` times the precision.
+
+    >>> ua.linalg.matrix_rank([[1.0, 2.0], [2.0, 4.0]])
+    Tensor(1, dtype=int32)
+    """
     x = matrices(as_floating(x))
     values = svdvals(apply(STOP_GRADIENT, widened(x)))
     return count_nonzero(values > values[..., :1] * _rtol(x, rtol)[..., None], -1)
 
 
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
-    """The pseudo-inverse, of the rank that `matrix_rank` finds. Its gradient holds that rank fixed."""
+    """The pseudo-inverse of `x`, of the rank that `matrix_rank` finds with `rtol`. Its gradient holds that rank fixed.
+
+    >>> ua.linalg.pinv([[1.0], [1.0]])
+    Tensor([[0.5, 0.5]], dtype=float32)
+    """
     x = matrices(as_floating(x))
     # The rule is cheap for tall matrices.
     if x.shape[-2] < x.shape[-1]:

@@ -41,9 +41,13 @@ def _power_norm(x: Tensor, axis: Axes, keepdims: bool, power: float) -> Tensor:
 
 
 def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)`, without overflow or underflow on the way; by default over all axes.
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`, by default over all, without overflow or underflow on the way.
 
-    `ord` may be infinite; 0 counts the elements that are not zero. The Euclidean norm of zero has the gradient 0.
+    `ord` may be infinite; 0 counts the elements that are not zero. `keepdims` leaves the axes at size 1. The Euclidean
+    norm of zero has the gradient 0.
+
+    >>> ua.linalg.vector_norm([3.0, 4.0])
+    Tensor(5., dtype=float32)
     """
     x = as_floating(x)
     if type(ord) is not int and not isinstance(ord, numbers.Real):
@@ -63,9 +67,13 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
-    """A norm of each matrix: "fro", "nuc", or the largest column sum (1), singular value (2) or row sum (inf).
+    """A norm of each matrix of `x`. `keepdims` leaves its two axes at size 1.
 
-    With -1, -2 and -inf it is the smallest.
+    `ord` is "fro", "nuc", or stands for the largest column sum (1), singular value (2) or row sum (inf). With -1, -2
+    and -inf it is the smallest.
+
+    >>> ua.linalg.matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1)
+    Tensor(6., dtype=float32)
     """
     x = matrices(as_floating(x))
     wide = widened(x)
@@ -84,7 +92,13 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
 
 
 def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """NumPy's `norm`: `vector_norm` over one axis and `matrix_norm` over two. Without `ord`, Euclidean over any."""
+    """NumPy's `norm` of `x`: `vector_norm` if `axis` names one axis and `matrix_norm` if two, with `keepdims`.
+
+    Without `ord`, it is the Euclidean norm over any axes.
+
+    >>> ua.linalg.norm([[3.0, 4.0], [5.0, 12.0]], axis=1)
+    Tensor([ 5., 13.], dtype=float32)
+    """
     if ord is None:
         return vector_norm(x, axis=axis, keepdims=keepdims)
     x = as_floating(x)

@@ -26,11 +26,19 @@ __all__ = ["dot", "einsum", "matmul", "outer", "tensordot", "vecdot"]
 
 @binary("BatchMatMul")
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The matrix product `x1 @ x2`, over any leading batch axes."""
+    """The matrix product `x1 @ x2`, over any leading batch axes.
+
+    >>> ua.matmul([[1, 2], [3, 4]], [1, 10])
+    Tensor([21, 43], dtype=int32)
+    """
 
 
 def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) -> Tensor:
-    """Contracts the last `axes` axes of `x1` with the first of `x2`, or the axes that a pair of sequences names."""
+    """Contracts the last `axes` axes of `x1` with the first of `x2`, or the axes that a pair of sequences names.
+
+    >>> ua.tensordot(ua.ones((2, 3, 4)), ua.ones((3, 4, 5))).shape
+    (2, 5)
+    """
     a, b = promote(x1, x2)
     if isinstance(axes, Sequence):
         if len(axes) != 2:
@@ -49,7 +57,11 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) ->
 
 
 def dot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """NumPy's `dot`: contracts the last axis of `x1` with the last but one of `x2`, or with its only one."""
+    """NumPy's `dot`: contracts the last axis of `x1` with the last but one of `x2`, or with its only one.
+
+    >>> ua.dot([1, 2], [3, 4])
+    Tensor(11, dtype=int32)
+    """
     a, b = promote(x1, x2)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
@@ -57,7 +69,12 @@ def dot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
-    """The matrix of all products of an element of `x1` and one of `x2`. Both are flattened first."""
+    """The matrix of all products of an element of `x1` and one of `x2`. Both are flattened first.
+
+    >>> ua.outer([1, 2], [10, 20])
+    Tensor([[10, 20],
+            [20, 40]], dtype=int32)
+    """
     a, b = promote(x1, x2)
     return reshape(a, (a.size, 1)) * reshape(b, (b.size,))
 
@@ -71,7 +88,11 @@ def shared_axis(a: Tensor, b: Tensor, axis: int) -> int:
 
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
-    """The inner products `sum(conj(x1) * x2)` along an axis; the other axes broadcast."""
+    """The inner products `sum(conj(x1) * x2)` along `axis`; the other axes broadcast.
+
+    >>> ua.vecdot([[1, 2], [3, 4]], [1, 10])
+    Tensor([21, 43], dtype=int32)
+    """
     a, b = promote(x1, x2)
     axis = shared_axis(a, b, axis)
     if a.shape[axis] != b.shape[axis]:
@@ -97,9 +118,12 @@ def _prepared(x: Tensor, preparation: einsum_plan.Preparation) -> Tensor:
 
 
 def einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = True) -> Tensor:
-    """Sums of products in Einstein's notation, as NumPy's: `einsum("...ij,...jk->...ik", a, b)`.
+    """Sums of products of the `operands`, in Einstein's notation: `subscripts` such as "...ij,...jk->...ik".
 
     Operands are contracted two at a time in a cheap order, or with `optimize=False` from left to right.
+
+    >>> ua.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 10])
+    Tensor([21, 43], dtype=int32)
     """
     if not isinstance(subscripts, str):
         subscripts, operands = einsum_plan.from_sublists(subscripts, *operands)

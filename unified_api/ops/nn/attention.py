@@ -36,12 +36,23 @@ def dot_product_attention(
     implementation: str | None = None,
     return_residual: bool = False,
 ) -> Any:
-    """`softmax(scale * query @ key.T + bias) @ value` for each head; `scale` defaults to `1 / sqrt(size)`.
+    """`softmax(scale * query @ key.T + bias) @ value` for each head. A query that may attend to nothing gives zeros.
 
-    `query` is `(*batch, queries, heads, size)`, and `key` and `value` are `(*batch, keys, heads, size)`, where
-    several query heads may share one of theirs. `bias` and the boolean `mask`, which is true for what may be
-    attended to, broadcast to `(*batch, heads, queries, keys)`. A query that may attend to nothing gives zeros.
-    With `return_residual`, the logsumexp of each query's logits is returned too, without a gradient.
+    Args:
+        query: `(*batch, queries, heads, size)`.
+        key, value: `(*batch, keys, heads, size)`. Several query heads may share one of their heads.
+        bias: Added to the logits. It broadcasts to `(*batch, heads, queries, keys)`.
+        mask: Booleans that broadcast likewise, true for what may be attended to.
+        scale: By default, `1 / sqrt(size)`.
+        is_causal: Whether a query attends only to the keys up to its own position.
+        query_seq_lengths, key_value_seq_lengths: For each example, how many positions are not padding.
+        local_window_size: How far a query sees: one number, or a `(left, right)` pair.
+        implementation: None or "xla".
+        return_residual: Whether to return the logsumexp of each query's logits too, without a gradient.
+
+    >>> x = ua.ones((8, 5, 2, 16))
+    >>> ua.nn.dot_product_attention(x, x, x, is_causal=True).shape
+    (8, 5, 2, 16)
     """
     if implementation not in (None, "xla"):
         raise UnimplementedError(f'dot_product_attention: the one implementation is "xla"; got {implementation!r}.')

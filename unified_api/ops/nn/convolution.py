@@ -41,9 +41,18 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slides `kernel`, `(*window, channels // groups, out)`, over `x`, `(batch, *spatial, channels)`, unflipped.
+    """Slides `kernel`, `(*window, channels
 
-    `padding` is "VALID", "SAME", a number, or a number or `(before, after)` pair for each spatial axis.
+    groups, out)`, over `x`, `(batch, *spatial, channels)`, unflipped.
+
+    Args:
+        strides: The step from one window to the next: one number, or one for each spatial axis.
+        padding: "VALID", "SAME", a number, or a number or `(before, after)` pair for each spatial axis.
+        dilation: The step between the elements of a window, given as `strides` is.
+        groups: Into how many groups the channels fall, each with its own share of the outputs.
+
+    >>> ua.nn.conv(ua.ones((1, 8, 8, 3)), ua.ones((3, 3, 3, 16)), strides=2, padding="SAME").shape
+    (1, 4, 4, 16)
     """
     x, kernel = promote(x, kernel, floating=True)
     return apply(op_of("Conv", **_attributes(x, kernel, strides, padding, dilation, groups)), x, kernel)
@@ -59,10 +68,16 @@ def conv_transpose(
     groups: int = 1,
     transpose_kernel: bool = False,
 ) -> Tensor:
-    """Enlarges `x` as `conv` with the same arguments shrinks it, as `jax.lax.conv_transpose` does.
+    """Enlarges `x` as `conv` with the same `strides`, `padding`, `dilation` and `groups` shrinks it.
 
-    `kernel` is `(*window, channels // groups, out)`. With `transpose_kernel` it is that of the convolution to
-    undo, `(*window, out // groups, channels)`, and the result is that convolution's gradient by its input.
+    It is `jax.lax.conv_transpose`. `kernel` is `(*window, channels
+
+    groups, out)`. With `transpose_kernel` it is that of the convolution to undo, `(*window, out
+
+    groups, channels)`, and the result is that convolution's gradient by its input.
+
+    >>> ua.nn.conv_transpose(ua.ones((1, 4, 4, 16)), ua.ones((3, 3, 16, 3)), strides=2, padding="SAME").shape
+    (1, 8, 8, 3)
     """
     x, kernel = promote(x, kernel, floating=True)
     attrs = _attributes(x, kernel, strides, padding, dilation, groups)

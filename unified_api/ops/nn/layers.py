@@ -17,9 +17,13 @@ from unified_api.ops.tensor import Tensor, box
 
 
 def dropout(x: ArrayLike, rate: ArrayLike, *, generator: Generator | None = None) -> Tensor:
-    """Sets each element to 0 with probability `rate`, and divides the others by `1 - rate`.
+    """Sets each element of `x` to 0 with probability `rate`, and divides the others by `1 - rate`.
 
-    It draws at every rate, 0 included, so that the stream is the same when the rate is a run-time value.
+    It draws from `generator`, or else the default one. It draws at every rate, 0 included, so that the stream is the
+    same when the rate is a run-time value.
+
+    >>> ua.nn.dropout(ua.ones(6), 0.5, generator=ua.random.Generator(0))
+    Tensor([0., 0., 2., 0., 0., 0.], dtype=float32)
     """
     if dtypes.scalar_kind(rate) is not None and not 0 <= rate <= 1:
         raise bad_value(f"rate must be a probability, from 0 to 1; got {rate}.")
@@ -33,12 +37,25 @@ def dropout(x: ArrayLike, rate: ArrayLike, *, generator: Generator | None = None
 
 
 def embedding_lookup(table: ArrayLike, ids: ArrayLike) -> Tensor:
-    """`table[ids]`: a row of the table for each of the integers `ids`."""
+    """`table[ids]`: a row of the table for each of the integers `ids`. Where an id repeats, the gradients add up.
+
+    >>> ua.nn.embedding_lookup([[1.0, 2.0], [3.0, 4.0]], [1, 1, 0])
+    Tensor([[3., 4.],
+            [3., 4.],
+            [1., 2.]], dtype=float32)
+    """
     return take(table, ids, axis=0)
 
 
 def one_hot(x: ArrayLike, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Tensor:
-    """Along a new axis, 1 at the index `x` and 0 elsewhere. As in JAX, an index out of range gives all zeros."""
+    """Along a new `axis` of size `num_classes`, 1 at the index `x` and 0 elsewhere, in `dtype`.
+
+    As in JAX, an index out of range gives all zeros.
+
+    >>> ua.nn.one_hot([0, 2], 3)
+    Tensor([[1., 0., 0.],
+            [0., 0., 1.]], dtype=float32)
+    """
     x, count = as_tensor(x), as_int(num_classes, "num_classes")
     if not (dtypes.is_integer(x.dtype) or x.dtype is dtypes.bool_):
         raise bad_type(f"the indices must be integers; got {x.dtype}. Convert them with ua.astype.")

@@ -1,12 +1,14 @@
-"""Layer, RMS and batch normalisation."""
+"""Layer, RMS, group and batch normalisation."""
 
 from __future__ import annotations
+
+import math
 
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions
-from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.arguments import Axes, as_int, many_axes
 from unified_api.ops.convert import ArrayLike, apply, as_floating, asarray, cast, promote, to_handle, widened
 from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.softmax import as_mask
@@ -53,6 +55,9 @@ def layer_norm(
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with the statistics taken along `axis`.
 
     A `scale` or `bias` with as many axes as `axis` names lies along those; any other broadcasts to `x`.
+
+    >>> ua.nn.layer_norm([1.0, 2.0, 3.0])
+    Tensor([-1.2247,  0.    ,  1.2247], dtype=float32)
     """
     return _normalize(x, scale, bias, axis, epsilon, center=True)
 
@@ -65,8 +70,44 @@ def rms_norm(
     axis: Axes = -1,
     epsilon: ArrayLike = 1e-5,
 ) -> Tensor:
-    """`x / sqrt(mean(x ** 2) + epsilon) * scale + bias`; otherwise as `layer_norm`."""
+    """`x / sqrt(mean(x ** 2) + epsilon) * scale + bias`, with the mean taken along `axis`; otherwise as `layer_norm`.
+
+    >>> ua.nn.rms_norm([3.0, 4.0])
+    Tensor([0.8485, 1.1314], dtype=float32)
+    """
     return _normalize(x, scale, bias, axis, epsilon, center=False)
+
+
+def group_norm(
+    x: ArrayLike,
+    num_groups: int,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    epsilon: ArrayLike = 1e-5,
+) -> Tensor:
+    """`layer_norm` of each example of `x`, `(batch, *spatial, channels)`, within each of `num_groups` runs of channels.
+
+    `scale` and `bias` have one element for each channel, and `epsilon` is added to the variance.
+
+    >>> ua.nn.group_norm([[1.0, 3.0, 10.0, 20.0]], 2)
+    Tensor([[-1.,  1., -1.,  1.]], dtype=float32)
+    """
+    x, scale, bias = _operands(x, scale, bias)
+    groups = as_int(num_groups, "num_groups")
+    if x.ndim < 2 or groups < 1 or x.shape[-1] % groups:
+        raise bad_value(
+            "the input must be (batch, ..., channels), with channels that num_groups divides; "
+            f"got shape {x.shape} and {groups} groups."
+        )
+    batch, *spatial, channels = x.shape
+    for name, value in (("scale", scale), ("bias", bias)):
+        if value.shape not in ((), (channels,)):
+            raise bad_value(f"{name} must have shape {(channels,)}, as the input's last axis; got {value.shape}.")
+    split = groups, channels // groups
+    scale, bias = (reshape(value, (1, 1, *split)) if value.ndim else value for value in (scale, bias))
+    grouped = reshape(x, (batch, math.prod(spatial), *split))
+    return reshape(_normalize(grouped, scale, bias, (1, 3), epsilon, center=True), x.shape)
 
 
 def batch_norm(
@@ -78,10 +119,14 @@ def batch_norm(
     variance: ArrayLike | None = None,
     epsilon: ArrayLike = 1e-5,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Normalises each channel, the last axis, and gives `(y, mean, variance)`.
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias` for each channel, the last axis: `(y, mean, variance)`.
 
-    Without `mean` and `variance` it uses and returns the batch's, which are float32 for a 16-bit input. The
-    variance is the biased one. Running averages are the caller's to keep.
+    Without `mean` and `variance` it uses and returns the batch's, which are float32 for a 16-bit input. The variance is
+    the biased one. Running averages are the caller's to keep.
+
+    >>> y, mean, variance = ua.nn.batch_norm([[1.0], [5.0]])
+    >>> mean, variance
+    (Tensor([3.], dtype=float32), Tensor([4.], dtype=float32))
     """
     x, scale, bias = _operands(x, scale, bias)
     if x.ndim < 2:
@@ -111,9 +156,12 @@ def standardize(
     *,
     algorithm: str = "fast",
 ) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon)`. Statistics that are not given come from the elements in `where`.
+    """`(x - mean) / sqrt(variance + epsilon)`. Statistics that are not given are taken along `axis`.
 
-    Either `algorithm` computes the variance in the stable way.
+    They come from the elements in `where`. Either `algorithm` computes the variance in the stable way.
+
+    >>> ua.nn.standardize([1.0, 2.0, 3.0])
+    Tensor([-1.2247,  0.    ,  1.2247], dtype=float32)
     """
     if algorithm not in ("fast", "stable"):
         raise bad_value(f'algorithm must be "fast" or "stable"; got {algorithm!r}.')

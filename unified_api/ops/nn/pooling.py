@@ -16,13 +16,22 @@ def _pool(op_type: str, x: Tensor, window: PerAxis, strides: PerAxis | None, pad
 
 
 def max_pool(x: ArrayLike, window: PerAxis, *, strides: PerAxis | None = None, padding: Padding = "VALID") -> Tensor:
-    """The maximum of each window of `x`, `(batch, *spatial, channels)`. By default the windows do not overlap.
+    """The maximum of each `window` of `x`, `(batch, *spatial, channels)`. `padding` is as in `conv`.
 
-    At a tie, the first of the maxima gets the whole gradient.
+    The default `strides` are the window's sizes. At a tie, the first of the maxima gets the whole gradient.
+
+    >>> ua.nn.max_pool(ua.arange(4.0).reshape(1, 4, 1), 2).ravel()
+    Tensor([1., 3.], dtype=float32)
     """
     return _pool("MaxPool", as_tensor(x), window, strides, padding)
 
 
 def avg_pool(x: ArrayLike, window: PerAxis, *, strides: PerAxis | None = None, padding: Padding = "VALID") -> Tensor:
-    """The mean of each window of `x`, `(batch, *spatial, channels)`, in which padding does not count."""
+    """The mean of each `window` of `x`, `(batch, *spatial, channels)`. `padding` is as in `conv`, and does not count.
+
+    The default `strides` are the window's sizes.
+
+    >>> ua.nn.avg_pool(ua.arange(4.0).reshape(1, 4, 1), 2).ravel()
+    Tensor([0.5, 2.5], dtype=float32)
+    """
     return _pool("AvgPool", as_floating(x), window, strides, padding)

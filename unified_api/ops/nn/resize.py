@@ -12,9 +12,12 @@ _METHODS = ("nearest", "linear", "bilinear", "trilinear", "cubic", "bicubic", "t
 
 
 def resize(x: ArrayLike, size: PerAxis, *, method: str = "bilinear") -> Tensor:
-    """`x`, `(batch, *spatial, channels)`, with these spatial sizes, by a method of `jax.image.resize`.
+    """`x`, `(batch, *spatial, channels)`, with the spatial sizes `size`, by a `method` of `jax.image.resize`.
 
     Pixels are taken at their centres, and every method but "nearest" smooths as it shrinks.
+
+    >>> ua.nn.resize(ua.arange(2.0).reshape(1, 2, 1), 4).ravel()
+    Tensor([0.  , 0.25, 0.75, 1.  ], dtype=float32)
     """
     if method not in _METHODS:
         raise bad_value(f"method must be one of {', '.join(_METHODS)}; got {method!r}.")

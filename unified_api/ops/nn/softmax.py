@@ -36,12 +36,20 @@ def _normalized(op_type: str, x: Tensor, axis: Axes, where: ArrayLike | None, ex
 
 
 def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Tensor:
-    """`exp(x)` scaled to sum to 1 along `axis`. Elements outside `where` take no part, and give 0."""
+    """`exp(x)` scaled to sum to 1 along `axis`. Elements outside `where` take no part, and give 0.
+
+    >>> ua.nn.softmax([1.0, 1.0, 9.0], where=[True, True, False])
+    Tensor([0.5, 0.5, 0. ], dtype=float32)
+    """
     return _normalized("Softmax", as_floating(x), axis, where, 0.0)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Tensor:
-    """The logarithm of `softmax`. Elements outside `where` take no part, and give -inf."""
+    """The logarithm of the `softmax` of `x` along `axis`. Elements outside `where` take no part, and give -inf.
+
+    >>> ua.nn.log_softmax([1.0, 1.0])
+    Tensor([-0.6931, -0.6931], dtype=float32)
+    """
     x = as_floating(x)
     # The gradient is the exponential of the result, for which 16 bits are too few.
     return cast(_normalized("LogSoftmax", widened(x), axis, where, -math.inf), x.dtype)
@@ -55,7 +63,11 @@ def logsumexp(
     return_sign: bool = False,
     where: ArrayLike | None = None,
 ) -> Any:
-    """`ua.special.logsumexp` of the elements in `where`."""
+    """`ua.special.logsumexp(a, axis, b, keepdims, return_sign)` of the elements in `where`.
+
+    >>> ua.nn.logsumexp([0.0, 0.0, 9.0], where=[True, True, False])
+    Tensor(0.6931, dtype=float32)
+    """
     a = a if where is None else logic.where(as_mask(where, "where"), as_floating(a), -math.inf)
     if return_sign:
         return special.logsumexp(a, axis, b, keepdims, return_sign=True)
@@ -63,7 +75,13 @@ def logsumexp(
 
 
 def logmeanexp(x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, keepdims: bool = False) -> Tensor:
-    """`log(mean(exp(x)))` of the elements in `where`, without overflow."""
+    """`log(mean(exp(x)))` over `axis` of the elements in `where`, without overflow.
+
+    `keepdims` leaves the axes at size 1.
+
+    >>> ua.nn.logmeanexp([0.0, 2.0])
+    Tensor(1.4338, dtype=float32)
+    """
     x = as_floating(x)
     wide, mask = widened(x), broadcast_to(as_mask(True if where is None else where, "where"), x.shape)
     count = reductions.sum(cast(mask, wide.dtype), axis=axis, keepdims=keepdims)
@@ -71,7 +89,11 @@ def logmeanexp(x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, 
 
 
 def sparse_softmax_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike) -> Tensor:
-    """`-log_softmax(logits)` at each label. The classes are the last axis of `logits`, which `labels` lacks."""
+    """`-log_softmax(logits)` at each label. The classes are the last axis of `logits`, which `labels` lacks.
+
+    >>> ua.nn.sparse_softmax_cross_entropy_with_logits(labels=[1], logits=[[0.0, 0.0]])
+    Tensor([0.6931], dtype=float32)
+    """
     return apply(_SPARSE_CROSS_ENTROPY, as_floating(logits), as_tensor(labels))
 
 
@@ -94,14 +116,22 @@ def _weighted(weight: Tensor, loss: Tensor) -> Tensor:
 
 
 def softmax_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike, axis: int = -1) -> Tensor:
-    """`-sum(labels * log_softmax(logits))` along `axis`, where `labels` are probabilities."""
+    """`-sum(labels * log_softmax(logits))` along `axis`, where `labels` are probabilities. Both get a gradient.
+
+    >>> ua.nn.softmax_cross_entropy_with_logits(labels=[[0.25, 0.75]], logits=[[0.0, 0.0]])
+    Tensor([0.6931], dtype=float32)
+    """
     labels, logits = _dense_operands(labels, logits, "For class numbers, use sparse_softmax_cross_entropy_with_logits.")
     losses = _weighted(widened(labels), -log_softmax(widened(logits), axis))
     return cast(reductions.sum(losses, axis=axis), logits.dtype)
 
 
 def sigmoid_cross_entropy_with_logits(*, labels: ArrayLike, logits: ArrayLike) -> Tensor:
-    """For each element, the cross entropy of the probability `labels` with `sigmoid(logits)`."""
+    """For each element, the cross entropy of the probability `labels` with `sigmoid(logits)`.
+
+    >>> ua.nn.sigmoid_cross_entropy_with_logits(labels=[1.0, 0.0], logits=[2.0, 2.0])
+    Tensor([0.1269, 2.1269], dtype=float32)
+    """
     labels, logits = _dense_operands(labels, logits, "Reshape one of them.")
     p, x = widened(labels), widened(logits)
     return cast(_weighted(p, softplus(-x)) + _weighted(1 - p, softplus(x)), logits.dtype)

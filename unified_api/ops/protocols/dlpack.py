@@ -31,9 +31,12 @@ def dlpack_device(x: Tensor, /) -> tuple[int, int]:
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor of any array that has `__dlpack__`, in its dtype and, by default, on its device.
+    """A tensor of any array `x` that has `__dlpack__`, in its dtype and, by default, on its `device`.
 
     Memory that its owner could change, such as NumPy's or PyTorch's, is copied unless `copy=False`.
+
+    >>> ua.from_dlpack(np.ones(2, np.float32))
+    Tensor([1., 1.], dtype=float32)
     """
     ctx = current_context()
     if isinstance(x, Tensor):
