@@ -12,6 +12,7 @@ from unified_api.ops.linalg.decompositions import (
     svd,
     svdvals,
 )
+from unified_api.ops.linalg.least_squares import lstsq
 from unified_api.ops.linalg.linalg import (
     cho_solve,
     cross,
@@ -31,7 +32,7 @@ from unified_api.ops.linalg.products import matmul, tensordot, vecdot
 from unified_api.ops.manipulation import matrix_transpose
 
 __all__ = [
-    "cho_solve", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "slogdet", "solve",
-    "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "cho_solve", "cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "lstsq",
+    "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr",
+    "slogdet", "solve", "solve_triangular", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip

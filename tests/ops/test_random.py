@@ -1,4 +1,5 @@
 import copy
+import itertools
 import threading
 from unittest import mock
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import unified_api as ua
+from tests.autodiff.interrupts import in_files, interrupted_everywhere, run_with_handler
 from tests.support import MODES, assert_close, on_backend, to_numpy
 
 
@@ -138,3 +140,30 @@ def test_a_refused_call_leaves_the_stream_alone(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(generator)
     assert generator.state.tolist() == [0, 5]
+
+
+def stream(count):
+    generator = ua.random.Generator(5)
+    return [generator.uniform().item() for _ in range(count)]
+
+
+def test_an_interrupted_draw_is_made_whole_or_not_at_all():
+    generator, expected = ua.random.Generator(5), stream(2)
+    for _ in interrupted_everywhere(generator.uniform, within=in_files("ops/random.py")):
+        assert generator.uniform().item() in expected
+        generator.seed(5)
+
+
+def test_a_signal_handler_that_draws_repeats_no_number():
+    for point in itertools.count():
+        generator, drawn = ua.random.Generator(5), []
+
+        def draw(count=1, generator=generator, drawn=drawn):
+            for _ in range(count):
+                drawn.append(generator.uniform())
+
+        if not run_with_handler(draw, point, lambda: draw(2), instructions=True, within=in_files("ops/random.py")):
+            break
+        draw(3)
+        assert len({x.item() for x in drawn}) == 6, point
+    assert point > 50

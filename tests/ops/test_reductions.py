@@ -95,3 +95,12 @@ def test_small_integers_widen_unless_a_dtype_is_given():
 def test_errors(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call()
+
+
+def test_no_differences_are_the_input_itself():
+    assert ua.diff([1, 4], n=0, prepend=0.5, append=9).tolist() == np.diff([1, 4], 0, prepend=0.5, append=9) == [1, 4]
+
+
+def test_allclose_tells_large_integers_apart():
+    assert not ua.allclose(2**24 + 1, 2**24, rtol=0) and not ua.allclose(2**31 - 1, -(2**31))
+    assert ua.allclose(ua.asarray(3, dtype=ua.uint8), 4, atol=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from unified_api import ops
 from unified_api.core import place
 from unified_api.core.backend import backend
 from unified_api.core.context import current_context
@@ -15,8 +16,7 @@ from unified_api.ops.tensor import Tensor, box
 
 def held_handle(x: Tensor) -> Handle:
     """The handle of a tensor; of a variable, without a read that a tape would watch."""
-    cell = None if type(x) is Tensor else getattr(x, "_cell", None)
-    return x.handle if cell is None else current_context().base().read(cell)
+    return current_context().base().read(ops.cell_of(x)) if isinstance(x, ops.Variable) else x.handle
 
 
 def device_of(x: Tensor) -> Any:

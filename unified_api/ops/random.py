@@ -21,6 +21,7 @@ from unified_api.core.spec import Shape
 from unified_api.core.upstream import stateful_op
 from unified_api.ops.arguments import as_int, as_shape, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, to_handle
+from unified_api.ops.distributions import Distributions
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable, cell_of, variable_of
 
@@ -31,7 +32,7 @@ _NEXT_STATE = op_of("NextRandomState")
 _LOCK = threading.RLock()
 
 
-class Generator:
+class Generator(Distributions):
     """A stream of random numbers, with `jax.random`'s functions as methods that need no key.
 
     `seed` is an integer of up to 64 bits or a JAX key; without one, the operating system supplies it.

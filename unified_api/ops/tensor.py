@@ -18,7 +18,7 @@ from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import IDENTITY
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
-from unified_api.ops.arguments import Axes
+from unified_api.ops.arguments import Axes, as_int
 from unified_api.ops.protocols.numpy_methods import one_correction, refuse_out, require_row_major
 from unified_api.ops.protocols.operators import Operators
 from unified_api.ops.protocols.stand_ins import with_loose_results
@@ -318,6 +318,15 @@ class Tensor(Operators):
             raise bad_value(f"only mode 'raise' is supported; got {mode!r}. Use ua.clip or % on the indices.")
         return ops.take(self, indices, axis)
 
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        """The diagonal of `axis1` and `axis2` that is `offset` above the main one, as the last axis of the result.
+
+        >>> ua.asarray([[1, 2], [3, 4]]).diagonal()
+        Tensor([1, 4], dtype=int32)
+        """
+        matrices = ops.manipulation.moveaxis(self, (axis1, axis2), (-2, -1))
+        return ops.products.diagonal_of(matrices, as_int(offset, "offset"))
+
     # Arithmetic
 
     def clip(self, min: ArrayLike = None, max: ArrayLike = None, out: None = None) -> Tensor:
@@ -368,6 +377,14 @@ class Tensor(Operators):
         """
         refuse_out(out)
         return ops.reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Tensor:
+        """The sum of `diagonal(offset, axis1, axis2)`, taken in `dtype`.
+
+        >>> ua.asarray([[1, 2], [3, 4]]).trace()
+        Tensor(5, dtype=int32)
+        """
+        return self.diagonal(offset, axis1, axis2).sum(-1, dtype, out)
 
     def prod(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
         """The product over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.

@@ -282,3 +282,9 @@ def test_empty_matrices_have_empty_gradients(name, shape):
 def test_errors(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(ua.ones((2, 3)))
+
+
+def test_cho_solve_refuses_a_factor_without_its_side():
+    for factor in (ua.eye(2), [[1.0, 0.0], [0.0, 1.0]]):
+        with pytest.raises(TypeError, match=r"pass \(factor, True\)"):
+            ua.linalg.cho_solve(factor, ua.ones(2))

@@ -1,5 +1,6 @@
 import math
 
+import jax
 import numpy as np
 import pytest
 
@@ -79,3 +80,38 @@ def test_dropout_at_each_end_and_between(backend):
 def test_bad_arguments(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(ua.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "celu",
+        "elu",
+        "gelu",
+        "hard_sigmoid",
+        "hard_silu",
+        "hard_tanh",
+        "leaky_relu",
+        "log1mexp",
+        "log_sigmoid",
+        "mish",
+        "relu",
+        "relu6",
+        "selu",
+        "sigmoid",
+        "silu",
+        "soft_sign",
+        "softplus",
+        "sparse_plus",
+        "sparse_sigmoid",
+        "squareplus",
+    ],
+)
+def test_a_complex_input_is_refused_or_gives_jaxs_value(name):
+    z = np.array([3 + 4j, -0.5 + 0.25j, 0.5 - 1j, -4 - 1j], np.complex64)
+    try:
+        found = getattr(ua.nn, name)(z)
+    except TypeError:
+        assert name != "soft_sign"
+    else:
+        assert_close(found, getattr(jax.nn, name)(z), rtol=1e-4)

@@ -63,3 +63,10 @@ def test_16_bit_statistics_do_not_overflow(run):
 def test_bad_arguments(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(ua.zeros((2, 3)))
+
+
+def test_group_norm_checks_its_channels():
+    with pytest.raises(ValueError, match=r"got shape \(2, 6\) and 4 groups"):
+        ua.nn.group_norm(ua.ones((2, 6)), 4)
+    with pytest.raises(ValueError, match=r"scale must have shape \(6,\)"):
+        ua.nn.group_norm(ua.ones((2, 6)), 2, ua.ones((2, 3)))

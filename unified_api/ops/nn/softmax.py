@@ -11,6 +11,7 @@ from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions, special
 from unified_api.ops.arguments import Axes, many_axes
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
+from unified_api.ops.creation import ones_like
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.nn.activations import softplus
 from unified_api.ops.tensor import Tensor
@@ -84,7 +85,7 @@ def logmeanexp(x: ArrayLike, axis: Axes = None, where: ArrayLike | None = None, 
     """
     x = as_floating(x)
     wide, mask = widened(x), broadcast_to(as_mask(True if where is None else where, "where"), x.shape)
-    count = reductions.sum(cast(mask, wide.dtype), axis=axis, keepdims=keepdims)
+    count = reductions.sum(logic.where(mask, ones_like(wide), 0), axis=axis, keepdims=keepdims)
     return cast(logsumexp(wide, axis, keepdims=keepdims, where=where) - log(count), x.dtype)
 
 
