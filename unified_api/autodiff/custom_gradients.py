@@ -6,18 +6,19 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 
 from jax.tree_util import tree_leaves
 
-from unified_api.compiling.bodies import box_type, trace_body
+from unified_api.compiling.bodies import trace_body
 from unified_api.compiling.recording import Recording, Substituting
+from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import IDENTITY, Op, op_of
-from unified_api.ops.convert import cast_handle, to_handle
+from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
 from unified_api.pytrees.trees import is_array, is_numeric, pick
@@ -25,11 +26,22 @@ from unified_api.tape.nested import or_zeros, trace_pure
 from unified_api.tape.registry import GradientRegistry, Gradients
 from unified_api.tape.rules.control_flow import recomputed_gradients
 
+if TYPE_CHECKING:
+    from unified_api.compiling.wrapped import Like
+
 # A gradient function may call the function it belongs to, and a trace has to stop somewhere.
 _HIGHEST_TRACED_ORDER = 4
 _traced_order: ContextVar[int] = ContextVar("traced_order", default=0)
 
 
+class _Decorator(Protocol):
+    def __call__(self, f: Callable[P, tuple[R, Any]], /) -> Like[P, R]: ...
+
+
+@overload
+def custom_gradient(f: Callable[P, tuple[R, Any]]) -> Like[P, R]: ...
+@overload
+def custom_gradient(f: None = None) -> _Decorator: ...
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     """A decorator for a function that returns `(result, grad_fn)`.
 
@@ -197,16 +209,16 @@ def _layouts(arguments: Sequence[Any], parameter_count: int) -> dict[int, list[i
     return layouts
 
 
-def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+def recompute_grad(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, keeping only its inputs for the backward pass, which runs its ops again with the same random draws."""
 
     @functools.wraps(f)
     def recomputing(*args: Any, **kwargs: Any) -> Any:
         ctx = current_context()
         if ctx.is_tracing:
-            function, values = trace_body(lambda _: f(*args, **kwargs), (), getattr(f, "__name__", "body"))
+            function, values, _ = trace_body(lambda _: f(*args, **kwargs), getattr(f, "__name__", "body"))
             outputs = function.commit(ctx, ctx.run(op_of("Recompute", body=function.graph), function.closure(ctx)))
-            return values.skeleton.fill(map(box, outputs))
+            return values.results(outputs)
         recording = Recording(ctx.without_tapes(), ctx, ())
         with use_context(recording):
             leaves, skeleton = pick(f(*args, **kwargs), is_numeric)
@@ -215,7 +227,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         sources = list(recording.inputs.values())
         return skeleton.fill(map(box, ctx.run(_recomputing_op(f, recording, sources, results), [*results, *sources])))
 
-    return recomputing
+    return cast(Callable[P, R], recomputing)
 
 
 def _recomputing_op(f: Any, recording: Recording, sources: Sequence[Handle], results: Sequence[Handle]) -> Op:

@@ -2,43 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import Token
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
 
+from unified_api.autodiff.inside_bodies import Question, as_seen_here, bodies_within
 from unified_api.autodiff.jacobians import jacobians
+from unified_api.autodiff.pauses import Pause
 from unified_api.backends.tracing import TracingContext
+from unified_api.compiling.assumptions import assume_rules
 from unified_api.core import dtypes
+from unified_api.core.backend import backend
 from unified_api.core.cell import StateCell
-from unified_api.core.context import AbstractContext, ContextWrapper, chosen_context, current_context, use_context
+from unified_api.core.context import AbstractContext, chosen_context, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, GradientWarning, bad_type, bad_value
 from unified_api.core.handle import Handle
-from unified_api.core.op import STOP_GRADIENT
 from unified_api.core.precision import keeping_precision
+from unified_api.core.scopes import Decorating, Setting
 from unified_api.core.source_lines import warn
-from unified_api.ops.convert import apply, as_tensor, to_handle
+from unified_api.ops.arguments import as_int
+from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.creation import zeros
-from unified_api.ops.tensor import ScalarStandIn, Tensor, boxes
+from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of, variable_of
-from unified_api.pytrees.trees import is_array, leaves_like, tree_flatten
-from unified_api.tape import GradientRegistry, Tape, TapeContext, history
+from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten
+from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry, history
 from unified_api.tape.selection import spread
 
 if TYPE_CHECKING:
     from unified_api.explain.explanation import Explanation
 
+
+class UnconnectedGradients(enum.StrEnum):
+    """What a source gets if no path leads from it to the target. The plain strings do as well.
+
+    >>> ua.UnconnectedGradients.ZERO == "zero"
+    True
+    """
+
+    NONE = "none"
+    ZERO = "zero"
+
+
 _UNCONNECTED = (None, "none", "zero", "raise")
+_ONLY_VARIABLES = frozenset({Variable}).issuperset
+_first = itemgetter(0)
 
 
-class GradientTape:
+class Recorder(Setting[Any]):
+    """A `with` block whose ops go on a tape."""
+
+    _variable = chosen_context
+    _state = "recording"
+    _context_type: type[TapeContext] = TapeContext
+    _context: TapeContext | None = None
+    _tape: Tape
+    _registry: GradientRegistry | None
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> Self: ...
+
+    def _inside(self, outside: AbstractContext | None) -> AbstractContext:
+        ctx = self._context = self._context_type(outside or backend.default_context, self._tape, self._registry)
+        if ctx.is_tracing:
+            assume_rules(ctx.registry)
+        return keeping_precision(ctx)
+
+    def _question(self, targets: Sequence[Handle | StateCell], sources: Sequence[Handle | StateCell]) -> Question:
+        if self._is_open and self._context is not None and current_context().is_tracing:
+            return as_seen_here(self._context, targets, sources)
+        return Question(self._tape, targets, sources)
+
+
+class GradientTape(Recorder):
     """Records the ops in its `with` block, so that `gradient` can differentiate them.
 
-    Trainable variables are watched as they are read; tensors must be given to `watch`. A tape gives one
-    gradient and then frees what it recorded, unless it is `persistent`. `registry` supplies the rules.
-    With `check_numerics`, a NaN or infinity that cannot be discarded any more raises, naming the op that made it.
+    With `watch_accessed_variables`, trainable variables are watched as they are read; tensors must be given to
+    `watch`. A tape gives one gradient and then frees what it recorded, unless it is `persistent`. `registry`
+    supplies the rules. With `check_numerics`, a NaN or infinity that cannot be discarded any more raises, naming
+    the op that made it.
+
+    >>> w = ua.Variable(3.0)
+    >>> with ua.GradientTape() as tape:
+    ...     y = w * w
+    >>> tape.gradient(y, w).item()
+    6.0
     """
 
     def __init__(
@@ -58,37 +110,39 @@ class GradientTape:
             tape_type, self._context_type = GuardedTape, GuardedContext
         self._tape = tape_type(persistent, watch_accessed_variables)
         self._registry = registry
-        self._context: TapeContext | None = None
-        self._token: Token[AbstractContext | None] | None = None
+        self._pauses: set[Pause] = set()
         # A box may be given a new handle; as a source it stands for the one it had when it was watched.
         self._watched: dict[int, tuple[Tensor, Handle]] = {}
 
-    def __enter__(self) -> Self:
-        if self._token is not None:
-            raise FailedPreconditionError("This tape is recording already; nest a new GradientTape instead.")
+    def _open(self) -> Self:
         if self._tape.is_spent:
-            self.reset()
-        parent = current_context()
-        parent.start_step()
-        self._context = self._wrap(parent)
-        self._token = chosen_context.set(keeping_precision(self._context))
+            self._forget()
+        (chosen_context.get() or backend.default_context).start_step()
+        Setting._open(self)
         history.mark(self._tape.history, history.ENTER)
         return self
 
-    def _wrap(self, parent: AbstractContext) -> TapeContext:
-        return self._context_type(parent, self._tape, self._registry)
-
-    def __exit__(self, *exception: object) -> None:
-        assert self._token is not None
-        chosen_context.reset(self._token)
-        self._token = None
+    def _close(self) -> bool:
         history.mark(self._tape.history, history.EXIT)
+        return Setting._close(self)
 
     def watch(self, tensor: Any) -> None:
-        """Records the ops on these tensors and variables, which may be any pytree of them, from now on."""
-        base = self._require_same_trace("watch")
+        """Records the ops on `tensor`, which may be any pytree of tensors and variables, from now on.
+
+        >>> x = ua.asarray(3.0)
+        >>> with ua.GradientTape() as tape:
+        ...     tape.watch(x)
+        ...     y = x * x
+        >>> tape.gradient(y, x).item()
+        6.0
+        """
+        base = current_context().base()
+        is_in_body = self._is_outside(base)
+        if is_in_body and self._context and not bodies_within(self._context):
+            raise _outside_error("watch")
         for leaf, source in zip(*self._sources(tensor, as_watched=False)[:2], strict=True):
-            if source is None:
+            # What a body computes counts as watched when a gradient is asked for there.
+            if source is None or (is_in_body and getattr(source, "trace", None) is base):
                 continue
             self._tape.watch(source)
             if not isinstance(source, StateCell):
@@ -96,37 +150,54 @@ class GradientTape:
                 if isinstance(base, TracingContext):
                     base.note_watch()
 
-    def _require_same_trace(self, method: str) -> AbstractContext:
-        base = current_context().base()
-        if base.is_tracing and self._token and self._context and self._context.base() is not base:
-            raise FailedPreconditionError(
-                f"A tape from outside a traced function cannot {method} inside it, since that would happen only "
-                "while tracing. Do it outside, or open the tape inside; ua.stop_recording() works anywhere."
-            )
-        return base
+    def _is_outside(self, base: AbstractContext) -> bool:
+        return base.is_tracing and self._is_open and self._context is not None and self._context.base() is not base
 
     def watched_variables(self) -> tuple[Variable, ...]:
-        """The variables that this tape has watched, in order."""
+        """The variables that this tape has watched, in the order in which it met them.
+
+        >>> a, b = ua.Variable(1.0, name="a"), ua.Variable(2.0, name="b")
+        >>> with ua.GradientTape() as tape:
+        ...     y = b * 2 + a
+        >>> [w.name for w in tape.watched_variables()]
+        ['b', 'a']
+        """
         return tuple(variable_of(cell) for cell in self._tape.cells)
 
-    @contextmanager
-    def stop_recording(self) -> Iterator[None]:
-        """Pauses this tape for a block. `ua.stop_recording` pauses all tapes."""
-        self._require_same_trace("stop recording")
-        was_recording, self._tape.is_recording = self._tape.is_recording, False
-        try:
-            with _marked_as_pause([self._tape]):
-                yield
-        finally:
-            self._tape.is_recording = was_recording and not self._tape.is_spent
+    def stop_recording(self) -> Decorating[None]:
+        """Pauses this tape for a `with` block. `ua.stop_recording` pauses all tapes.
+
+        >>> w = ua.Variable(3.0)
+        >>> with ua.GradientTape() as tape:
+        ...     with tape.stop_recording():
+        ...         constant = w * w
+        ...     y = constant * w
+        >>> tape.gradient(y, w).item()
+        9.0
+        """
+        if self._is_outside(current_context().base()):
+            raise _outside_error("stop recording")
+        return Pause(self._tape, self._pauses)
 
     def reset(self) -> None:
-        """Forgets everything that was watched and recorded."""
-        self._tape.is_recording = self._tape.is_recording or self._tape.is_spent
-        self._tape.clear()
-        self._watched.clear()
-        if self._token is not None:
+        """Forgets everything that was watched and recorded.
+
+        >>> w = ua.Variable(3.0)
+        >>> with ua.GradientTape() as tape:
+        ...     forgotten = w * w
+        ...     tape.reset()
+        ...     y = forgotten + w
+        >>> tape.gradient(y, w).item()
+        1.0
+        """
+        self._forget()
+        if self._is_open:
             history.mark(self._tape.history, history.ENTER)
+
+    def _forget(self) -> None:
+        self._tape.is_recording = not self._pauses
+        self._watched.clear()
+        self._tape.clear()
 
     def gradient(
         self,
@@ -140,72 +211,127 @@ class GradientTape:
         Several targets, or the elements of one, are summed, weighted by `output_gradients` if given. Where a
         source has no path to the target, `unconnected_gradients` chooses "none", "zero" or "raise". By
         default it is None, with a warning if the cause is a likely slip.
+
+        >>> params = {"w": ua.Variable(3.0), "b": ua.Variable(1.0)}
+        >>> with ua.GradientTape() as tape:
+        ...     y = 2 * params["w"] + params["b"]
+        >>> tape.gradient(y, params)
+        {'w': Tensor(2., dtype=float32), 'b': Tensor(1., dtype=float32)}
         """
-        _check_unconnected(unconnected_gradients)
+        if unconnected_gradients is not None:
+            _check_unconnected(unconnected_gradients)
+        if type(target) is not Tensor:
+            target = listed(target)
         targets = self._targets(target)
-        leaves, wanted, structure = self._sources(sources)
-        seeds = None if output_gradients is None else _seeds(target, targets, output_gradients)
+        leaves, wanted, unflatten = self._sources(sources)
+        seeds = None if output_gradients is None else _seeds(target, targets, listed(output_gradients))
         present = list(filter(None, wanted))
+        tape, ends, starts = self._question(targets, present) if self._is_open else (self._tape, targets, present)
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
-            self._require_connected(targets, present, sources, wanted)
-        found = self._tape.compute_gradient(self._backward_context(), targets, present, seeds)
+            _require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
+        found = tape.compute_gradient(self._backward_context(), ends, starts, seeds)
         results: list[Any] = boxes(found)
         if len(present) < len(wanted):
             results = spread(results, [source is not None for source in wanted])
         if None in found:
-            results = self._settle_missing(results, targets, sources, unconnected_gradients)
+            results = self._settle_missing(results, targets, unflatten(leaves), wanted, unconnected_gradients)
         if self._watched:
-            # The gradient for a Python float in a trace is as weak as the float was.
+            # The gradient for a Python float in a trace, or for a NumPy scalar, is as weak as that was.
             results = [
-                ScalarStandIn(g.handle) if type(x) is ScalarStandIn and g is not None else g
+                type(x)(g.handle) if type(x) in (ScalarStandIn, WeakTensor) and g is not None else g
                 for g, x in zip(results, leaves, strict=True)
             ]
             if self._tape.is_spent:
                 self._watched.clear()
-        return structure.unflatten(results)
+        return unflatten(results)
 
     def explain(self, target: Any, source: Any) -> Explanation:
         """Says why the gradient of `target` for `source` is None, NaN, infinite or zero, and at which line.
 
         It does not use the tape up. A tape that `gradient` has used up can still explain None, but not a value.
+
+        >>> w = ua.Variable(3.0)
+        >>> with ua.GradientTape() as tape:
+        ...     y = 2 * ua.stop_gradient(w)
+        >>> tape.explain(y, w).cause
+        'stop_gradient'
         """
         from unified_api.explain.explanation import explain
 
+        source = listed(source)
         named = zip(_source_names(source), self._sources(source)[1], strict=True)
-        return explain(self._tape, self._targets(target), [(name, x) for name, x in named if x is not None])
+        return explain(self._tape, self._targets(listed(target)), [(name, x) for name, x in named if x is not None])
 
     def _repr_svg_(self) -> str:
         from unified_api.explain.pictures import tape_svg
 
         return tape_svg(self._tape)
 
-    def jacobian(self, target: Any, sources: Any, unconnected_gradients: str | None = None) -> Any:
-        """For each source, the derivative of every element of `target`: shape `target.shape + source.shape`."""
-        return self._jacobian(target, sources, unconnected_gradients, batched=False)
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: str | None = None,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """For each of `sources`, the derivative of every element of `target`: shape `target.shape + source.shape`.
 
-    def batch_jacobian(self, target: Any, source: Any, unconnected_gradients: str | None = None) -> Any:
+        `unconnected_gradients` is as for `gradient`. With `experimental_use_pfor=False` the backward passes run one
+        after another; otherwise at most `parallel_iterations` of them at once, which bounds the memory.
+
+        >>> w = ua.Variable([1.0, 2.0])
+        >>> with ua.GradientTape() as tape:
+        ...     y = w * w
+        >>> tape.jacobian(y, w).tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
+        """
+        at_once = _at_once(parallel_iterations, experimental_use_pfor)
+        return self._jacobian(target, sources, unconnected_gradients, at_once, batched=False)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: str | None = None,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
         """The Jacobian of each example along axis 0: shape `target.shape + source.shape[1:]`.
 
-        As upstream, the examples must not depend on one another.
-        """
-        return self._jacobian(target, source, unconnected_gradients, batched=True)
+        As upstream, the examples must not depend on one another. `unconnected_gradients`, `parallel_iterations`
+        and `experimental_use_pfor` are as for `jacobian`.
 
-    def _jacobian(self, target: Any, sources: Any, unconnected: str | None, *, batched: bool) -> Any:
+        >>> x = ua.Variable([[1.0], [2.0]])
+        >>> with ua.GradientTape() as tape:
+        ...     y = x * x
+        >>> tape.batch_jacobian(y, x).tolist()
+        [[[2.0]], [[4.0]]]
+        """
+        at_once = _at_once(parallel_iterations, experimental_use_pfor)
+        return self._jacobian(target, source, unconnected_gradients, at_once, batched=True)
+
+    def _jacobian(
+        self, target: Any, sources: Any, unconnected: str | None, at_once: int | None, *, batched: bool
+    ) -> Any:
         _check_unconnected(unconnected)
         if not isinstance(target, Tensor):
             raise bad_type(f"the target must be one tensor; got a {type(target).__name__}. Stack several into one.")
-        (handle,) = self._targets(target)
-        _, wanted, structure = self._sources(sources)
-        present = [source for source in wanted if source is not None]
+        targets = self._targets(target)
+        leaves, wanted, unflatten = self._sources(sources)
+        tape, ends, starts = self._question(targets, list(filter(None, wanted)))
         if unconnected == "raise":
-            self._require_connected([handle], present, sources, wanted)
+            _require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
         with use_context(self._backward_context()):
-            found = iter(jacobians(self._tape, handle, present, batched=batched))
-        results = [None if source is None else next(found) for source in wanted]
+            found = jacobians(
+                tape, self._registry or default_registry(), ends[0], starts, batched=batched, at_once=at_once
+            )
+        results = spread(found, [source is not None for source in wanted])
         leading = target.shape[1:] if batched else target.shape
-        results = self._settle_missing(results, [handle], sources, unconnected, leading, int(batched))
-        return structure.unflatten(results)
+        return unflatten(
+            self._settle_missing(results, targets, unflatten(leaves), wanted, unconnected, leading, int(batched))
+        )
 
     def _backward_context(self) -> AbstractContext:
         ctx = current_context()
@@ -222,8 +348,15 @@ class GradientTape:
             )
         return [cell_of(leaf) if isinstance(leaf, Variable) else leaf.handle for leaf in leaves]
 
-    def _sources(self, tree: Any, *, as_watched: bool = True) -> tuple[list[Any], list[Any], Any]:
-        """The leaves, what each stands for on the tape (None for a static one), and the structure."""
+    def _sources(
+        self, tree: Any, *, as_watched: bool = True
+    ) -> tuple[Sequence[Any], list[Any], Callable[[Sequence[Any]], Any]]:
+        """The leaves, what each stands for on the tape (None for a static one), and what makes a tree of such."""
+        kind = type(tree)
+        if kind is Variable:
+            return (tree,), [cell_of(tree)], _first
+        if (kind is list or kind is tuple) and _ONLY_VARIABLES(map(type, tree)):
+            return tree, list(map(cell_of, tree)), kind
         leaves, structure = tree_flatten(tree)
         sources: list[Handle | StateCell | None] = []
         for leaf in leaves:
@@ -231,6 +364,8 @@ class GradientTape:
                 sources.append(cell_of(leaf))
             elif isinstance(leaf, Tensor):
                 sources.append(self._watched.get(id(leaf), (leaf, leaf.handle))[1] if as_watched else leaf.handle)
+            elif isinstance(leaf, LAZY_SEQUENCES):
+                return self._sources(listed(tree), as_watched=as_watched)
             elif leaf is tree or (is_array(leaf) and dtypes.is_inexact(leaf.dtype)):
                 raise bad_type(
                     f"a tape can follow only tensors and variables, and got a {type(leaf).__name__}. Convert it "
@@ -238,24 +373,18 @@ class GradientTape:
                 )
             else:
                 sources.append(None)
-        return leaves, sources, structure
-
-    def _require_connected(self, targets: Any, present: Any, sources: Any, wanted: Sequence[Any]) -> None:
-        connected = iter(self._tape.connected(targets, present))
-        missing = [source is not None and not next(connected) for source in wanted]
-        if any(missing):
-            raise _unconnected_error(_source_names(sources), missing)
+        return leaves, sources, structure.unflatten
 
     def _settle_missing(
         self,
         results: Sequence[Tensor | None],
         targets: Sequence[Handle | StateCell],
         sources: Any,
+        wanted: Sequence[Any],
         unconnected: str | None,
         inserted_shape: tuple[int, ...] = (),
         inserted_at: int = 0,
     ) -> list[Tensor | None]:
-        wanted = self._sources(sources)[1]
         missing = [result is None and source is not None for result, source in zip(results, wanted, strict=True)]
         if not any(missing):
             return list(results)
@@ -280,6 +409,36 @@ class GradientTape:
             return zeros((*shape[:inserted_at], *inserted_shape, *shape[inserted_at:]), dtype=dtype)
 
         return [zero(x) if lacks else result for result, x, lacks in zip(results, wanted, missing, strict=True)]
+
+
+def tape_of(recorder: GradientTape) -> Tape:
+    return recorder._tape
+
+
+def source_of(recorder: GradientTape, tensor: Tensor) -> Handle | StateCell:
+    """What a tensor or a variable stands for, as a source on this tape."""
+    source: Handle | StateCell = recorder._sources(tensor)[1][0]
+    return source
+
+
+def _outside_error(action: str) -> Exception:
+    return FailedPreconditionError(
+        f"A tape from outside a traced function cannot {action} inside it, since that would happen only "
+        "while tracing. Do it outside, or open the tape inside; ua.stop_recording() works anywhere."
+    )
+
+
+def _at_once(parallel_iterations: int | None, use_pfor: bool) -> int | None:
+    if parallel_iterations is not None and as_int(parallel_iterations, "parallel_iterations") < 1:
+        raise bad_value(f"parallel_iterations must be positive, or None; got {parallel_iterations}.")
+    return parallel_iterations if use_pfor else 1
+
+
+def _require_connected(connected: Iterable[bool], sources: Any, wanted: Sequence[Any]) -> None:
+    answers = iter(connected)
+    missing = [source is not None and not next(answers) for source in wanted]
+    if any(missing):
+        raise _unconnected_error(_source_names(sources), missing)
 
 
 def _check_unconnected(choice: str | None) -> None:
@@ -314,37 +473,3 @@ def _seeds(target: Any, targets: Sequence[Handle | StateCell], output_gradients:
         target = list(targets)
     seeds = leaves_like(target, output_gradients, "output_gradients", "the targets")
     return [None if seed is None else to_handle(seed, y.spec.dtype) for seed, y in zip(seeds, targets, strict=True)]
-
-
-def stop_gradient(x: Any) -> Any:
-    """The same values, as constants to every tape. `x` may be a pytree."""
-    if isinstance(x, list | tuple) and not any(map(is_array, tree_leaves(x))):
-        return apply(STOP_GRADIENT, as_tensor(x))
-    is_number = dtypes.scalar_kind(x) is not None
-    # Not tree_map, whose frames would be taken for the user's line.
-    leaves, structure = tree_flatten(x)
-    return structure.unflatten([apply(STOP_GRADIENT, as_tensor(y)) if is_array(y) or is_number else y for y in leaves])
-
-
-@contextmanager
-def stop_recording() -> Iterator[AbstractContext]:
-    """Pauses all the tapes that are open, for a `with` block. A tape opened inside it records as usual."""
-    tapes = []
-    ctx = layer = current_context()
-    while isinstance(layer, ContextWrapper):
-        if isinstance(layer, TapeContext):
-            tapes.append(layer.tape)
-        layer = layer.parent
-    with _marked_as_pause(tapes), use_context(ctx.without_tapes()) as unrecorded:
-        yield unrecorded
-
-
-@contextmanager
-def _marked_as_pause(tapes: Sequence[Tape]) -> Iterator[None]:
-    for tape in tapes:
-        history.mark(tape.history, history.PAUSE)
-    try:
-        yield
-    finally:
-        for tape in tapes:
-            history.mark(tape.history, history.RESUME)

@@ -1,69 +1,199 @@
-"""Whole Jacobians from a tape: one backward pass, mapped over a basis."""
+"""Whole Jacobians from a tape: a backward pass for each row, or a tangent for each column."""
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, current_context
-from unified_api.core.errors import bad_value
+from unified_api.core.errors import TracedValueError, bad_value
+from unified_api.core.graph import graphs_in
 from unified_api.core.handle import Handle
-from unified_api.core.op import op_of
+from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.convert import asarray, cast
+from unified_api.ops.creation import zeros_like
+from unified_api.ops.joining import concat, stack
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
-from unified_api.ops.tensor import Tensor, box
-from unified_api.tape import Tape
+from unified_api.ops.tensor import Tensor, box, boxes
+from unified_api.tape import GradientRegistry, Tape
 from unified_api.tape.backward import run_backward
+from unified_api.tape.forward_mode import tangents
+from unified_api.tape.plan import records_in
+from unified_api.tape.registry import Gradients
+from unified_api.tape.selection import spread
 
+Value: TypeAlias = Handle | StateCell
+Blocks: TypeAlias = list[Tensor | None]
+_Pass: TypeAlias = Callable[[AbstractContext, Handle], Gradients]
 
-def basis(shape: tuple[int, ...], dtype: dtypes.DType) -> Tensor:
-    """One array of this shape for each element, with a one there and zeros elsewhere."""
-    count = math.prod(shape)
-    positions = asarray(np.arange(count, dtype=np.int32))
-    return reshape(cast(reshape(positions, (count, 1)) == positions, dtype), (count, *shape))
+# Up to this many passes run one by one, which needs no compilation.
+_MOST_PASSES_UNMAPPED = 16
+# A tangent is the gradient of a backward pass, so it costs about as much as this many of those.
+_COST_OF_A_COLUMN = 3
 
 
 def jacobians(
-    tape: Tape, target: Handle | StateCell, sources: Sequence[Handle | StateCell], *, batched: bool
-) -> list[Tensor | None]:
-    """Uses up a tape that is not persistent."""
+    tape: Tape,
+    registry: GradientRegistry,
+    target: Value,
+    sources: Sequence[Value],
+    *,
+    batched: bool = False,
+    at_once: int | None = None,
+) -> Blocks:
+    """The derivative of `target` by each source. Uses up a tape that is not persistent."""
     shape = target.spec.shape
     if batched and any(not shape or source.spec.shape[:1] != shape[:1] for source in sources):
         shapes = " and ".join(str(source.spec.shape) for source in sources)
         raise bad_value(f"the target and the source must share their first axis; got {shape} and {shapes}.")
     if not shape:
-        return [None if g is None else box(g) for g in tape.compute_gradient(current_context(), [target], sources)]
-    element_shape = shape[batched:]
-    row = spec_of(element_shape, target.spec.dtype)
-    present: list[bool] = []
-
-    def backward(ctx: AbstractContext, seeds: Sequence[Handle]) -> list[Handle]:
-        seed = broadcast_to(box(seeds[0]), shape).handle
-        gradients = run_backward(ctx, tape.request([target], sources, [seed]))
-        present.extend(g is not None for g in gradients)
-        return [g for g in gradients if g is not None]
-
-    ctx = current_context()
-    function = ctx.trace(backward, [row], "jacobian")
+        return boxes(tape.compute_gradient(current_context(), [target], sources))
+    lasting = tape if tape.persistent else copy.copy(tape)
+    lasting.persistent = True
+    if not batched and type(tape) is Tape and is_tall([target], sources) and has_only_derivatives(tape, registry):
+        (columns,) = by_columns(lasting, registry, [target], sources, at_once)
+        blocks = in_dtypes_of(sources, columns)
+    else:
+        blocks = by_rows(lasting, target, sources, batched, at_once)
     if not tape.persistent:
         tape.spend()
+    return blocks
+
+
+def is_tall(targets: Sequence[Value], sources: Sequence[Value]) -> bool:
+    """Whether the columns cost less than the rows. Complex ones are left to the rows, which define the convention."""
+    if not all(dtypes.kind(x.spec.dtype) == dtypes.FLOATING for x in (*targets, *sources)):
+        return False
+    rows, columns = sum(y.spec.size for y in targets), sum(x.spec.size for x in sources)
+    return rows > max(_COST_OF_A_COLUMN * columns, _MOST_PASSES_UNMAPPED)
+
+
+def has_only_derivatives(tape: Tape, registry: GradientRegistry) -> bool:
+    """Whether every rule on the tape is known to be linear, so that forward mode gives what reverse mode does."""
+
+    def is_known(op: Op) -> bool:
+        rule = registry.find(op.type)
+        if rule is None or not rule.is_builtin or op.type in ("CustomGradient", "JaxFunction"):
+            return False
+        return all(is_known(node.signature.op) for graph in graphs_in(op) for node in graph.nodes)
+
+    plans = {record.plan for record in records_in(tape.structure)}
+    return all(plan.rule is not None and is_known(plan.op) for plan in plans)
+
+
+def in_dtypes_of(sources: Sequence[Value], blocks: Blocks) -> Blocks:
+    return [None if block is None else cast(block, x.spec.dtype) for block, x in zip(blocks, sources, strict=True)]
+
+
+def by_rows(
+    tape: Tape, target: Value, sources: Sequence[Value], batched: bool = False, at_once: int | None = None
+) -> Blocks:
+    """Reverse mode, on a persistent tape."""
+    shape = target.spec.shape
+    if not shape:
+        return boxes(tape.compute_gradient(current_context(), [target], sources))
+    row = spec_of(shape[batched:], target.spec.dtype)
+
+    def backward(ctx: AbstractContext, unit: Handle) -> Gradients:
+        seed = broadcast_to(box(unit), shape).handle if batched else unit
+        if ctx.is_tracing:
+            return run_backward(ctx, tape.request([target], sources, [seed]))
+        return tape.compute_gradient(ctx, [target], sources, [seed])
+
+    def arranged(rows: Tensor, source: Spec) -> Tensor:
+        if not batched:
+            return reshape(rows, row.shape + source.shape)
+        rows = permute_dims(rows, (1, 0, *range(2, rows.ndim)))
+        return reshape(rows, source.shape[:1] + row.shape + source.shape[1:])
+
+    found = zip(_over_basis(backward, row, at_once), sources, strict=True)
+    return [None if rows is None else arranged(rows, x.spec) for rows, x in found]
+
+
+def by_columns(
+    tape: Tape,
+    registry: GradientRegistry,
+    targets: Sequence[Value],
+    sources: Sequence[Value],
+    at_once: int | None = None,
+) -> list[Blocks]:
+    """Forward mode, on a persistent tape: the blocks of each target."""
+    blocks: list[Blocks] = [[] for _ in targets]
+    for source in sources:
+
+        def forward(ctx: AbstractContext, unit: Handle, source: Value = source) -> Gradients:
+            return tangents(tape, registry, targets, [source], [unit])
+
+        for of_target, columns, y in zip(blocks, _over_basis(forward, source.spec, at_once), targets, strict=True):
+            if columns is not None:
+                columns = permute_dims(columns, (*range(1, columns.ndim), 0))
+                columns = reshape(columns, y.spec.shape + source.spec.shape)
+            of_target.append(columns)
+    return blocks
+
+
+def _units(spec: Spec, chosen: range) -> Tensor:
+    """For each of these elements of an array, the array with a one there and zeros elsewhere."""
+    column = asarray(np.arange(chosen.start, chosen.stop, dtype=np.int32).reshape(-1, 1))
+    ones = column == asarray(np.arange(math.prod(spec.shape), dtype=np.int32))
+    return reshape(cast(ones, spec.dtype), (len(chosen), *spec.shape))
+
+
+def _over_basis(run: _Pass, spec: Spec, at_once: int | None) -> Blocks:
+    """What `run` gives for each unit array of this spec, stacked."""
+    ctx = current_context()
+    may_loop = not ctx.is_tracing and spec.size > 0
+    if may_loop and (at_once == 1 or spec.size <= min(at_once or spec.size, _MOST_PASSES_UNMAPPED)):
+        return _one_by_one(run, spec)
+    try:
+        return _mapped(run, spec, at_once or max(spec.size, 1))
+    except TracedValueError:
+        if not may_loop:
+            raise
+    # A user's rule has asked for the value of its gradient.
+    return _one_by_one(run, spec)
+
+
+def _one_by_one(run: _Pass, spec: Spec) -> Blocks:
+    ctx, found = current_context(), []
+    for position in range(spec.size):
+        unit = np.zeros(spec.shape, spec.dtype)
+        unit.flat[position] = 1
+        found.append(boxes(run(ctx, ctx.adopt(unit))))
+    return _joined(stack, found)
+
+
+def _mapped(run: _Pass, spec: Spec, at_once: int) -> Blocks:
+    ctx = current_context()
+    present: list[bool] = []
+
+    def model(tracing: AbstractContext, units: Sequence[Handle]) -> list[Handle]:
+        found = run(tracing, units[0])
+        present.extend(result is not None for result in found)
+        return [result for result in found if result is not None]
+
+    function = ctx.trace(model, [spec], "jacobian")
     if not any(present):
-        return [None] * len(sources)
-    closure = function.closure(ctx)
-    seeds = basis(element_shape, row.dtype)
-    op = op_of("Vmap", body=function.graph, mapped=(True, *[False] * len(closure)), size=seeds.shape[0])
-    rows = iter(ctx.run(op, [seeds.handle, *closure]))
-    pairs = zip(sources, present, strict=True)
-    return [_arranged(box(next(rows)), row, x.spec, batched) if has_one else None for x, has_one in pairs]
+        return [None] * len(present)
+    closure, parts = function.closure(ctx), []
+    for start in range(0, max(spec.size, 1), at_once):
+        units = _units(spec, range(start, min(start + at_once, spec.size)))
+        op = op_of("Vmap", body=function.graph, mapped=(True, *[False] * len(closure)), size=len(units))
+        parts.append(spread(boxes(ctx.run(op, [units.handle, *closure])), present))
+    return parts[0] if len(parts) == 1 else _joined(concat, parts)
 
 
-def _arranged(rows: Tensor, row: Spec, source: Spec, batched: bool) -> Tensor:
-    if not batched:
-        return reshape(rows, row.shape + source.shape)
-    rows = permute_dims(rows, (1, 0, *range(2, rows.ndim)))
-    return reshape(rows, source.shape[:1] + row.shape + source.shape[1:])
+def _joined(join: Callable[[list[Tensor]], Tensor], passes: Iterable[Blocks]) -> Blocks:
+    joined: Blocks = []
+    for results in zip(*passes, strict=True):
+        # A user's rule may give None for some gradients only.
+        like = next((result for result in results if result is not None), None)
+        joined.append(None if like is None else join([zeros_like(like) if x is None else x for x in results]))
+    return joined

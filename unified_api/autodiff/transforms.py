@@ -3,280 +3,228 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from contextvars import Token
-from typing import Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
 
-from jax.tree_util import tree_leaves
-
-from unified_api.autodiff.jacobians import jacobians
-from unified_api.core import dtypes
-from unified_api.core.cell import StateCell
-from unified_api.core.context import AbstractContext, chosen_context, current_context, use_context
-from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
-from unified_api.core.handle import Handle
-from unified_api.core.op import IDENTITY
-from unified_api.core.precision import keeping_precision
-from unified_api.ops.convert import to_handle
+from unified_api.autodiff.jacobians import Blocks, by_columns, by_rows, has_only_derivatives, in_dtypes_of, is_tall
+from unified_api.autodiff.taped_call import Argnums, TapedCall, as_primal, directions_of, of_arguments
+from unified_api.compiling.bodies import boxed_like
+from unified_api.compiling.wrapped import P
+from unified_api.core.errors import bad_type
 from unified_api.ops.creation import zeros
-from unified_api.ops.tensor import Tensor, box
-from unified_api.ops.variable import Variable, cell_of
-from unified_api.pytrees.trees import is_numeric, leaves_like, pick
-from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry
-from unified_api.tape.forward_mode import linear_only, tangents
-from unified_api.tape.nested import or_zeros
+from unified_api.ops.tensor import Tensor
+from unified_api.pytrees.trees import is_array, is_foreign_array, tree_map
 from unified_api.tape.selection import chosen, spread
 
-Argnums = int | Sequence[int]
+if TYPE_CHECKING:
+    from unified_api.compiling.wrapped import Like
 
 
-class _Taped:
-    """One call of a function under a tape of its own, which watches the numbers and arrays in `primals`."""
-
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        primals: Any,
-        has_aux: bool,
-        *,
-        persistent: bool = False,
-        allow_int: bool = True,
-        registry: GradientRegistry | None = None,
-    ) -> None:
-        ctx = current_context()
-        ctx.start_step()
-        self.aux: Any
-        self.tape = Tape(persistent, watch_accessed_variables=False)
-        leaves, self.inputs = pick(primals, is_numeric)
-        self.sources = [ctx.run(IDENTITY, (to_handle(leaf),))[0] for leaf in leaves]
-        for source in self.sources:
-            if not (source.spec.is_inexact or allow_int):
-                raise bad_type(f"derivatives need floating inputs; got {source.dtype}. Pass floats, or allow_int=True.")
-            self.tape.watch(source)
-        with use_context(keeping_precision(TapeContext(ctx, self.tape, registry))):
-            result = function(self.inputs.fill(map(box, self.sources)))
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise bad_type(f"with has_aux=True the function must return a pair (output, aux); got {result!r}.")
-            result, self.aux = result if has_aux else (result, None)
-            leaves, self.outputs = pick(result, is_numeric)
-            self.targets = [current_context().run(IDENTITY, (to_handle(leaf),))[0] for leaf in leaves]
-        self.value = self.outputs.fill(map(box, self.targets))
-
-    def gradients(self, seeds: Sequence[Handle | None] | None) -> Any:
-        """Without seeds, of the sum of the targets; a seed of None is zero."""
-        present = [True] * len(self.targets) if seeds is None else [seed is not None for seed in seeds]
-        given = None if seeds is None else chosen(seeds, present)
-        found = self.tape.compute_gradient(current_context(), chosen(self.targets, present), self.sources, given)
-        return self.inputs.fill(_zero_filled(found, self.sources), keep_rest=False)
-
-    def require_outputs(self, holomorphic: bool) -> None:
-        wanted = dtypes.COMPLEX_KIND if holomorphic else dtypes.FLOATING
-        for handle in (*self.targets, *(self.sources if holomorphic else ())):
-            if dtypes.kind(handle.dtype) != wanted:
-                raise bad_type(
-                    f"holomorphic=True needs complex inputs and outputs; got {handle.dtype}."
-                    if holomorphic
-                    else f"the output must be real floating; got {handle.dtype}. For complex, pass holomorphic=True."
-                )
-
-
-def _zero_filled(found: Sequence[Handle | None], likes: Sequence[Handle]) -> list[Tensor | None]:
-    pairs = zip(found, likes, strict=True)
-    return [None if dtypes.kind(x.dtype) == dtypes.OPAQUE else box(or_zeros(g, x.spec)) for g, x in pairs]
-
-
-def _directions(template: Any, tree: Any, likes: Sequence[Any], name: str, template_name: str) -> list[Handle | None]:
-    """Tangents or cotangents, checked against what they belong to. None stands for zero."""
-    given = chosen(leaves_like(template, tree, name, template_name), [is_numeric(x) for x in tree_leaves(template)])
-    found = [
-        to_handle(g, x.spec.dtype) if g is not None and x.spec.is_inexact else None
-        for g, x in zip(given, likes, strict=True)
-    ]
-    for direction, like in zip(found, likes, strict=True):
-        if direction is not None and direction.spec is not like.spec:
-            raise bad_value(f"{name} must have the shapes of {template_name}; got {direction.spec} for {like.spec}.")
-    return found
-
-
-def _of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
-    """`fun` as a function of the chosen arguments alone, and those."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    if any(not -len(args) <= number < len(args) for number in numbers) or len({n % len(args) for n in numbers}) < len(
-        numbers
-    ):
-        raise bad_type(f"argnums={argnums} must name distinct positional arguments, of which there are {len(args)}.")
-
-    def partial(primals: Any) -> Any:
-        full = list(args)
-        for number, value in zip(numbers, [primals] if isinstance(argnums, int) else primals, strict=True):
-            full[number] = value
-        return fun(*full, **kwargs)
-
-    return partial, args[argnums] if isinstance(argnums, int) else tuple(args[number] for number in numbers)
+def _like(fun: Callable[P, Any], wrapper: Callable[..., Any]) -> Like[P, Any]:
+    return cast("Like[P, Any]", functools.update_wrapper(wrapper, fun, updated=()))
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
-    """A function that gives the scalar value of `fun` and its gradient, as `jax.value_and_grad` does."""
+) -> Like[P, tuple[Any, Any]]:
+    """A function that gives the scalar value of `fun` and its gradient, as `jax.value_and_grad` does.
 
-    @functools.wraps(fun, updated=())
+    `argnums`, `holomorphic` and `allow_int` are as for `grad`. With `has_aux`, the value is the pair `(output, aux)`.
+
+    >>> ua.value_and_grad(ua.square)(3.0)
+    (Tensor(9., dtype=float32), Tensor(6., dtype=float32))
+    """
+
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        taped = _Taped(*_of_arguments(fun, argnums, args, kwargs), has_aux, allow_int=allow_int)
-        if not isinstance(taped.value, Tensor) or taped.value.ndim:
-            found = taped.outputs.fill([y.spec for y in taped.targets])
+        call = TapedCall(*of_arguments(fun, argnums, args, kwargs), has_aux, allow_int=allow_int)
+        if not isinstance(call.value, Tensor) or call.value.ndim:
+            found = call.outputs.fill([y.spec for y in call.targets])
             raise bad_type(
                 f"the function must return a scalar; got {found}. Sum it, or use ua.jacobian or has_aux=True."
             )
-        taped.require_outputs(holomorphic)
-        return (taped.value, taped.aux) if has_aux else taped.value, taped.gradients(None)
+        call.require_dtypes(holomorphic)
+        return (call.value, call.aux) if has_aux else call.value, call.gradients(None)
 
-    return value_and_gradient
+    return _like(fun, value_and_gradient)
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
-    """A function that gives the gradient of the scalar `fun`, as `jax.grad` does."""
-    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+) -> Like[P, Any]:
+    """A function that gives the gradient of the scalar `fun` by its arguments at `argnums`, as `jax.grad` does.
 
-    @functools.wraps(fun, updated=())
+    With `has_aux`, `fun` returns `(output, aux)` and the result is `(gradient, aux)`. `holomorphic` allows a complex
+    output, and `allow_int` integer inputs, whose gradient is zero. A complex gradient is the conjugate of JAX's.
+
+    >>> ua.grad(lambda x, y: x * y * y, argnums=1)(2.0, 3.0).item()
+    12.0
+    """
+    both: Callable[..., Any] = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
 
-    return gradient
+    return _like(fun, gradient)
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """The value of `fun`, and a function from its cotangent to those of `primals`, as `jax.vjp` gives."""
-    taped = _Taped(lambda values: fun(*values), primals, has_aux, persistent=True)
+    """The value of `fun`, and a function from its cotangent to those of `primals`, as `jax.vjp` gives.
+
+    With `has_aux`, `fun` returns `(output, aux)`, and `aux` comes third.
+
+    >>> value, pullback = ua.vjp(ua.square, ua.asarray([1.0, 2.0]))
+    >>> pullback([1.0, 0.0])
+    (Tensor([2., 0.], dtype=float32),)
+    """
+    call = TapedCall(lambda values: fun(*values), _converted(primals), has_aux, persistent=True)
 
     def pullback(cotangent: Any) -> Any:
-        return taped.gradients(_directions(taped.value, cotangent, taped.targets, "the cotangents", "the outputs"))
+        return call.gradients(directions_of(call.value, cotangent, call.targets, "the cotangents", "the outputs"))
 
-    return (taped.value, pullback, taped.aux) if has_aux else (taped.value, pullback)
+    return (call.value, pullback, call.aux) if has_aux else (call.value, pullback)
 
 
 def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """The value of `fun` and its derivative along `tangents`, as `jax.jvp` gives."""
+    """The value of `fun` at `primals` and its derivative along `tangents`, as `jax.jvp` gives.
+
+    With `has_aux`, `fun` returns `(output, aux)`, and `aux` comes third.
+
+    >>> ua.jvp(ua.square, (3.0,), (0.5,))
+    (Tensor(9., dtype=float32), Tensor(3., dtype=float32))
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise bad_type("primals and tangents must be tuples, with one entry for each argument of the function.")
-    registry = linear_only(default_registry())
-    taped = _Taped(lambda values: fun(*values), primals, has_aux, registry=registry)
-    directions = _directions(primals, tangents, taped.sources, "the tangents", "the primals")
-    found = _push_forward(taped.tape, registry, taped.targets, taped.sources, directions)
-    derivative = taped.outputs.fill(_zero_filled(found, taped.targets), keep_rest=False)
-    return (taped.value, derivative, taped.aux) if has_aux else (taped.value, derivative)
+    primals = _converted(primals)
+    call = TapedCall(lambda values: fun(*values), primals, has_aux, forward=True)
+    derivative = call.tangents(directions_of(primals, tangents, call.sources, "the tangents", "the primals"))
+    return (call.value, derivative, call.aux) if has_aux else (call.value, derivative)
 
 
-def _push_forward(
-    tape: Tape,
-    registry: GradientRegistry,
-    targets: Sequence[Handle | StateCell],
-    sources: Sequence[Handle | StateCell],
-    directions: Sequence[Handle | None],
-) -> list[Handle | None]:
-    inexact, moving = [y.spec.is_inexact for y in targets], [d is not None for d in directions]
-    given = [direction for direction in directions if direction is not None]
-    return spread(tangents(tape, registry, chosen(targets, inexact), chosen(sources, moving), given), inexact)
+def _converted(primals: Any) -> Any:
+    """All of a function's arguments are primals here, so one that is not numeric is let through."""
+    if not any(map(is_foreign_array, primals)):
+        return primals
+    return tuple([as_primal(x) if is_foreign_array(x) else x for x in primals])
+
+
+def _rows(call: TapedCall, holomorphic: bool) -> list[Blocks]:
+    call.require_dtypes(holomorphic)
+    return [by_rows(call.tape, y, call.sources) for y in call.targets]
+
+
+def _columns(call: TapedCall, holomorphic: bool) -> list[Blocks]:
+    call.require_dtypes(holomorphic, real="input")
+    inexact = [y.spec.is_inexact for y in call.targets]
+    found = spread(by_columns(call.tape, call.registry, chosen(call.targets, inexact), call.sources), inexact)
+    blocks = [of_target or [None] * len(call.sources) for of_target in found]
+    return tree_map(lambda block: block.conj(), blocks) if holomorphic else blocks
+
+
+def _cheaper(call: TapedCall, holomorphic: bool) -> list[Blocks]:
+    if holomorphic or not (is_tall(call.targets, call.sources) and has_only_derivatives(call.tape, call.registry)):
+        return _rows(call, holomorphic)
+    return [in_dtypes_of(call.sources, blocks) for blocks in _columns(call, holomorphic)]
+
+
+def _jacobian_by(
+    method: Callable[[TapedCall, bool], list[Blocks]],
+    fun: Callable[P, Any],
+    argnums: Argnums,
+    has_aux: bool,
+    holomorphic: bool,
+    allow_int: bool,
+) -> Like[P, Any]:
+    def whole_derivative(*args: Any, **kwargs: Any) -> Any:
+        partial, primals = of_arguments(fun, argnums, args, kwargs)
+        call = TapedCall(partial, primals, has_aux, persistent=True, allow_int=allow_int, forward=method is _columns)
+
+        def of_output(y: Any, blocks: Blocks) -> Any:
+            filled = [
+                zeros(y.shape + x.shape, dtype=y.dtype if method is _columns else x.dtype) if block is None else block
+                for block, x in zip(blocks, call.sources, strict=True)
+            ]
+            return call.inputs.fill(map(boxed_like, call.primals, [block.handle for block in filled]), keep_rest=False)
+
+        result = call.outputs.fill(map(of_output, call.targets, method(call, holomorphic)), keep_rest=False)
+        return (result, call.aux) if has_aux else result
+
+    return _like(fun, whole_derivative)
 
 
 def jacobian(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
-    """A function that gives, for each output of `fun`, its derivative by each input, as `jax.jacobian` does."""
+) -> Like[P, Any]:
+    """A function that gives, for each output of `fun`, its derivative by each input, as `jax.jacobian` does.
 
-    @functools.wraps(fun, updated=())
-    def whole_derivative(*args: Any, **kwargs: Any) -> Any:
-        taped = _Taped(*_of_arguments(fun, argnums, args, kwargs), has_aux, persistent=True, allow_int=allow_int)
-        taped.require_outputs(holomorphic)
+    The result is that of `jacrev`. It is taken in forward mode where there are far more outputs than inputs and
+    that gives the same. `argnums`, `has_aux`, `holomorphic` and `allow_int` are as for `grad`.
 
-        def blocks(y: Handle) -> Any:
-            pairs = zip(jacobians(taped.tape, y, taped.sources, batched=False), taped.sources, strict=True)
-            found = [zeros(y.spec.shape + x.spec.shape, dtype=x.dtype) if j is None else j for j, x in pairs]
-            return taped.inputs.fill(found, keep_rest=False)
+    >>> ua.jacobian(ua.square)(ua.asarray([1.0, 2.0])).tolist()
+    [[2.0, 0.0], [0.0, 4.0]]
+    """
+    return _jacobian_by(_cheaper, fun, argnums, has_aux, holomorphic, allow_int)
 
-        result = taped.outputs.fill(map(blocks, taped.targets), keep_rest=False)
-        return (result, taped.aux) if has_aux else result
 
-    return whole_derivative
+def jacrev(
+    fun: Callable[P, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Like[P, Any]:
+    """The `jacobian` of `fun` in reverse mode, a row at a time, as `jax.jacrev` takes it. It suits few outputs.
+
+    `argnums`, `has_aux`, `holomorphic` and `allow_int` are as for `grad`.
+
+    >>> ua.jacrev(lambda x: x[:1] * x[1])(ua.asarray([2.0, 3.0])).tolist()
+    [[3.0, 2.0]]
+    """
+    return _jacobian_by(_rows, fun, argnums, has_aux, holomorphic, allow_int)
+
+
+def jacfwd(
+    fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Like[P, Any]:
+    """The `jacobian` of `fun` in forward mode, a column at a time, as `jax.jacfwd` takes it. It suits few inputs.
+
+    `argnums` and `has_aux` are as for `grad`. The inputs are real, and the outputs may be complex. With
+    `holomorphic` both are complex, and the result is conjugated, as that of `jacrev` is.
+
+    >>> ua.jacfwd(lambda x: ua.stack([x, x * x]))(3.0).tolist()
+    [1.0, 6.0]
+    """
+    return _jacobian_by(_columns, fun, argnums, has_aux, holomorphic, allow_int=True)
 
 
 def hessian(
-    fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
-) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `fun`, as `jax.hessian` does."""
-    first = jacobian(fun, argnums, has_aux, holomorphic)
-    if not holomorphic:
-        return jacobian(first, argnums, has_aux)
+    fun: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Like[P, Any]:
+    """A function that gives the second derivatives of `fun`, as `jax.hessian` does.
+
+    `argnums`, `has_aux` and `holomorphic` are as for `grad`.
+
+    >>> ua.hessian(lambda x: x[0] * x[1] ** 2)(ua.asarray([1.0, 3.0])).tolist()
+    [[0.0, 6.0], [6.0, 2.0]]
+    """
+    first: Callable[..., Any] = jacobian(fun, argnums, has_aux, holomorphic)
 
     # The first derivative comes conjugated, and the conjugate of a holomorphic function is not holomorphic.
     def unconjugated(*args: Any, **kwargs: Any) -> Any:
         result = first(*args, **kwargs)
-        leaves, skeleton = pick(result[0] if has_aux else result)
-        plain = skeleton.fill([leaf.conj() for leaf in leaves])
+        plain = tree_map(lambda leaf: leaf.conj() if is_array(leaf) else leaf, result[0] if has_aux else result)
         return (plain, result[1]) if has_aux else plain
 
-    return jacobian(unconjugated, argnums, has_aux, holomorphic)
-
-
-class ForwardAccumulator:
-    """Forward mode for a `with` block: `jvp(y)` is the derivative of `y` as `primals` move along `tangents`.
-
-    Like a persistent tape, it holds what the block's rules need for as long as it lives.
-    """
-
-    def __init__(self, primals: Any, tangents: Any) -> None:
-        leaves = tree_leaves(primals)
-        if not all(isinstance(leaf, Tensor) for leaf in leaves):
-            raise bad_type("primals must be tensors or variables; convert them first with ua.asarray.")
-        self._sources = [_on_tape(leaf) for leaf in leaves]
-        self._directions = _directions(primals, tangents, self._sources, "the tangents", "the primals")
-        self._tape = Tape(persistent=True, watch_accessed_variables=False)
-        self._registry = linear_only(default_registry())
-        self._parent: AbstractContext | None = None
-        self._token: Token[AbstractContext | None] | None = None
-        for source in self._sources:
-            self._tape.watch(source)
-
-    def __enter__(self) -> Self:
-        if self._token is not None:
-            raise FailedPreconditionError("This accumulator is recording already; nest a new one instead.")
-        self._parent = current_context()
-        self._token = chosen_context.set(TapeContext(self._parent, self._tape, self._registry))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        assert self._token is not None
-        chosen_context.reset(self._token)
-        self._token = None
-
-    def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
-        """The tangent of each tensor in `primals`; "none" or "zero" for one that does not move."""
-        if unconnected_gradients not in ("none", "zero"):
-            raise bad_value(f'unconnected_gradients must be "none" or "zero"; got {unconnected_gradients!r}.')
-        leaves, skeleton = pick(primals, lambda leaf: isinstance(leaf, Tensor))
-        targets = [_on_tape(leaf) for leaf in leaves]
-        # As upstream, a tangent counts as computed with its op: the tapes that were open then see it.
-        with use_context(self._parent or current_context()):
-            found = _push_forward(self._tape, self._registry, targets, self._sources, self._directions)
-            if unconnected_gradients == "zero":
-                found = [or_zeros(tangent, y.spec) for tangent, y in zip(found, targets, strict=True)]
-        return skeleton.fill([None if tangent is None else box(tangent) for tangent in found], keep_rest=False)
-
-
-def _on_tape(tensor: Tensor) -> Handle | StateCell:
-    return cell_of(tensor) if isinstance(tensor, Variable) else tensor.handle
+    return _like(fun, jacobian(unconjugated if holomorphic else first, argnums, has_aux, holomorphic))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Number
+from operator import is_
 from typing import Any
 
 import jax
@@ -14,17 +17,28 @@ from jax.tree_util import keystr, tree_flatten_with_path
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import bad_type, bad_value
-from unified_api.core.handle import Handle, literal
+from unified_api.core.handle import AbstractTensorHandle, Handle, literal
 from unified_api.core.spec import Spec, partial_shape, spec_of
-from unified_api.ops.convert import as_tensor, to_handle
+from unified_api.ops.convert import as_tensor, box_type, to_handle
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor
 from unified_api.ops.variable import Variable, cell_of
+from unified_api.pytrees.structure import Structure
 from unified_api.pytrees.trees import leaves_like, tree_flatten
+
+_LEAF_TYPES = frozenset({Tensor, Variable, np.ndarray, float, int, bool, str})
+_PLAIN_TYPES = frozenset({int, bool, str, type(None)})
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """The shape and dtype that an argument must have. A size of None is free; a shape of None is any shape."""
+    """The `shape` and `dtype` that an argument must have. `name` is only a label.
+
+    A size of None is free, and a shape of None is any shape.
+
+    >>> total = ua.function(ua.sum, input_signature=[ua.TensorSpec([None, 2], ua.float32)])
+    >>> total([[1, 2], [3, 4]]).item()
+    10.0
+    """
 
     shape: Any
     dtype: Any = dtypes.float32
@@ -34,9 +48,16 @@ class TensorSpec:
         object.__setattr__(self, "shape", partial_shape(self.shape))
         object.__setattr__(self, "dtype", dtypes.as_dtype(self.dtype))
 
-    @property
-    def _spec(self) -> Spec:
-        return spec_of(self.shape, self.dtype)
+
+def spec_of_tensor_spec(declared: TensorSpec) -> Spec:
+    return spec_of(declared.shape, declared.dtype)
+
+
+class Placeholder(AbstractTensorHandle):
+    """An argument of which only the spec is given. It can be traced for, but not run on."""
+
+    __slots__ = ()
+    is_concrete = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +74,14 @@ class Arguments:
 
     def __init__(self, ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
-        leaves, self.structure = tree_flatten((args, kwargs))
-        self.leaves: list[Any] = leaves
+        leaves: Sequence[Any] = args
+        # None if each argument is positional and one leaf, as most are.
+        self.structure: Structure | None = None
+        if kwargs or not _LEAF_TYPES.issuperset(map(type, args)):
+            leaves, structure = tree_flatten((args, kwargs or None))
+            if kwargs or len(leaves) != len(args) or not all(map(is_, leaves, args)):
+                self.structure = structure
+        self.leaves = leaves
         key: list[Any] = [self.structure, dtypes.default_float()]
         handles: list[Handle] = []
         self._kinds: dict[int, type[Tensor]] = {}
@@ -88,8 +115,8 @@ class Arguments:
         leaves = [leaf.value if type(leaf) is Static else leaf for leaf in self.leaves]
         for (place, _), tensor in zip(self.places, boxes, strict=True):
             leaves[place] = tensor
-        args, kwargs = self.structure.unflatten(leaves)
-        return args, kwargs
+        args, kwargs = (tuple(leaves), None) if self.structure is None else self.structure.unflatten(leaves)
+        return args, kwargs or {}
 
     def described(self, function: Callable[..., Any]) -> dict[str, tuple[Any, str]]:
         """By the name of each leaf, its part of the key and a text for it."""
@@ -127,23 +154,27 @@ def _run_time_value(ctx: AbstractContext, leaf: Any) -> tuple[Handle, type[Tenso
     if isinstance(leaf, jax.Array):
         return ctx.constant(leaf), ScalarStandIn if getattr(leaf, "weak_type", False) else Tensor
     if isinstance(leaf, np.generic) and dtypes.scalar_kind(leaf) is not None:
-        return literal(leaf, dtypes.canonical(leaf.dtype)), ScalarStandIn
+        return literal(leaf, dtypes.canonical(leaf.dtype)), box_type(leaf)
     if isinstance(leaf, Tensor) and not isinstance(leaf, Variable):
-        return leaf.handle, type(leaf) if isinstance(leaf, LooseTensor) else Tensor
+        return leaf.handle, box_type(leaf)
     return None
 
 
 def static_key(leaf: Any) -> Any:
     """Tells apart what is equal in Python but not in a program: 1, 1.0 and True; 0.0 and -0.0."""
-    if isinstance(leaf, Variable):
-        return cell_of(leaf)
     value = leaf.value if type(leaf) is Static else leaf
-    if type(value) in (tuple, list):
+    if type(value) in _PLAIN_TYPES:
+        return type(value), value
+    if isinstance(value, Variable):
+        return cell_of(value)
+    if isinstance(value, tuple) or type(value) is list:
         return (type(value), *map(static_key, value))
     if type(value) is dict:
         return (dict, *map(static_key, value.items()))
-    if type(value) is float:
-        return float, repr(value)
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(static_key, value))
+    if isinstance(value, Number | np.number):
+        return type(value), _digits(value)
     try:
         hash(value)
     except TypeError:
@@ -151,7 +182,24 @@ def static_key(leaf: Any) -> Any:
             f"an argument that is not an array is part of the signature, so it must be hashable, and a "
             f"{type(value).__name__} is not. Freeze it, register it as a pytree, or close over it."
         ) from None
-    return type(value), value
+    return type(value), value, *_numbers_in(value)
+
+
+def _digits(number: Any) -> Any:
+    return number.tobytes() if isinstance(number, np.generic) else repr(number)
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    """What the `==` of a dataclass overlooks."""
+    if isinstance(value, Number | np.number):
+        return [type(value), _digits(value)]
+    if isinstance(value, tuple):
+        parts = value
+    elif dataclasses.is_dataclass(value) and type(value).__eq__ not in (object.__eq__, type.__eq__):
+        parts = tuple([getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare])
+    else:
+        return []
+    return [found for part in parts for found in _numbers_in(part)]
 
 
 def positional_names(function: Callable[..., Any]) -> list[str]:
@@ -160,6 +208,13 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def has_variable_keywords(function: Callable[..., Any]) -> bool:
+    try:
+        return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return True
 
 
 def mark_static(
@@ -190,6 +245,6 @@ def _conforming(name: str, expected: TensorSpec, value: Any) -> Tensor:
     has_own_dtype = isinstance(value, Tensor | jax.Array) and not isinstance(value, LooseTensor)
     if not has_own_dtype and dtypes.kind(handle.dtype) <= dtypes.kind(expected.dtype):
         handle = to_handle(value, expected.dtype)
-    if not expected._spec.accepts(handle.spec):
-        raise bad_value(f"input_signature wants {expected._spec} for {name}; got {handle.spec}.")
+    if not (spec := spec_of_tensor_spec(expected)).accepts(handle.spec):
+        raise bad_value(f"input_signature wants {spec} for {name}; got {handle.spec}.")
     return as_tensor(Tensor(handle))

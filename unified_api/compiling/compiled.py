@@ -9,49 +9,60 @@ import types
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Self, TypeAlias, overload
 
 import jax
 from jax.tree_util import all_leaves, tree_leaves
 
 from unified_api.backends.compiler.programs import program_of
 from unified_api.backends.tracing import TracingContext
-from unified_api.compiling.call_signature import Arguments, TensorSpec, conform, mark_static, positional_names
-from unified_api.core.context import AbstractContext, current_context
-from unified_api.core.errors import (
-    FailedPreconditionError,
-    RetracingWarning,
-    UnknownShapeError,
-    bad_type,
-    bad_value,
+from unified_api.compiling.assumptions import Assumptions
+from unified_api.compiling.call_signature import (
+    Arguments,
+    Placeholder,
+    conform,
+    has_variable_keywords,
+    mark_static,
+    positional_names,
+    spec_of_tensor_spec,
 )
+from unified_api.compiling.concrete import ConcreteFunction
+from unified_api.compiling.wrapped import A, F_co, P, Q, R, R_co, Wrapped
+from unified_api.core.context import AbstractContext, current_context
+from unified_api.core.errors import FailedPreconditionError, RetracingWarning, UnknownShapeError
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.precision import PrecisionScope
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Spec
-from unified_api.ops.convert import to_handle
+from unified_api.ops.convert import is_weak, to_handle, weak_box
 from unified_api.ops.tensor import Tensor, boxes
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.trees import Skeleton, is_array, pick
 
-_MOST_TRACES_KEPT = 256
+_MOST_SIGNATURES_KEPT = 256
+# Of one signature, under different assumptions: a loop may freeze and thaw its variables in turn.
+_MOST_VARIANTS_KEPT = 8
 # The warning comes when this many traces were made within twice as many calls.
 _TRACES_BEFORE_WARNING = 5
+_runs_eagerly = False
 
 
 @dataclass
 class _Trace:
     function: GraphFunction
     results: Skeleton
+    # Which of them are NumPy float64 scalars, or made only of those.
+    weak_results: list[int]
     watches_tensors: bool
     created_variables: bool
+    assumptions: Assumptions
 
 
 @dataclass
 class _Cache:
-    traces: dict[Any, _Trace] = field(default_factory=dict)
+    traces: dict[Any, list[_Trace]] = field(default_factory=dict)
     calls: int = 0
     # The number of the call at which each trace was made.
     traced_at: list[int] = field(default_factory=list)
@@ -59,20 +70,32 @@ class _Cache:
     has_warned: bool = False
     needs_shapes: bool = False
 
+    def get(self, key: Any) -> _Trace | None:
+        for trace in self.traces.get(key, ()):
+            if trace.assumptions.hold():
+                return trace
+        return None
 
-class Function:
+    def put(self, key: Any, trace: _Trace) -> None:
+        if len(self.traces) >= _MOST_SIGNATURES_KEPT:
+            del self.traces[next(iter(self.traces))]
+        self.traces[key] = [trace, *self.traces.get(key, ())][:_MOST_VARIANTS_KEPT]
+
+
+class Function(Wrapped[P, R_co, F_co]):
     """A Python function that is compiled when called. Make one with `ua.function`."""
 
     def __init__(
         self,
         python_function: Callable[..., Any],
-        input_signature: Sequence[Any] | None,
-        static: frozenset[str],
+        input_signature: Sequence[Any] | None = None,
+        static: frozenset[str] = frozenset(),
     ) -> None:
         functools.update_wrapper(self, python_function, updated=())
         self.python_function = python_function
         self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self._names = positional_names(python_function)
+        self._sees_keyword_order = has_variable_keywords(python_function)
         self._input_signature = input_signature
         self._static = static
         self._cache = _Cache()
@@ -83,7 +106,20 @@ class Function:
         """How often the Python function has been traced."""
         return len(self._cache.traced_at)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    # As in `Wrapped`, but a method keeps the members of this class.
+    @overload
+    def __get__(
+        self: Function[Any, Any, Callable[Concatenate[type[A], Q], Any]], instance: object, owner: type[A], /
+    ) -> Compiled[Q, R_co] | Any: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
+    @overload
+    def __get__(
+        self: Function[Any, Any, Callable[Concatenate[A, Q], Any]], instance: A, owner: type | None = None, /
+    ) -> Compiled[Q, R_co] | Any: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
+    def __get__(self, instance: Any, owner: Any = None, /) -> Any:
         if instance is None:
             return self
         if not all_leaves([instance]) or not hasattr(instance, "__weakref__"):
@@ -97,14 +133,29 @@ class Function:
         bound._names, bound._cache = self._names[1:], self._instance_caches[id(instance)]
         return bound
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        ctx = current_context()
-        arguments = self._arguments(ctx, args, kwargs)
-        self._cache.calls += 1
-        trace = self._cache.traces.get(arguments.key)
-        if trace is None or trace.watches_tensors:
-            trace = self._find(ctx, arguments)
-        return trace.results.fill(boxes(trace.function.call_unchecked(ctx, arguments.handles)))
+    if not TYPE_CHECKING:  # which sees the overloads of `Wrapped`
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            if _runs_eagerly:
+                if self._input_signature is not None:
+                    args, kwargs = conform(self._input_signature, self._names, args, kwargs)
+                return self.python_function(*args, **kwargs)
+            ctx = current_context()
+            arguments = self._arguments(ctx, args, kwargs)
+            self._cache.calls += 1
+            trace = self._cache.get(arguments.key)
+            if trace is None or trace.watches_tensors or ctx.is_tracing:
+                trace = self._find(ctx, arguments)
+            results = boxes(trace.function.call_unchecked(ctx, arguments.handles))
+            for at in trace.weak_results:
+                results[at] = weak_box(results[at].handle)
+            return trace.results.fill(results)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """Traces now, and gives a function held to these arguments. A `TensorSpec` may stand for an array."""
+        if not args and not kwargs:
+            args = tuple(self._input_signature or ())
+        return ConcreteFunction(self, Function, inspect.signature(self.python_function).bind(*args, **kwargs))
 
     def graph(self, /, *args: Any, **kwargs: Any) -> GraphFunction:
         """The trace for these arguments, without running it. Print it to see its ops."""
@@ -133,23 +184,28 @@ class Function:
             args, kwargs = mark_static(self._names, self._static, args, kwargs)
         if self._input_signature is not None:
             args, kwargs = conform(self._input_signature, self._names, args, kwargs)
+        if len(kwargs) > 1 and not self._sees_keyword_order:
+            kwargs = dict(sorted(kwargs.items()))
         return Arguments(ctx, args, kwargs)
 
     def _find(self, ctx: AbstractContext, arguments: Arguments) -> _Trace:
-        trace = self._cache.traces.get(arguments.key)
+        trace = self._cache.get(arguments.key)
         if trace is None and self._input_signature is not None and not self._cache.needs_shapes:
             trace = self._find_for_all_shapes(ctx, arguments)
         if trace is None:
             trace = self._add(ctx, arguments, arguments.key, [handle.spec for handle in arguments.handles])
-        return self._respecting_identity(ctx, arguments, trace) if trace.watches_tensors else trace
+        if trace.watches_tensors:
+            trace = self._respecting_identity(ctx, arguments, trace)
+        trace.assumptions.pass_on()
+        return trace
 
     def _find_for_all_shapes(self, ctx: AbstractContext, arguments: Arguments) -> _Trace | None:
         """One trace for every shape that `input_signature` allows, if the function never asks for a size."""
-        declared = [spec._spec for spec in tree_leaves(self._input_signature)]
+        declared = list(map(spec_of_tensor_spec, tree_leaves(self._input_signature)))
         key = (*arguments.key[:2], *declared, *arguments.key[2 + len(declared) :])
         specs = declared + [handle.spec for handle in arguments.handles[len(declared) :]]
         try:
-            return self._cache.traces.get(key) or self._add(ctx, arguments, key, specs)
+            return self._cache.get(key) or self._add(ctx, arguments, key, specs)
         except UnknownShapeError:
             self._cache.needs_shapes = True
             return None
@@ -167,7 +223,7 @@ class Function:
             return trace
         key = (arguments.key, same_as)
         specs = [handle.spec for handle in arguments.handles]
-        return self._cache.traces.get(key) or self._add(ctx, arguments, key, specs, same_as)
+        return self._cache.get(key) or self._add(ctx, arguments, key, specs, same_as)
 
     def _add(
         self,
@@ -190,18 +246,16 @@ class Function:
                 )
         # What it captured from a trace around it will be gone at the next call.
         if all(handle.is_concrete for handle in lasting.function.captures):
-            traces = self._cache.traces
-            if len(traces) >= _MOST_TRACES_KEPT:
-                del traces[next(iter(traces))]
-            traces[key] = lasting
+            self._cache.put(key, lasting)
         return first
 
     def _trace(
         self, ctx: AbstractContext, arguments: Arguments, specs: Sequence[Spec], same_as: Sequence[int]
     ) -> _Trace:
-        tracing = TracingContext(self._name, parent=ctx)
-        with tracing.active():
-            inputs: list[Handle] = [tracing.add_input(*pair) for pair in zip(specs, arguments.handles, strict=True)]
+        tracing, assumptions = TracingContext(self._name, parent=ctx), Assumptions()
+        examples = [None if type(handle) is Placeholder else handle for handle in arguments.handles]
+        with tracing.active(), assumptions.noting():
+            inputs: list[Handle] = [tracing.add_input(*pair) for pair in zip(specs, examples, strict=True)]
             for at, original in enumerate(same_as):
                 inputs[at] = inputs[original] if original >= 0 else arguments.handles[at]
             args, kwargs = arguments.with_values(
@@ -209,7 +263,9 @@ class Function:
             )
             leaves, results = pick(self.python_function(*args, **kwargs), _is_computed)
             function = tracing.finalize([to_handle(leaf) for leaf in leaves])
-        return _Trace(function, results, tracing.watches_tensors, bool(tracing.created_cells))
+        assumptions.settle(function)
+        weak = [at for at, leaf in enumerate(leaves) if is_weak(leaf)]
+        return _Trace(function, results, weak, tracing.watches_tensors, bool(tracing.created_cells), assumptions)
 
     def _note_trace(self, arguments: Arguments) -> None:
         cache = self._cache
@@ -240,50 +296,27 @@ def _is_computed(leaf: Any) -> bool:
     return is_array(leaf) and not isinstance(leaf, Variable)
 
 
-@overload
-def function(
-    func: Callable[..., Any],
-    input_signature: Sequence[Any] | None = ...,
-    *,
-    static_argnames: str | Sequence[str] = ...,
-    jit_compile: bool | None = ...,
-) -> Function: ...
-@overload
-def function(
-    func: None = ...,
-    input_signature: Sequence[Any] | None = ...,
-    *,
-    static_argnames: str | Sequence[str] = ...,
-    jit_compile: bool | None = ...,
-) -> Callable[[Callable[..., Any]], Function]: ...
-def function(
-    func: Callable[..., Any] | None = None,
-    input_signature: Sequence[Any] | None = None,
-    *,
-    static_argnames: str | Sequence[str] = (),
-    jit_compile: bool | None = None,
-) -> Any:
-    """Compiles a function of tensors and variables whole; use it as a decorator.
+if TYPE_CHECKING:
+    Compiled: TypeAlias = Function[P, R, Callable[P, Any]]
 
-    Arrays and Python floats are run-time values. Their shapes and dtypes, the variables passed, all other
-    arguments and those in `static_argnames` are the signature, and each new signature is traced once.
-    `input_signature` fixes the leading arguments with `TensorSpec`s. `jit_compile` is accepted for code from
-    TensorFlow, and changes nothing: XLA always compiles.
+
+def closed_graph(
+    function: Function[Any, Any, Any], ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Graph, list[Handle], _Trace]:
+    """The graph for this call with all its shapes known, all its inputs, and the trace that it is of."""
+    return function._closed_graph(ctx, args, kwargs)
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """While `run_eagerly` holds, every `ua.function`, in any thread, just runs its Python. It is for debugging.
+
+    >>> ua.run_functions_eagerly(True)
+    >>> ua.function(lambda x: x.item())(ua.asarray(2.0))
+    2.0
+    >>> ua.run_functions_eagerly(False)
     """
-    if func is None:
-        return functools.partial(function, input_signature=input_signature, static_argnames=static_argnames)
-    if not callable(func):
-        raise bad_type(f"expected a function to compile; got {func!r}.")
-    if input_signature is not None and not (
-        isinstance(input_signature, list | tuple)
-        and all(isinstance(spec, TensorSpec) for spec in tree_leaves(input_signature))
-    ):
-        raise bad_type(f"input_signature must be a list of ua.TensorSpec; got {input_signature!r}.")
-    static = frozenset([static_argnames] if isinstance(static_argnames, str) else static_argnames)
-    if static:
-        parameters = inspect.signature(func).parameters
-        if not static <= set(parameters) and all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
-            raise bad_value(
-                f"static_argnames has {sorted(static - set(parameters))}; the arguments are {list(parameters)}."
-            )
-    return Function(func, input_signature, static)
+    global _runs_eagerly
+    _runs_eagerly = bool(run_eagerly)
+
+
+function = Function  # until the checker imports the decorator from its own file

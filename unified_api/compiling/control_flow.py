@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.tree_util import tree_map
+import numpy as np
 
-from unified_api.compiling.bodies import Values, box_type, require_alike, trace_body
+from unified_api.compiling.bodies import Values, require_alike, trace_body
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
@@ -15,14 +15,13 @@ from unified_api.core.function import GraphFunction, with_shared_closure
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import STOP_GRADIENT, op_of
-from unified_api.core.spec import spec_of
 from unified_api.ops.arguments import as_int
-from unified_api.ops.convert import cast_handle, to_handle
+from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.logic import logical_not, where
 from unified_api.ops.steering import require
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, box
 from unified_api.ops.variable import Variable
-from unified_api.pytrees.trees import is_array
+from unified_api.pytrees.trees import is_array, is_foreign_array, is_numeric, pick, tree_map
 
 _NO_OPERAND: Any = object()
 
@@ -41,25 +40,70 @@ def _predicate(value: Any, name: str) -> Handle:
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any, operand: Any = _NO_OPERAND
 ) -> Any:
-    """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Both are traced; one is run."""
+    """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Both are traced; one is run.
+
+    `operand` is one more operand, as in `jax.lax.cond`. The branch that is not taken adds nothing to a gradient.
+
+    >>> ua.cond(ua.asarray(-2.0) > 0, ua.sqrt, ua.negative, -2.0).item()
+    2.0
+    """
     ctx, predicate = current_context(), _predicate(pred, "pred")
     operands = operands if operand is _NO_OPERAND else (*operands, operand)
+    branches = {"true_fun": true_fun, "false_fun": false_fun}
+    try:
+        if_true, if_false, results = _trace_branches(branches, operands, is_array)
+    except (AttributeError, TypeError, ArithmeticError):
+        # A Python number may be meant as a size or a flag, so it becomes an array only if a branch needs one.
+        if all(is_array(leaf) for leaf in pick(operands, is_numeric)[0]):
+            raise
+        if_true, if_false, results = _trace_branches(branches, operands, is_numeric)
+    op = op_of("Cond", if_true=if_true.graph, if_false=if_false.graph)
+    return results.results(if_true.commit(ctx, ctx.run(op, [predicate, *if_true.closure(ctx)])))
 
+
+def _trace_branches(
+    branches: dict[str, Callable[..., Any]], operands: Sequence[Any], is_operand: Callable[[Any], bool]
+) -> tuple[GraphFunction, GraphFunction, Values]:
     def as_tensor(leaf: Any) -> Any:
-        return box_type(leaf)(to_handle(leaf)) if is_array(leaf) and not isinstance(leaf, Variable) else leaf
+        return box_type(leaf)(to_handle(leaf)) if is_operand(leaf) and not isinstance(leaf, Variable) else leaf
 
-    if_true, of_true = trace_body(lambda _: true_fun(*tree_map(as_tensor, operands)), (), "true_fun")
-    if_false, of_false = trace_body(lambda _: false_fun(*tree_map(as_tensor, operands)), (), "false_fun")
+    def traced(name: str, widths: dict[int, dtypes.DType]) -> tuple[GraphFunction, Values]:
+        def branch(_: Sequence[Handle]) -> Any:
+            leaves, skeleton = pick(branches[name](*tree_map(as_tensor, operands)), is_numeric)
+            return skeleton.fill([box(to_handle(y, widths[at])) if at in widths else y for at, y in enumerate(leaves)])
+
+        return trace_body(branch, name)[:2]
+
+    if_true, of_true = traced("true_fun", {})
+    if_false, of_false = traced("false_fun", {})
+    # Between two such values, a NumPy float64 scalar keeps its width.
+    widths = _widths_taken(of_true, of_false)
+    for at in _widths_taken(of_false, of_true):
+        if of_true.box_types[at] is not ScalarStandIn and of_false.box_types[at] is ScalarStandIn:
+            widths.pop(at, None)
+    if widths:
+        if_true, of_true = traced("true_fun", widths)
+    if widths := _widths_taken(of_false, of_true):
+        if_false, of_false = traced("false_fun", widths)
     require_alike(of_true, of_false, "the branches must give results of one type", ("true_fun", "false_fun"))
     if_true, if_false = with_shared_closure([if_true, if_false])
-    op = op_of("Cond", if_true=if_true.graph, if_false=if_false.graph)
-    return of_true.skeleton.fill(map(box, if_true.commit(ctx, ctx.run(op, [predicate, *if_true.closure(ctx)]))))
+    of_true.box_types = [a if a is b else Tensor for a, b in zip(of_true.box_types, of_false.box_types, strict=True)]
+    return if_true, if_false, of_true
+
+
+def _widths_taken(values: Values, beside: Values) -> dict[int, dtypes.DType]:
+    """As in JAX, a Python or NumPy value takes the dtype of what it has to agree with. These do, by position."""
+    return {
+        at: other.dtype
+        for at, (kind, own, other) in enumerate(zip(values.box_types, values.specs, beside.specs, strict=False))
+        if kind is not Tensor and own.dtype != other.dtype and dtypes.kind(own.dtype) <= dtypes.kind(other.dtype)
+    }
 
 
 def _trace_loop(
-    step: Callable[[Any, Sequence[Handle]], tuple[Any, Any]], carry: Values, other_specs: Sequence[Any], name: str
-) -> tuple[GraphFunction, Any]:
-    """Traces `step(carry, others) -> (carry, rest)`. Gives the function, and the skeleton of `rest`.
+    step: Callable[[Any, Sequence[Handle]], tuple[Any, Any]], carry: Values, sliced: Sequence[Handle], name: str
+) -> tuple[GraphFunction, Values, list[Handle]]:
+    """Traces `step(carry, slices) -> (carry, rest)`. Gives the function, `rest`, and what to slice.
 
     As in JAX, a carry that starts as a Python or NumPy value takes the dtype that the step gives it.
     """
@@ -71,19 +115,18 @@ def _trace_loop(
             parts += map(Values, step(carry.filled(parameters[:count]), parameters[count:]))
             return [box(handle) for part in parts for handle in part.handles]
 
-        function, _ = trace_body(body, [*carry.specs, *other_specs], name)
+        function, _, sequences = trace_body(body, name, carry.handles, sliced)
         after, rest = parts
-        changed = [
-            at
-            for at, (kind, old, new) in enumerate(zip(carry.box_types, carry.specs, after.specs, strict=False))
-            if kind is not Tensor and old.dtype != new.dtype and dtypes.kind(old.dtype) <= dtypes.kind(new.dtype)
-        ]
-        if not changed:
+        widths = _widths_taken(carry, after)
+        if not widths:
             break
-        for at in changed:
-            carry.handles[at], carry.box_types[at] = to_handle(carry.leaves[at], after.specs[at].dtype), Tensor
+        for at, dtype in widths.items():
+            carry.handles[at], carry.box_types[at] = to_handle(carry.leaves[at], dtype), Tensor
+    for at, kind in enumerate(after.box_types[:count]):
+        if kind is Tensor and carry.box_types[at] is WeakTensor:
+            carry.box_types[at] = Tensor
     require_alike(carry, after, "the loop state must keep its type", ("the state going in", f"the result of {name}"))
-    return function, rest.skeleton
+    return function, rest, sequences
 
 
 def _threading_state(function: GraphFunction, carry_count: int) -> Graph:
@@ -127,8 +170,16 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
-    """Runs `carry, y = f(carry, x)` for each `x` along axis 0 of `xs`. Gives the last carry and all ys."""
-    ctx, carry, sequences = current_context(), Values(init), Values(xs)
+    """Runs `carry, y = f(carry, x)` for each `x` along axis 0 of `xs`, from `init`. Gives the last carry and all ys.
+
+    Without `xs` it takes `length` steps. `reverse` goes from the end, and `unroll` is as in `jax.lax.scan`.
+
+    >>> total, partial_sums = ua.scan(lambda s, x: (s + x, s + x), 0.0, ua.asarray([1.0, 2.0, 3.0]))
+    >>> total.item(), partial_sums.tolist()
+    (6.0, [1.0, 3.0, 6.0])
+    """
+    ctx, carry = current_context(), Values(init)
+    sequences = Values(tree_map(lambda x: np.asarray(x) if is_foreign_array(x) else x, xs))
     lengths = {spec.shape[0] if spec.shape else None for spec in sequences.specs}
     lengths |= set() if length is None else {as_int(length, "length")}
     if len(lengths) != 1 or (steps := lengths.pop()) is None or steps < 0:
@@ -142,7 +193,7 @@ def scan(
             raise bad_type(f"f must return a pair (carry, y), with None for y if there is none; got {result!r}.")
         return result[0], result[1]
 
-    function, ys = _trace_loop(step, carry, [spec_of(spec.shape[1:], spec.dtype) for spec in sequences.specs], "f")
+    function, ys, sliced = _trace_loop(step, carry, sequences.handles, "f")
     count = len(carry.handles)
     end = count + len(function.writes)
     body = _threading_state(function, count)
@@ -150,22 +201,25 @@ def scan(
         "Scan",
         body=body,
         carry_count=end,
-        xs_count=len(sequences.handles),
+        xs_count=len(sliced),
         length=steps,
         reverse=reverse,
         unroll=unroll,
     )
-    outputs = ctx.run(op, [*carry.handles, *_initial_state(ctx, function), *sequences.handles, *function.closure(ctx)])
+    outputs = ctx.run(op, [*carry.handles, *_initial_state(ctx, function), *sliced, *function.closure(ctx)])
     function.commit(ctx, outputs[count:end])
-    return carry.skeleton.fill(map(box, outputs[:count])), ys.fill(map(box, outputs[end:]))
+    return carry.results(outputs[:count]), ys.results(outputs[end:])
 
 
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, *, max_iterations: int | None = None
 ) -> Any:
-    """Repeats `value = body_fun(value)` while `cond_fun(value)` holds.
+    """Repeats `value = body_fun(value)`, from `init_val`, while `cond_fun(value)` holds.
 
     Inside a trace, the gradient needs `max_iterations`. A loop that has not ended by then is an error.
+
+    >>> ua.while_loop(lambda x: x < 10, lambda x: 3 * x, 1.0).item()
+    27.0
     """
     ctx = current_context()
     bound = None if max_iterations is None else as_int(max_iterations, "max_iterations")
@@ -178,12 +232,12 @@ def while_loop(
         after = Values(body_fun(state))
         value = after.filled(after.handles)
         # A state of the wrong type should be reported as that, not by whatever cond_fun makes of it.
-        is_alike = after.skeleton.key() == start.skeleton.key() and [s.shape for s in after.specs] == [
+        is_alike = after.skeleton.matches(start.skeleton) and [s.shape for s in after.specs] == [
             s.shape for s in start.specs
         ]
         return value, box(_predicate(cond_fun(value), "the result of cond_fun")) if is_alike else None
 
-    function, _ = _trace_loop(step, start, (), "body_fun")
+    function, _, _ = _trace_loop(step, start, (), "body_fun")
     count = len(start.handles)
     end = count + len(function.writes)
     threaded = _threading_state(function, count)
@@ -202,4 +256,4 @@ def while_loop(
             # Where nothing is left to raise the error, as in a backward pass, NaN still shows it.
             results = [where(box(unfinished), float("nan"), x) if x.handle.spec.is_inexact else x for x in results]
     function.commit(ctx, outputs[count:end])
-    return start.skeleton.fill(results)
+    return start.results([result.handle for result in results])

@@ -20,7 +20,13 @@ class _Gap:
 
 
 def print(*values: Any, sep: str = " ", end: str = "\n") -> None:
-    """Like Python's `print`, but inside a compiled function or a loop it prints at every run, with the values."""
+    """Like Python's `print`, but inside a compiled function or a loop it prints `values` at every run.
+
+    `sep` goes between them, and `end` after them.
+
+    >>> ua.function(lambda x: ua.print("x is", x))(ua.asarray([1, 2]))
+    x is [1 2]
+    """
     ctx, parts, handles = current_context(), [], []
     for value in values:
         tensors, skeleton = pick(value, lambda leaf: isinstance(leaf, Tensor) and leaf.handle.summary() is None)

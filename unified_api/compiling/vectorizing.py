@@ -4,33 +4,60 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
 from jax.tree_util import tree_leaves, tree_map
 
-from unified_api.compiling.bodies import box_type, trace_body
+from unified_api.compiling.bodies import trace_body
+from unified_api.compiling.wrapped import Numeric, P, R
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.function import GraphFunction
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
-from unified_api.core.spec import spec_of
 from unified_api.ops.arguments import one_axis
-from unified_api.ops.convert import to_handle
+from unified_api.ops.convert import box_type, to_handle
 from unified_api.ops.random import STATE_NAME
 from unified_api.ops.tensor import Tensor, box
-from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
+from unified_api.pytrees.trees import is_array, is_foreign_array, is_numeric, tree_flatten
+
+if TYPE_CHECKING:
+    from unified_api.compiling.wrapped import Like
 
 
+@overload
+def vmap(
+    fun: Callable[P, Numeric],
+    in_axes: Any = ...,
+    out_axes: Any = ...,
+    axis_name: Hashable | None = ...,
+    axis_size: int | None = ...,
+) -> Like[P, Any]: ...
+@overload
+def vmap(
+    fun: Callable[P, R],
+    in_axes: Any = ...,
+    out_axes: Any = ...,
+    axis_name: Hashable | None = ...,
+    axis_size: int | None = ...,
+) -> Like[P, R]: ...
 def vmap(
     fun: Callable[..., Any],
     in_axes: Any = 0,
     out_axes: Any = 0,
     axis_name: Hashable | None = None,
     axis_size: int | None = None,
-) -> Callable[..., Any]:
-    """`fun` mapped over an axis of its arguments, as `jax.vmap` does. Each example draws its own random numbers."""
+) -> Any:
+    """`fun` mapped over an axis of its arguments, as `jax.vmap` does. Each example draws its own random numbers.
+
+    `in_axes` and `out_axes` give the axis of each argument and result, or None for one that all examples share.
+    `axis_size` is needed only if nothing is mapped. `axis_name` must be None.
+
+    >>> ua.vmap(ua.dot, in_axes=(0, None))(ua.ones((2, 3)), ua.ones(3)).tolist()
+    [3.0, 3.0]
+    """
     if axis_name is not None:
         raise UnimplementedError("vmap has no collectives to name an axis for; reduce over the result's axis instead.")
 
@@ -40,6 +67,8 @@ def vmap(
         leaves, structure = tree_flatten((args, kwargs))
         axes = _axis_per_leaf(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args, "in_axes")
         axes += [0] * (len(leaves) - len(axes))
+        pairs = zip(leaves, axes, strict=True)
+        leaves = [np.asarray(x) if axis is not None and is_foreign_array(x) else x for x, axis in pairs]
         places = [at for at, axis in enumerate(axes) if axis is not None and is_numeric(leaves[at])]
         batches = [_batch_first(ctx, to_handle(leaves[at]), axes[at]) for at in places]
         sizes = {batch.spec.shape[0] for batch in batches} | ({axis_size} if axis_size is not None else set())
@@ -53,11 +82,11 @@ def vmap(
             own_args, own_kwargs = structure.unflatten(own)
             return fun(*own_args, **own_kwargs)
 
-        function, results = trace_body(body, [spec_of(x.spec.shape[1:], x.dtype) for x in batches], "vmap")
+        function, results, batches = trace_body(body, "vmap", sliced=batches)
         outputs, varies = _run_mapped(ctx, function, batches, sizes.pop())
         tree = results.skeleton.fill(results.specs)
         wanted = results.skeleton.pick(_axis_per_leaf(out_axes, tree, "out_axes"))
-        return results.skeleton.fill([box(_placed(ctx, *parts)) for parts in zip(outputs, wanted, varies, strict=True)])
+        return results.results([_placed(ctx, *parts) for parts in zip(outputs, wanted, varies, strict=True)])
 
     return mapped
 

@@ -43,6 +43,7 @@ class _Exit:
 class Scope(Generic[T]):
     """A subclass says what happens in `_open` and `_close`."""
 
+    _state = "open"
     _is_open = False
     _statement: ref[Any] | None = None
 
@@ -55,7 +56,9 @@ class Scope(Generic[T]):
 
     def __enter__(self) -> T:
         if self._is_open:
-            raise FailedPreconditionError(f"This {type(self).__name__} is open already; nest a new one instead.")
+            raise FailedPreconditionError(
+                f"This {type(self).__name__} is {self._state} already; nest a new one instead."
+            )
         self._is_open = True
         try:
             return self._open()

@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax.tree_util import tree_leaves, tree_map
 
-from unified_api.autodiff.gradient_tape import stop_recording
+from unified_api.autodiff.pauses import stop_recording
 from unified_api.core.errors import bad_type, bad_value
-from unified_api.interop.bridge import from_jax
+from unified_api.interop.jax_functions import from_jax
 from unified_api.ops.convert import asarray, to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor, box

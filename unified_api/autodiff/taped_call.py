@@ -1,0 +1,158 @@
+"""One call of a function under a tape of its own: what `grad` and its kin share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from jax.tree_util import tree_leaves
+
+from unified_api.compiling.assumptions import assume_rules
+from unified_api.compiling.bodies import boxed_like
+from unified_api.core import dtypes
+from unified_api.core.cell import StateCell
+from unified_api.core.context import Wrapping, current_context
+from unified_api.core.errors import GradientWarning, bad_type, bad_value
+from unified_api.core.handle import Handle
+from unified_api.core.op import IDENTITY
+from unified_api.core.precision import keeping_precision
+from unified_api.core.source_lines import warn
+from unified_api.ops.convert import to_handle
+from unified_api.pytrees.trees import is_foreign_array, is_numeric, leaves_like, pick
+from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry
+from unified_api.tape.forward_mode import linear_only, tangents
+from unified_api.tape.nested import or_zeros
+from unified_api.tape.selection import chosen, spread
+
+Argnums: TypeAlias = int | Sequence[int]
+
+
+class TapedCall:
+    """The tape watches the numbers and arrays in `primals`. With `forward`, it can give tangents too."""
+
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        primals: Any,
+        has_aux: bool,
+        *,
+        persistent: bool = False,
+        allow_int: bool = True,
+        forward: bool = False,
+    ) -> None:
+        ctx = current_context()
+        ctx.start_step()
+        if ctx.is_tracing:
+            assume_rules(default_registry())
+        self.aux: Any
+        registry = self.registry = linear_only(default_registry()) if forward else default_registry()
+        tape = self.tape = Tape(persistent, watch_accessed_variables=False)
+        self.primals, self.inputs = pick(primals, _is_differentiable)
+        self.sources = [ctx.run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.primals]
+        for source in self.sources:
+            if not (source.spec.is_inexact or allow_int):
+                raise bad_type(f"derivatives need floating inputs; got {source.dtype}. Pass floats, or allow_int=True.")
+            tape.watch(source)
+        with Wrapping(lambda outside: keeping_precision(TapeContext(outside, tape, registry))):
+            result = function(self.inputs.fill(map(boxed_like, self.primals, self.sources)))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise bad_type(f"with has_aux=True the function must return a pair (output, aux); got {result!r}.")
+            result, self.aux = result if has_aux else (result, None)
+            self.results, self.outputs = pick(result, is_numeric)
+            self.targets = [current_context().run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.results]
+        self.value = self.outputs.fill(map(boxed_like, self.results, self.targets))
+
+    def gradients(self, seeds: Sequence[Handle | None] | None) -> Any:
+        """Without seeds, of the sum of the targets; a seed of None is zero."""
+        present = [True] * len(self.targets) if seeds is None else [seed is not None for seed in seeds]
+        given = None if seeds is None else chosen(seeds, present)
+        found = self.tape.compute_gradient(current_context(), chosen(self.targets, present), self.sources, given)
+        return self.inputs.fill(map(_zero_filled, found, self.sources, self.primals), keep_rest=False)
+
+    def tangents(self, directions: Sequence[Handle | None]) -> Any:
+        found = push_forward(self.tape, self.registry, self.targets, self.sources, directions)
+        return self.outputs.fill(map(_zero_filled, found, self.targets, self.results), keep_rest=False)
+
+    def require_dtypes(self, holomorphic: bool, *, real: str = "output") -> None:
+        wanted = dtypes.COMPLEX_KIND if holomorphic else dtypes.FLOATING
+        checked = self.targets if real == "output" else self.sources
+        for handle in (*self.targets, *self.sources) if holomorphic else checked:
+            if dtypes.kind(handle.dtype) != wanted:
+                raise bad_type(
+                    f"holomorphic=True needs complex inputs and outputs; got {handle.dtype}."
+                    if holomorphic
+                    else f"the {real} must be real floating; got {handle.dtype}. For complex, pass holomorphic=True."
+                )
+
+
+def _is_differentiable(leaf: Any) -> bool:
+    if is_numeric(leaf):
+        return True
+    if is_foreign_array(leaf):
+        warn(
+            f"A {type(leaf).__name__} inside a pytree counts as a constant, so its derivative is None. "
+            "Convert it with ua.asarray, or pass it as an argument of its own.",
+            GradientWarning,
+        )
+    return False
+
+
+def as_primal(argument: Any) -> Any:
+    """An argument to differentiate by. Another library's array, such as a pandas Series, becomes NumPy's."""
+    if is_numeric(argument):
+        return argument
+    if is_foreign_array(argument):
+        return np.asarray(argument)
+    if not isinstance(argument, list | tuple | dict) and any(leaf is argument for leaf in tree_leaves(argument)):
+        raise bad_type(
+            f"derivatives are by numbers, arrays and pytrees of those; got a {type(argument).__name__}. Register "
+            "its class with jax.tree_util, choose another argument, or use a GradientTape for its variables."
+        )
+    return argument
+
+
+def _zero_filled(found: Handle | None, like: Handle, leaf: Any) -> Any:
+    return None if dtypes.kind(like.dtype) == dtypes.OPAQUE else boxed_like(leaf, or_zeros(found, like.spec))
+
+
+def directions_of(template: Any, tree: Any, likes: Sequence[Any], name: str, template_name: str) -> list[Handle | None]:
+    """Tangents or cotangents, checked against what they belong to. None stands for zero."""
+    given = chosen(leaves_like(template, tree, name, template_name), [is_numeric(x) for x in tree_leaves(template)])
+    found = [
+        to_handle(g, x.spec.dtype) if g is not None and x.spec.is_inexact else None
+        for g, x in zip(given, likes, strict=True)
+    ]
+    for direction, like in zip(found, likes, strict=True):
+        if direction is not None and direction.spec is not like.spec:
+            raise bad_value(f"{name} must have the shapes of {template_name}; got {direction.spec} for {like.spec}.")
+    return found
+
+
+def push_forward(
+    tape: Tape,
+    registry: GradientRegistry,
+    targets: Sequence[Handle | StateCell],
+    sources: Sequence[Handle | StateCell],
+    directions: Sequence[Handle | None],
+) -> list[Handle | None]:
+    inexact, moving = [y.spec.is_inexact for y in targets], [d is not None for d in directions]
+    given = [direction for direction in directions if direction is not None]
+    return spread(tangents(tape, registry, chosen(targets, inexact), chosen(sources, moving), given), inexact)
+
+
+def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
+    """`fun` as a function of the chosen arguments alone, and those."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    count = len(args)
+    if len({number % count for number in numbers if -count <= number < count}) < len(numbers):
+        raise bad_type(f"argnums={argnums} must name distinct positional arguments, of which there are {count}.")
+
+    def partial(primals: Any) -> Any:
+        full = list(args)
+        for number, value in zip(numbers, [primals] if isinstance(argnums, int) else primals, strict=True):
+            full[number] = value
+        return fun(*full, **kwargs)
+
+    primals = tuple([as_primal(args[number]) for number in numbers])
+    return partial, primals[0] if isinstance(argnums, int) else primals

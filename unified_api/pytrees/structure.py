@@ -1,0 +1,61 @@
+"""Flattening as JAX does it, except that dicts come back in their own order.
+
+The leaves are in JAX's order, with keys sorted, so two trees that differ only in the order of keys still pair up.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+
+_SORTED_BY_JAX = frozenset({dict, defaultdict})
+# JAX does not publish the type of a tree's structure in a form that mypy can read.
+_flatten: Callable[..., tuple[list[Any], Any]] = jax.tree_util.tree_flatten
+# A third of the time that the constructor takes.
+_new = tuple.__new__
+
+
+class Structure(NamedTuple):
+    treedef: Any
+    # The keys of each dict that has several, in the order in which flattening meets the dicts.
+    orders: tuple[tuple[Any, ...], ...]
+
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
+        treedef, orders = self
+        if not orders:
+            return treedef.unflatten(leaves)
+        leaves = list(leaves)
+        tree = treedef.unflatten(leaves)
+        if type(tree) is dict and len(orders) == 1 < len(tree):
+            return {key: tree[key] for key in orders[0]}
+        nodes: list[Any] = []
+        _flatten(tree, nodes.append)
+        if len(nodes) > treedef.num_nodes:
+            # Some leaves are trees themselves, and their dicts are not ours to touch.
+            given, nodes = set(map(id, leaves)), []
+            _flatten(tree, lambda node: id(node) in given or nodes.append(node))
+        for made, order in zip(_dicts_among(nodes), orders, strict=False):
+            for key in order:
+                if key in made:
+                    made[key] = made.pop(key)
+        return tree
+
+
+def _dicts_among(nodes: list[Any]) -> list[dict[Any, Any]]:
+    return [node for node in nodes if type(node) in _SORTED_BY_JAX and len(node) > 1]
+
+
+def tree_flatten(tree: Any) -> tuple[list[Any], Structure]:
+    nodes: list[Any] = []
+    # As `is_leaf`, a built-in method is shown every node, and no Python runs.
+    leaves, treedef = _flatten(tree, nodes.append)
+    may_have_dicts = len(nodes) > len(leaves) + (type(tree) is list or type(tree) is tuple)
+    return leaves, _new(Structure, (treedef, tuple(map(tuple, _dicts_among(nodes))) if may_have_dicts else ()))
+
+
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = tree_flatten(tree)
+    return structure.unflatten([function(leaf) for leaf in leaves])
