@@ -3,29 +3,37 @@
 It keeps to the paths from sources to targets, asks a rule only for the gradients that are needed, undoes
 broadcasting, casts to each input's dtype, and sums 16-bit gradients in float32.
 
-It also carries masks. Where `where` discards an element the gradient is zero, but the next rule may multiply
-that zero by NaN. So beside a gradient goes the mask of elements that count, and each elementwise rule's
-result is put to zero outside it. A zero that no selection made is left alone, and `0 * inf` stays NaN.
+`step` and `add` are pure: their ops follow from the plan, the need and the specs that they are given, never from
+values, so they can be traced once and reused.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, use_context
-from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
-from unified_api.core.handle import AbstractTensorHandle, Handle, literal
+from unified_api.core.errors import InvalidArgumentError
+from unified_api.core.handle import Handle, literal
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.core.place import implicit_placement
 from unified_api.core.spec import Shape, Spec
+from unified_api.ops.tensor import box
+from unified_api.tape.mask_needs import GRADIENT, MASK, SCALE, Need, Step, with_masks
+from unified_api.tape.masking import Discards
+from unified_api.tape.masks import MaskPassing, fitted, masked_step
 from unified_api.tape.plan import Plan, Record, records_in
-from unified_api.tape.registry import GradientFunction, Gradients, Masking, TensorGradient
+from unified_api.tape.ranges import on_one_scale, scaled_step, with_scales
+from unified_api.tape.registry import Gradients, apply_rule
 
-_ADD, _SELECT, _OR, _NOT_EQUAL = op_of("Add"), op_of("Select"), op_of("LogicalOr"), op_of("NotEqual")
+# All that goes backwards through a node: its gradient, the mask of the elements that count (masks.py), and a scale
+# by which the gradient is still to be multiplied (ranges.py).
+Flow: TypeAlias = tuple[Handle, Handle | None, Handle | None]
+
+_ADD, _MUL, _OR, _NOT_EQUAL = op_of("Add"), op_of("Mul"), op_of("LogicalOr"), op_of("NotEqual")
 
 
 @dataclass(slots=True)
@@ -43,19 +51,136 @@ class Request:
     has_freed: bool = False
     # `observer(record, grad_outputs, grad_inputs)` sees each step, with masks applied.
     observer: Callable[[Record, Gradients, Gradients], None] | None = None
+    # Whether the zeros of the seeds discard their targets' elements, as those of a Jacobian's basis do.
+    seeds_select: bool = False
+    # Masks only ever turn NaN into zero, so a pass without them is right if its results are finite.
+    has_masks: bool = True
 
 
-def records_on_paths(request: Request) -> list[tuple[Record, Sequence[bool]]]:
+def run_backward(ctx: AbstractContext, request: Request) -> list[Handle | None]:
+    """The gradient of each source."""
+    with use_context(ctx), implicit_placement():
+        flows = flows_of_sources(ctx, request, steps_of(request), seeds_of(ctx, request))
+        totals = [flow and total(ctx, flow, x.spec) for flow, x in zip(flows, request.sources, strict=True)]
+        # Rules pass handles through, so two results, or a result and a seed, may otherwise be one handle.
+        return [gradient and ctx.run(IDENTITY, (gradient,))[0] for gradient in totals]
+
+
+def flows_of_sources(
+    ctx: AbstractContext, request: Request, steps: Sequence[Step], seeds: Sequence[tuple[int, Flow]]
+) -> list[Flow | None]:
+    flows: list[Flow | None] = [None] * request.node_count
+    for node, seed in seeds:
+        earlier = flows[node]
+        flows[node] = seed if earlier is None else add(ctx, earlier, seed)
+    stored, sources = request.stored, set(request.source_nodes)
+    # Values are freed on the way only if no rule is likely to fail, for a failure should lose nothing.
+    frees = request.has_freed = request.frees_stored and all(record[0].is_repeatable for record, _ in steps)
+    for record, need in reversed(steps):
+        plan, inputs, first, start = record
+        last, end = first + len(plan.output_specs), start + plan.stored_count
+        incoming = flows[first:last]
+        if any(incoming):
+            for node in range(first, last):
+                if node not in sources:
+                    flows[node] = None
+            outgoing = step(ctx, plan, need, stored[start:end], incoming)
+            for used, flow in zip(inputs, outgoing, strict=True):
+                if flow is not None and used is not None:
+                    earlier = flows[used]
+                    flows[used] = flow if earlier is None else add(ctx, earlier, flow)
+            if request.observer is not None:
+                request.observer(record, [f and f[0] for f in incoming], [f and f[0] for f in outgoing])
+        if frees:
+            stored[start:end] = [None] * plan.stored_count
+    return [None if node is None else flows[node] for node in request.source_nodes]
+
+
+def step(
+    ctx: AbstractContext, plan: Plan, need: Need, stored: Sequence[Any], incoming: Sequence[Flow | None]
+) -> list[Flow | None]:
+    """What one record gives to each of its inputs. `ctx` must be the current context."""
+    gradients, is_plain = [], max(need) <= GRADIENT
+    for flow, spec in zip(incoming, plan.output_specs, strict=True):
+        if flow is None:
+            gradients.append(None)
+            continue
+        gradient, mask, scale = flow
+        gradients.append(gradient if gradient.spec is spec else _cast(ctx, gradient, spec.dtype))
+        if mask is not None or scale is not None:
+            is_plain = False
+    if not is_plain:
+        return _careful_step(ctx, plan, need, stored, incoming, gradients)
+    results, specs = apply_rule(ctx, plan, plan.gradient_function(stored), need, gradients), plan.input_specs
+    return [
+        None if g is None or not need[at] else (g if g.spec is specs[at] else _fitted(ctx, plan, at, g), None, None)
+        for at, g in enumerate(results)
+    ]
+
+
+def _careful_step(
+    ctx: AbstractContext,
+    plan: Plan,
+    need: Need,
+    stored: Sequence[Any],
+    incoming: Sequence[Flow | None],
+    gradients: Gradients,
+) -> list[Flow | None]:
+    arriving, scale = [flow and flow[1] for flow in incoming], incoming[0] and incoming[0][2]
+    scales: Gradients = [None] * len(need)
+    if gradients[0] is not None and (scale is not None or any(n & SCALE for n in need)):
+        passing = MaskPassing(plan, need, stored, gradients, arriving)
+        results, scales = scaled_step(ctx, plan, need, stored, gradients[0], scale)
+        results, masks = passing.cleaned(results), passing.input_masks()
+    else:
+        results, masks = masked_step(ctx, plan, need, stored, gradients, arriving)
+    return [
+        (
+            g if g.spec is spec else _fitted(ctx, plan, at, g),
+            fitted(box(mask), spec.shape).handle if mask is not None and need[at] >= MASK else None,
+            scales[at],
+        )
+        if g is not None and need[at]
+        else None
+        for at, (g, mask, spec) in enumerate(zip(results, masks, plan.input_specs, strict=True))
+    ]
+
+
+def add(ctx: AbstractContext, a: Flow, b: Flow) -> Flow:
+    """The sum of two flows to one node. `ctx` must be the current context."""
+    (x, x_mask, x_scale), (y, y_mask, y_scale) = a, b
+    wide = dtypes.accumulator_of(y.spec.dtype)
+    if x.spec.dtype is not wide or y.spec.dtype is not wide:
+        x, y = _cast(ctx, x, wide), _cast(ctx, y, wide)
+    scale = x_scale
+    if x_scale is not None or y_scale is not None:
+        x, y, scale = on_one_scale(x, x_scale, y, y_scale)
+    mask = x_mask and y_mask and ctx.run(_OR, (x_mask, y_mask))[0]
+    return ctx.run(_ADD, (x, y))[0], mask, scale
+
+
+def total(ctx: AbstractContext, flow: Flow, spec: Spec) -> Handle:
+    """The gradient that a flow to a value of this spec comes to."""
+    gradient, _, scale = flow
+    if scale is not None:
+        (gradient,) = ctx.run(_MUL, (gradient, _cast(ctx, scale, gradient.dtype)))
+    return _cast(ctx, gradient, spec.dtype)
+
+
+def records_on_paths(request: Request) -> list[Step]:
     """The records that depend on a source, each with which of its inputs do."""
     reached = set(request.source_nodes) - {None}
     is_reached = reached.__contains__
-    found: list[tuple[Record, Sequence[bool]]] = []
+    found: list[Step] = []
     for record in records_in(request.structure):
         plan, inputs, first, _ = record
         needed = tuple(map(is_reached, inputs))
         if True in needed:
             found.append((record, needed))
-            reached.update(range(first, first + len(plan.output_specs)))
+            if len(plan.output_specs) == 1:
+                reached.add(first)
+            else:
+                reached.update(range(first, first + len(plan.output_specs)))
     return found
 
 
@@ -67,181 +192,94 @@ def connected_sources(request: Request) -> list[bool]:
     return [node in connected for node in request.source_nodes]
 
 
-def run_backward(ctx: AbstractContext, request: Request) -> list[Handle | None]:
-    return Backward(ctx, request).run()
+def selects(request: Request) -> bool:
+    """Whether anything may be discarded, so that masks can matter."""
+    plans = {item for item in request.structure if type(item) is Plan}
+    return request.seeds_select or any(plan.masking.discards for plan in plans)
+
+
+def steps_of(
+    request: Request, seeds_discard: Sequence[int] | None = None, risks: Sequence[int] | None = None
+) -> list[Step]:
+    """The records to go through, each with its need.
+
+    A pass that is part of another is told what each of its seeds discards, and the risk behind each of its sources.
+    """
+    steps = records_on_paths(request)
+    plans = {record[0] for record, _ in steps}
+    steps = with_scales(steps, {plan.op.type for plan in plans})
+    if seeds_discard is None:
+        seeds_discard = [Discards.ANYTHING if request.seeds_select else 0] * len(request.targets)
+    if not request.has_masks or not (any(seeds_discard) or any(plan.masking.discards for plan in plans)):
+        return steps
+    targets = [(node, discards) for (node, _, _), discards in zip(request.targets, seeds_discard, strict=True)]
+    sources = [(node, risk) for node, risk in zip(request.source_nodes, risks or (), strict=False) if node is not None]
+    return with_masks(steps, request.node_count, targets, sources)
+
+
+def seeds_of(ctx: AbstractContext, request: Request) -> list[tuple[int, Flow]]:
+    """The flow that each target's node starts with."""
+    seeds: list[tuple[int, Flow]] = []
+    for node, target, seed in request.targets:
+        mask, spec = None, target.spec
+        if seed is None:
+            one = literal(1, spec.dtype)
+            seed = ctx.run(op_of("BroadcastTo", shape=spec.shape), (one,))[0] if spec.shape else one
+        elif request.seeds_select and request.has_masks:
+            (mask,) = ctx.run(_NOT_EQUAL, (seed, literal(0, seed.dtype)))
+        seeds.append((node, (seed, mask, None)))
+    return seeds
+
+
+def _fitted(ctx: AbstractContext, plan: Plan, position: int, gradient: Handle) -> Handle:
+    """The gradient in the shape and dtype of the input that it is for."""
+    spec, found = plan.input_specs[position], gradient.spec
+    if not plan.is_builtin:
+        _check_shape(plan, position, found.shape)
+    if found.dtype is spec.dtype:
+        return _summed(ctx, gradient, spec.shape)
+    if dtypes.is_complex(found.dtype) and not dtypes.is_complex(spec.dtype):
+        (gradient,) = ctx.run(op_of("Real"), (gradient,))
+    if not gradient.spec.is_inexact:
+        gradient = _cast(ctx, gradient, spec.dtype)
+    return _cast(ctx, _summed(ctx, gradient, spec.shape), spec.dtype)
+
+
+def _check_shape(plan: Plan, position: int, found: Shape) -> None:
+    shape = plan.input_specs[position].shape
+    fits = len(found) >= len(shape) and all(a in (1, b) for a, b in zip(shape[::-1], found[::-1], strict=False))
+    could_broadcast = len(plan.input_specs) > 1 or found == plan.output_specs[0].shape
+    if not fits or (found != shape and not could_broadcast):
+        raise InvalidArgumentError(
+            f"The rule for {plan.op.type} gave a gradient of shape {found} for input {position}, "
+            f"which has shape {shape}; return one of that shape."
+        )
+
+
+def _summed(ctx: AbstractContext, value: Handle, shape: Shape) -> Handle:
+    """Undoes broadcasting."""
+    found = value.spec.shape
+    if found == shape:
+        return value
+    extra = len(found) - len(shape)
+    stretched = [extra + axis for axis, size in enumerate(shape) if size != found[extra + axis]]
+    if not extra:
+        return ctx.run(op_of("Sum", axis=tuple(stretched), keep_dims=True), (value,))[0]
+    (value,) = ctx.run(op_of("Sum", axis=(*range(extra), *stretched)), (value,))
+    return ctx.run(op_of("Reshape", shape=shape), (value,))[0] if stretched else value
+
+
+def _cast(ctx: AbstractContext, value: Handle, dtype: Any) -> Handle:
+    return value if value.spec.dtype is dtype else ctx.run(op_of("Cast", dtype=dtype), (value,))[0]
 
 
 class Backward:
+    """`run_backward`, as an object."""
+
     def __init__(self, ctx: AbstractContext, request: Request) -> None:
-        self.ctx = ctx
-        self.request = request
-        self.gradients: list[Handle | None] = [None] * request.node_count
-        self.masks: dict[int, Handle] = {}
-        # The nodes behind which lies a rule that a mask could keep from giving NaN.
-        self.wants_mask: set[int | None] = set()
+        self.ctx, self.request = ctx, request
 
     def run(self) -> list[Handle | None]:
-        with use_context(self.ctx), implicit_placement():
-            totals = self.totals()
-            # Rules pass handles through, so two results, or a result and a seed, may otherwise be one handle.
-            return [total and self.ctx.run(IDENTITY, (total,))[0] for total in totals]
+        return run_backward(self.ctx, self.request)
 
-    def totals(self) -> list[Handle | None]:
-        request, gradients, stored = self.request, self.gradients, self.request.stored
-        steps = records_on_paths(request)
-        plans = {record.plan for record, _ in steps}
-        if any(plan.masking is Masking.SELECTS for plan in plans):
-            self._find_where_masks_matter(steps)
-        # Values are freed on the way only if no rule is likely to fail, for a failure should lose nothing.
-        frees = request.has_freed = request.frees_stored and all(plan.is_repeatable for plan in plans)
-        for node, target, seed in request.targets:
-            self._accumulate(node, self._filled(1, target.spec) if seed is None else seed, None)
-        sources = set(request.source_nodes)
-        for record, needed in reversed(steps):
-            plan, _, first, start = record
-            incoming = []
-            for node, spec in enumerate(plan.output_specs, first):
-                gradient = gradients[node]
-                incoming.append(gradient if gradient is None or gradient.spec is spec else self._total(node, spec))
-                if node not in sources:
-                    gradients[node] = None
-            end = start + plan.stored_count
-            if any(incoming):
-                self.step(record, needed, stored[start:end], incoming)
-            if frees:
-                stored[start:end] = [None] * plan.stored_count
-        pairs = zip(request.source_nodes, request.sources, strict=True)
-        return [None if node is None else self._total(node, source.spec) for node, source in pairs]
-
-    def _find_where_masks_matter(self, steps: Sequence[tuple[Record, Sequence[bool]]]) -> None:
-        for (plan, inputs, first, _), _ in steps:
-            passes_one_on = plan.masking is not Masking.OPAQUE and not self.wants_mask.isdisjoint(inputs)
-            if plan.masking is Masking.ELEMENTWISE or passes_one_on:
-                self.wants_mask.update(range(first, first + len(plan.output_specs)))
-
-    def step(self, record: Record, needed: Sequence[bool], stored: list[Any], incoming: Gradients) -> None:
-        """Adds what one record gives to the gradients of its inputs."""
-        plan, inputs, first, _ = record
-        function = plan.gradient_function(stored)
-        results = list(self._apply(plan, function, needed, incoming))
-        masks: Gradients = [None] * len(results)
-        if self.wants_mask:
-            arriving = [self.masks.pop(first + offset, None) for offset in range(len(incoming))]
-            wanted = [need and node in self.wants_mask for node, need in zip(inputs, needed, strict=True)]
-            if plan.masking in (Masking.ELEMENTWISE, Masking.LINEAR) and len(arriving) == 1 and arriving[0] is not None:
-                masks = self._mask_elementwise(plan, arriving[0], results, wanted)
-            elif any(wanted) and (plan.masking is Masking.SELECTS or (plan.masking is Masking.MOVES and any(arriving))):
-                masks = self._move_masks(plan, function, incoming, arriving, wanted)
-        for position, node in enumerate(inputs):
-            result = results[position]
-            if result is not None and node is not None and needed[position]:
-                if result.spec is not plan.input_specs[position]:
-                    result = results[position] = self._fitted(plan, position, result)
-                self._accumulate(node, result, masks[position])
-            else:
-                results[position] = None
-        if self.request.observer is not None:
-            self.request.observer(record, incoming, results)
-
-    def _apply(self, plan: Plan, function: GradientFunction, needed: Sequence[bool], incoming: Gradients) -> Gradients:
-        if type(function) is TensorGradient:
-            results = function.only(needed, incoming)
-        else:
-            results = function(self.ctx, incoming)
-        if not plan.is_builtin:
-            _check_results(plan, results)
-        return results
-
-    def _mask_elementwise(
-        self, plan: Plan, mask: Handle, results: list[Handle | None], wanted: list[bool]
-    ) -> Gradients:
-        if plan.masking is Masking.ELEMENTWISE:
-            results[:] = [g and self.ctx.run(_SELECT, (mask, g, literal(0, g.dtype)))[0] for g in results]
-        pairs = zip(wanted, plan.input_specs, strict=True)
-        return [self._reduced("Any", mask, spec.shape) if want else None for want, spec in pairs]
-
-    def _move_masks(
-        self,
-        plan: Plan,
-        function: GradientFunction,
-        incoming: Gradients,
-        arriving: Gradients,
-        wanted: list[bool],
-    ) -> Gradients:
-        """Runs the rule on ones where the masks hold; an input element counts if any of them reaches it."""
-        weights = [
-            g and (self._filled(1, g.spec) if mask is None else self._cast(mask, g.dtype))
-            for g, mask in zip(incoming, arriving, strict=True)
-        ]
-        moved = self._apply(plan, function, wanted, weights)
-        return [
-            self._reduced("Any", self.ctx.run(_NOT_EQUAL, (weight, literal(0, weight.dtype)))[0], spec.shape)
-            if want and weight is not None
-            else None
-            for weight, want, spec in zip(moved, wanted, plan.input_specs, strict=True)
-        ]
-
-    def _accumulate(self, node: int, gradient: Handle, mask: Handle | None) -> None:
-        total = self.gradients[node]
-        if total is not None:
-            wide = dtypes.accumulator_of(gradient.dtype)
-            (gradient,) = self.ctx.run(_ADD, (self._cast(total, wide), self._cast(gradient, wide)))
-            earlier = self.masks.pop(node, None)
-            mask = earlier and mask and self.ctx.run(_OR, (earlier, mask))[0]
-        self.gradients[node] = gradient
-        if mask is not None:
-            self.masks[node] = mask
-
-    def _total(self, node: int, spec: Spec) -> Handle | None:
-        total = self.gradients[node]
-        return total and self._cast(total, spec.dtype)
-
-    def _fitted(self, plan: Plan, position: int, gradient: Handle) -> Handle:
-        """The gradient in the shape and dtype of the input that it is for."""
-        spec, found = plan.input_specs[position], gradient.spec
-        fits = found.ndim >= spec.ndim and all(
-            a in (1, b) for a, b in zip(spec.shape[::-1], found.shape[::-1], strict=False)
-        )
-        could_broadcast = plan.is_builtin or len(plan.input_specs) > 1 or found.shape == plan.output_specs[0].shape
-        if not fits or (found.shape != spec.shape and not could_broadcast):
-            raise InvalidArgumentError(
-                f"The rule for {plan.op.type} gave a gradient of shape {found.shape} for input {position}, "
-                f"which has shape {spec.shape}; return one of that shape."
-            )
-        if dtypes.is_complex(found.dtype) and not dtypes.is_complex(spec.dtype):
-            (gradient,) = self.ctx.run(op_of("Real"), (gradient,))
-        if not gradient.spec.is_inexact:
-            gradient = self._cast(gradient, spec.dtype)
-        return self._cast(self._reduced("Sum", gradient, spec.shape), spec.dtype)
-
-    def _reduced(self, reduction: str, value: Handle, shape: Shape) -> Handle:
-        """Undoes broadcasting."""
-        found = value.spec.shape
-        if found == shape:
-            return value
-        extra = len(found) - len(shape)
-        stretched = [extra + axis for axis, size in enumerate(shape) if size != found[extra + axis]]
-        (value,) = self.ctx.run(op_of(reduction, axis=(*range(extra), *stretched)), (value,))
-        return value if value.spec.shape == shape else self.ctx.run(op_of("Reshape", shape=shape), (value,))[0]
-
-    def _cast(self, value: Handle, dtype: Any) -> Handle:
-        return value if value.spec.dtype is dtype else self.ctx.run(op_of("Cast", dtype=dtype), (value,))[0]
-
-    def _filled(self, number: int, spec: Spec) -> Handle:
-        scalar = literal(number, spec.dtype)
-        return self.ctx.run(op_of("BroadcastTo", shape=spec.shape), (scalar,))[0] if spec.shape else scalar
-
-
-def _check_results(plan: Plan, results: Any) -> None:
-    count = len(plan.input_specs)
-    if not isinstance(results, tuple | list) or len(results) != count:
-        raise InvalidArgumentError(
-            f"The rule for {plan.op.type} must give a gradient, or None, for each of its {count} inputs; "
-            f"it gave {len(results) if isinstance(results, tuple | list) else repr(results)}."
-        )
-    for result in results:
-        if result is not None and not isinstance(result, AbstractTensorHandle):
-            raise InvalidTypeError(
-                f"The gradient function of {plan.op.type} must give handles; it gave a {type(result).__name__}. "
-                "Return tensor.handle, or write the rule in tensors with registry.rule."
-            )
+    totals = run

@@ -13,6 +13,7 @@ from unified_api.core.op import IDENTITY
 from unified_api.ops.creation import ones
 from unified_api.tape import history
 from unified_api.tape.context import TapeContext
+from unified_api.tape.gradient_devices import on_devices_of_sources
 from unified_api.tape.plan import Plan, records_in
 from unified_api.tape.registry import (
     Factory,
@@ -22,6 +23,7 @@ from unified_api.tape.registry import (
     Gradients,
     TensorGradient,
 )
+from unified_api.tape.remembered import differentiate
 from unified_api.tape.tape import Tape
 
 _READS_NO_VALUE = frozenset({"ZerosLike", "OnesLike", "Shape", "Size"})
@@ -39,7 +41,10 @@ def tangents(
     seeds = [ones(y.spec.shape, dtype=y.spec.dtype).handle for y in targets]
     for seed in seeds:
         transposing.watch(seed)
-    gradients = tape.compute_gradient(TapeContext(ctx, transposing, registry), targets, sources, seeds)
+    # Forwards, an op that discards has the last word, so this pass needs no masks. The one back over it has its own.
+    request = dataclasses.replace(tape.request(targets, sources, seeds), has_masks=False)
+    recording = TapeContext(ctx, transposing, registry)
+    gradients = on_devices_of_sources(recording, differentiate(recording, request), request.sources)
     pairs = [(g, direction) for g, direction in zip(gradients, directions, strict=True) if g is not None]
     return transposing.compute_gradient(ctx, [g for g, _ in pairs], seeds, [direction for _, direction in pairs])
 

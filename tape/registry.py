@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from unified_api.core.caches import Cache
 from unified_api.core.context import AbstractContext, use_context
-from unified_api.core.errors import AlreadyExistsError, NotFoundError, bad_type
-from unified_api.core.handle import Handle
+from unified_api.core.errors import AlreadyExistsError, InvalidArgumentError, InvalidTypeError, NotFoundError, bad_type
+from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.upstream import ALIASES
 from unified_api.ops.convert import to_handle
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, boxes
+from unified_api.tape.masking import Masking as Masking
+
+if TYPE_CHECKING:
+    from unified_api.tape.plan import Plan
 
 Gradients: TypeAlias = Sequence[Handle | None]
 GradientFunction: TypeAlias = Callable[[AbstractContext, Gradients], Gradients]
@@ -32,21 +35,6 @@ class ForwardOperation:
     registry: GradientRegistry | None = None
 
 
-class Masking(enum.Enum):
-    """How an op passes on the mask of elements that `where` discarded (see backward.py)."""
-
-    # The mask stops here.
-    OPAQUE = enum.auto()
-    # Each output element depends on the same input element, by a slope that may be NaN or infinite.
-    ELEMENTWISE = enum.auto()
-    # Elementwise, and the rule gives zero for zero whatever the inputs are.
-    LINEAR = enum.auto()
-    # The rule only copies and adds up gradient elements, so it can be run on the mask too.
-    MOVES = enum.auto()
-    # As MOVES, and the op itself discards elements.
-    SELECTS = enum.auto()
-
-
 class Selective:
     """A backward function `(needed, *gradients)` that wants to know which inputs' gradients are needed."""
 
@@ -54,13 +42,36 @@ class Selective:
         self.function = function
 
 
+class WithMasks(Selective):
+    """A backward function in handles, `(need, gradients, masks) -> (gradients, masks)`, that deals with masks."""
+
+    def __init__(self, with_masks: Callable[[Any, Gradients, Gradients], tuple[Gradients, Gradients]]) -> None:
+        self.with_masks = with_masks
+
+    def function(self, needed: Sequence[int], *gradients: Tensor | None) -> Sequence[Any]:  # type: ignore[override]
+        handles = [None if g is None else g.handle for g in gradients]
+        return boxes(self.with_masks([bool(need) for need in needed], handles, [None] * len(handles))[0])
+
+
+class Dividing:
+    """The backward function `divide(g, divisor())`, which shows its divisor so that ranges.py can scale that."""
+
+    __slots__ = ("divide", "divisor")
+
+    def __init__(self, divisor: Callable[[], Tensor], divide: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self.divisor, self.divide = divisor, divide
+
+    def __call__(self, g: Tensor) -> Tensor:
+        return self.divide(g, self.divisor())
+
+
 class TensorGradient:
     """The gradient function, in handles, for what a rule in tensors returned."""
 
-    __slots__ = ("_backward", "_input_count", "_is_floating")
+    __slots__ = ("_input_count", "_is_floating", "backward")
 
     def __init__(self, backward: Any, input_count: int, is_floating: Sequence[bool] = ()) -> None:
-        self._backward = backward
+        self.backward = backward
         self._is_floating = is_floating
         self._input_count = input_count
 
@@ -68,37 +79,60 @@ class TensorGradient:
         with use_context(ctx):
             return self.only(self._is_floating or [True] * self._input_count, grad_outputs)
 
-    def only(self, needed: Sequence[bool], grad_outputs: Gradients) -> Gradients:
+    def only(self, needed: Sequence[int], grad_outputs: Gradients) -> Gradients:
         """Runs in the current context, and may give None for inputs that are not needed."""
-        backward = self._backward
-        gradients = [None if g is None else Tensor(g) for g in grad_outputs]
-        if isinstance(backward, tuple | list):
+        backward, gradients = self.backward, boxes(grad_outputs)
+        if isinstance(backward, (tuple, list)):
             wanted = zip(backward, needed, strict=False)
-            results = [part(*gradients) if part is not None and need else None for part, need in wanted]
+            results = [part(*gradients) if need and part is not None else None for part, need in wanted]
         elif isinstance(backward, Selective):
             results = list(backward.function(needed, *gradients))
         else:
             result = backward(*gradients)
-            results = list(result) if isinstance(result, tuple | list) else [result]
-        return [None if result is None else to_handle(result) for result in results]
+            if type(result) is Tensor:
+                return [result.handle]
+            results = list(result) if isinstance(result, (tuple, list)) else [result]
+        return [g.handle if type(g) is Tensor else None if g is None else to_handle(g) for g in results]
 
     def restricted_to(self, tracked: Sequence[bool]) -> TensorGradient:
         """Drops the functions of inputs that can never be needed, and with them what only they keep."""
-        if isinstance(self._backward, tuple | list) and len(self._backward) == len(tracked):
-            self._backward = [part if keep else None for part, keep in zip(self._backward, tracked, strict=True)]
+        if False in tracked and isinstance(self.backward, (tuple, list)) and len(self.backward) == len(tracked):
+            self.backward = [part if keep else None for part, keep in zip(self.backward, tracked, strict=True)]
         return self
+
+
+def apply_rule(
+    ctx: AbstractContext, plan: Plan, function: GradientFunction | None, needed: Sequence[int], gradients: Gradients
+) -> Gradients:
+    """Calls the gradient function of a record, in the current context `ctx`. What a user's gives is checked."""
+    assert function is not None
+    results = function.only(needed, gradients) if type(function) is TensorGradient else function(ctx, gradients)
+    if plan.is_builtin:
+        return results
+    if not isinstance(results, tuple | list) or len(results) != len(needed):
+        raise InvalidArgumentError(
+            f"The rule for {plan.op.type} must give a gradient, or None, for each of its {len(needed)} inputs; "
+            f"it gave {len(results) if isinstance(results, tuple | list) else repr(results)}."
+        )
+    for result in results:
+        if result is not None and not isinstance(result, AbstractTensorHandle):
+            raise InvalidTypeError(
+                f"The gradient function of {plan.op.type} must give handles; it gave a {type(result).__name__}. "
+                "Return tensor.handle, or write the rule in tensors with registry.rule."
+            )
+    return results
 
 
 def _in_tensors(rule: Factory) -> Factory:
     def factory(op: ForwardOperation) -> TensorGradient:
-        inputs, outputs = [Tensor(x) for x in op.inputs], [Tensor(y) for y in op.outputs]
-        backward = rule(ForwardOperation(op.op_type, inputs, outputs, op.attrs, op.registry))
-        if not (callable(backward) or isinstance(backward, tuple | list | Selective)):
+        inputs = op.inputs
+        backward = rule(ForwardOperation(op.op_type, boxes(inputs), boxes(op.outputs), op.attrs, op.registry))
+        if not (callable(backward) or isinstance(backward, (tuple, list, Selective))):
             raise bad_type(
                 f"the rule for {op.op_type} must return a function of the outputs' gradients, "
                 f"as in `return lambda g: ...`; it returned {backward!r}."
             )
-        return TensorGradient(backward, len(inputs), [x.spec.is_inexact for x in op.inputs])
+        return TensorGradient(backward, len(inputs), [x.spec.is_inexact for x in inputs])
 
     return factory
 
@@ -129,7 +163,7 @@ class GradientRegistry:
         if not callable(factory):
             raise bad_type(f"the factory for {op_type} must be callable; got {factory!r}.")
         replaced = self.find(op_type)
-        is_elementwise = replaced is not None and replaced.masking in (Masking.ELEMENTWISE, Masking.LINEAR)
+        is_elementwise = replaced is not None and replaced.masking.is_elementwise
         self._set(op_type, Rule(factory, Masking.ELEMENTWISE if is_elementwise else Masking.OPAQUE), replace)
 
     def register_not_differentiable(self, op_type: str, replace: bool = False) -> None:
@@ -174,7 +208,8 @@ class GradientRegistry:
     def _set(self, op_type: str, rule: Rule, replace: bool) -> None:
         if self.find(op_type) is not None and not replace:
             raise AlreadyExistsError(f"{op_type} has a gradient rule already; pass replace=True to change it.")
-        self.rules[ALIASES.get(op_type, op_type)] = rule
+        # A new dict, by which a compiled function notices the change.
+        self.rules = {**self.rules, ALIASES.get(op_type, op_type): rule}
         self.plans.clear()
 
     def is_all_builtin(self) -> bool:

@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply
-from unified_api.ops.elementwise import clip, exp
+from unified_api.ops.convert import apply, widened
+from unified_api.ops.elementwise import clip
 from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR, sigmoid
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
-from unified_api.tape.rules.shared import Backward, unchanged
+from unified_api.ops.transcendental import exp
+from unified_api.tape.masking import (
+    Applied,
+    Discards,
+    Masking,
+    Ties,
+    elementwise,
+)
+from unified_api.tape.registry import ForwardOperation, rule
+from unified_api.tape.rules.shared import Backward, selecting, unchanged
 
 
-@rule("Relu", Masking.LINEAR)
+@rule("Relu", selecting(Discards.NUMBERS, lambda op, _: op.outputs[0] != 0))
 def relu(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: apply(op_of("ReluGrad"), g, y)
 
 
-@rule("ReluGrad", Masking.LINEAR)
+@rule("ReluGrad", selecting(Discards.NUMBERS, lambda op, _: ~(op.inputs[1] <= 0)))
 def relu_grad(op: ForwardOperation) -> Backward:
     features = op.inputs[1]
     return lambda h: apply(op_of("ReluGrad"), h, features), None
 
 
-@rule("Gelu", Masking.ELEMENTWISE)
+@rule("Gelu", Masking.SMOOTH)
 def gelu(op: ForwardOperation) -> Backward:
     (x,), backward = op.inputs, op_of("GeluGrad", **op.attrs)
     return lambda g: apply(backward, g, x)
@@ -43,7 +51,7 @@ def _gelu_curvature(x: Tensor, approximate: bool) -> Tensor:
     return passed * blocked * (2 * slope + 6 * GELU_CUBIC * square + x * slope * slope * (blocked - passed))
 
 
-@rule("GeluGrad", Masking.ELEMENTWISE)
+@rule("GeluGrad", Masking.SMOOTH)
 def gelu_grad(op: ForwardOperation) -> Backward:
     (g, x), approximate = op.inputs, op.attrs.get("approximate", True)
     return (
@@ -52,13 +60,21 @@ def gelu_grad(op: ForwardOperation) -> Backward:
     )
 
 
-@rule("BiasAdd", Masking.MOVES)
+def _channel_axis(op: Applied) -> int:
+    return 1 if op.op.attrs.get("data_format") == "NCHW" else op.input_specs[0].ndim - 1
+
+
+@rule("BiasAdd", Masking(lambda op: [elementwise(op)[0], (_channel_axis(op),)]))
 def bias_add(op: ForwardOperation) -> Backward:
     backward = op_of("BiasAddGrad", **op.attrs)
     return unchanged, lambda g: apply(backward, g)
 
 
-@rule("BiasAddGrad", Masking.MOVES)
+def _summed_but_channels(op: Applied) -> Sequence[Ties]:
+    return [tuple([0 if axis == _channel_axis(op) else None for axis in range(op.input_specs[0].ndim)])]
+
+
+@rule("BiasAddGrad", Masking(_summed_but_channels))
 def bias_add_grad(op: ForwardOperation) -> Backward:
     shape = op.inputs[0].shape
     after_channels = len(shape) - 2 if op.attrs.get("data_format") == "NCHW" else 0

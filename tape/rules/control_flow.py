@@ -6,84 +6,118 @@ from collections.abc import Sequence
 
 from unified_api.core.context import AbstractContext, Model, current_context
 from unified_api.core.errors import FailedPreconditionError
-from unified_api.core.function import with_shared_closure
+from unified_api.core.function import GraphFunction, with_shared_closure
 from unified_api.core.graph import Graph, make_graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.nested import backward_function, replaying, taped
-from unified_api.tape.registry import ForwardOperation, GradientRegistry, Gradients, not_differentiable, rule
-from unified_api.tape.rules.shared import Backward, in_handles
+from unified_api.tape.mask_needs import Need
+from unified_api.tape.nested import (
+    CARRIES_GRAPHS,
+    MaskShapes,
+    Pullback,
+    backward_function,
+    per_slice,
+    replaying,
+    taped,
+    unflattened,
+)
+from unified_api.tape.registry import (
+    ForwardOperation,
+    GradientRegistry,
+    Gradients,
+    WithMasks,
+    not_differentiable,
+    rule,
+)
+from unified_api.tape.rules.shared import Backward
 from unified_api.tape.selection import chosen, spread
 
 not_differentiable("SplitRandomState")
 
 
-@rule("Cond")
+@rule("Cond", CARRIES_GRAPHS)
 def cond(op: ForwardOperation) -> Backward:
     predicate, *inputs = [x.handle for x in op.inputs]
     branches, registry = (op.attrs["if_true"], op.attrs["if_false"]), op.registry
 
-    def backward(needed: Sequence[bool], gradients: Gradients) -> Gradients:
+    def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
         ctx, present = current_context(), [g is not None for g in gradients]
-        if_true, if_false = with_shared_closure([backward_function(g, needed[1:], present, registry) for g in branches])
-        values = [predicate, *inputs, *[g for g in gradients if g], *if_true.closure(ctx)]
-        return spread(ctx.run(op_of("Cond", if_true=if_true.graph, if_false=if_false.graph), values), needed)
+        given = [None if mask is None else mask.spec.shape for mask in masks]
+        shapes: MaskShapes = [None] * len(inputs)
 
-    return in_handles(backward)
+        def traced(branch: Graph) -> GraphFunction:
+            return backward_function(branch, need[1:], present, given, shapes, registry)
+
+        if_true, of_true, if_false = traced(branches[0]), list(shapes), traced(branches[1])
+        if_true, if_false = with_shared_closure([if_true if shapes == of_true else traced(branches[0]), if_false])
+        values = [predicate, *inputs, *filter(None, (*gradients, *masks)), *if_true.closure(ctx)]
+        found = ctx.run(op_of("Cond", if_true=if_true.graph, if_false=if_false.graph), values)
+        return unflattened(found, need, [None, *shapes])
+
+    return WithMasks(backward)
 
 
-@rule("Vmap")
+@rule("Vmap", CARRIES_GRAPHS)
 def vmap(op: ForwardOperation) -> Backward:
     inputs, attrs, registry = [x.handle for x in op.inputs], op.attrs, op.registry
 
-    def backward(needed: Sequence[bool], gradients: Gradients) -> Gradients:
-        ctx, given = current_context(), [g for g in gradients if g]
-        function = backward_function(attrs["body"], needed, [g is not None for g in gradients], registry)
-        closure = function.closure(ctx)
-        mapped = (*attrs["mapped"], *[True] * len(given), *[False] * len(closure))
+    def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
+        ctx, present, masks = current_context(), [g is not None for g in gradients], per_slice(gradients, masks)
+        given = [None if mask is None else mask.spec.shape[1:] for mask in masks]
+        shapes: MaskShapes = [None] * len(inputs)
+        function = backward_function(attrs["body"], need, present, given, shapes, registry)
+        seeds, closure = list(filter(None, (*gradients, *masks))), function.closure(ctx)
+        mapped = (*attrs["mapped"], *[True] * len(seeds), *[False] * len(closure))
         # An input that was not mapped gets a gradient per example, which the backward loop sums.
         mapping = op_of("Vmap", body=function.graph, mapped=mapped, size=attrs["size"])
-        return spread(ctx.run(mapping, [*inputs, *given, *closure]), needed)
+        return unflattened(ctx.run(mapping, [*inputs, *seeds, *closure]), need, shapes)
 
-    return in_handles(backward)
+    return WithMasks(backward)
+
+
+def _recomputed(
+    model: Model, inputs: Sequence[Handle], need: Sequence[int], gradients: Gradients, registry: GradientRegistry | None
+) -> tuple[Pullback, Gradients]:
+    """Runs the forward pass again, but not before its gradients are there, or XLA would keep the first one."""
+    values = [*inputs, *gradients]
+    is_held = [x is not None and x.spec.is_inexact for x in values]
+    barrier = op_of("Barrier", waiting=sum(is_held[: len(inputs)]))
+    held = spread(current_context().run(barrier, [x for x in chosen(values, is_held) if x]), is_held)
+    again = [late or early for late, early in zip(held, inputs, strict=False)]
+    return taped(model, again, need, registry)[1], held[len(inputs) :]
 
 
 def recomputed_gradients(
-    model: Model,
-    inputs: Sequence[Handle],
-    needed: Sequence[bool],
-    gradients: Gradients,
-    registry: GradientRegistry | None,
+    model: Model, inputs: Sequence[Handle], need: Sequence[int], gradients: Gradients, registry: GradientRegistry | None
 ) -> Gradients:
-    """Runs the forward pass again, but not before its gradients are there, or XLA would keep the first one."""
-    ctx = current_context()
-    values = [*inputs, *gradients]
-    is_held = [x is not None and x.spec.is_inexact for x in values]
-    held = spread(
-        ctx.run(op_of("Barrier", waiting=sum(is_held[: len(inputs)])), [x for x in chosen(values, is_held) if x]),
-        is_held,
-    )
-    again = [late or early for late, early in zip(held, inputs, strict=False)]
-    return taped(model, again, needed, registry)[1](ctx, held[len(inputs) :])
+    pullback, gradients = _recomputed(model, inputs, need, gradients, registry)
+    return pullback(current_context(), gradients)
 
 
-@rule("Recompute")
+def recomputing(model: Model, inputs: Sequence[Handle], registry: GradientRegistry | None) -> WithMasks:
+    def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
+        pullback, gradients = _recomputed(model, inputs, need, gradients, registry)
+        return pullback.with_masks(gradients, masks)
+
+    return WithMasks(backward)
+
+
+@rule("Recompute", CARRIES_GRAPHS)
 def recompute(op: ForwardOperation) -> Backward:
-    inputs, model, registry = [x.handle for x in op.inputs], replaying(op.attrs["body"]), op.registry
-    return in_handles(lambda needed, gradients: recomputed_gradients(model, inputs, needed, gradients, registry))
+    return recomputing(replaying(op.attrs["body"]), [x.handle for x in op.inputs], op.registry)
 
 
-@rule("While", inspects_values=True)
+@rule("While", CARRIES_GRAPHS, inspects_values=True)
 def while_loop(op: ForwardOperation) -> Backward:
     inputs, steps = [x.handle for x in op.inputs], op.outputs[-1]
     body, bound, registry = op.attrs["body"], op.attrs["max_iterations"], op.registry
 
-    def backward(needed: Sequence[bool], gradients: Gradients) -> Gradients:
-        _, pullback = taped(_as_scan(body, _length(steps, bound)), inputs, needed, registry)
-        return pullback(current_context(), gradients[:-1])
+    def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
+        _, pullback = taped(_as_scan(body, _length(steps, bound)), inputs, need, registry)
+        return pullback.with_masks(gradients[:-1], masks[:-1])
 
-    return in_handles(backward)
+    return WithMasks(backward)
 
 
 def _length(steps: Tensor, bound: int | None) -> int:

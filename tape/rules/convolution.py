@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from unified_api.core import dtypes
 from unified_api.core.op import Op, op_of
 from unified_api.ops.convert import apply
+from unified_api.ops.creation import ones
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.masking import (
+    Applied,
+    Masking,
+    Risk,
+    Ties,
+    tied_but,
+)
+from unified_api.tape.masks import carried, padded_shape, weights_of
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
@@ -20,21 +32,51 @@ def _ops(op: ForwardOperation, x: Tensor, filters: Tensor) -> tuple[Op, Op, Op]:
     )
 
 
-@rule("Conv")
+def _batch_and_channels(op: Applied) -> Sequence[Ties]:
+    """An image's batch goes with that of the result, and the filters' channels with the result's."""
+    rank = op.output_specs[0].ndim
+    free: Ties = (None,) * (rank - 2)
+    is_whole = op.op.attrs.get("groups", 1) == 1
+    if op.op.type == "ConvBackpropFilter":
+        return [(None, *free, rank - 2 if is_whole else None), (None, *free, rank - 1)]
+    filters = (None, rank - 1) if op.op.type == "Conv" else (rank - 1 if is_whole else None, None)
+    return [(0, *free, None), (*free, *filters)]
+
+
+def _under_windows(op: ForwardOperation, mask: Tensor, position: int) -> Tensor | None:
+    """A pixel counts if a window links it with one that does."""
+    (x, filters), (y,) = op.inputs, op.outputs
+    if position == 1:
+        return None
+    mask = carried(mask, y.ndim, tied_but(y.ndim, (-1,)))
+    sizes = padded_shape(mask, y.ndim)
+    if max(sizes[1:]) == 1:
+        return mask
+    forward, by_input, _ = _ops(op, x, filters)
+    back = (by_input if op.op_type == "Conv" else forward).with_attrs(groups=1)
+    weights = weights_of(mask, (sizes[0], *y.shape[1:-1], 1), dtypes.float32)
+    # Not `!= 0`, since a GPU may convolve by transforms, which round.
+    return apply(back, weights, ones((*filters.shape[:-2], 1, 1), dtype=dtypes.float32)) > 0.5
+
+
+_OF_IMAGES = Masking(_batch_and_channels, Risk.ROWS, reach=_under_windows, factors=(1, 0))
+
+
+@rule("Conv", _OF_IMAGES)
 def conv(op: ForwardOperation) -> Backward:
     x, filters = op.inputs
     _, by_input, by_filter = _ops(op, x, filters)
     return lambda g: apply(by_input, g, adjoint(filters)), lambda g: apply(by_filter, adjoint(x), g)
 
 
-@rule("ConvBackpropInput")
+@rule("ConvBackpropInput", _OF_IMAGES)
 def conv_backprop_input(op: ForwardOperation) -> Backward:
     g, filters = op.inputs
     forward, _, by_filter = _ops(op, op.outputs[0], filters)
     return lambda h: apply(forward, h, adjoint(filters)), lambda h: apply(by_filter, h, adjoint(g))
 
 
-@rule("ConvBackpropFilter")
+@rule("ConvBackpropFilter", Masking(_batch_and_channels, Risk.ROWS, factors=(1, 0)))
 def conv_backprop_filter(op: ForwardOperation) -> Backward:
     x, g = op.inputs
     forward, by_input, _ = _ops(op, x, op.outputs[0])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
+from unified_api.tape.masking import (
+    Masking,
+)
+from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 not_differentiable("ZerosLike", "OnesLike", "Shape", "Size", "DiagonalNumbers")

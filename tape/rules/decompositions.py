@@ -20,6 +20,10 @@ from unified_api.ops.linalg.norms import vector_norm
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import concat
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.masking import (
+    PER_MATRIX,
+    Masking,
+)
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
@@ -32,7 +36,7 @@ def _undefined_where(condition: Tensor, g: Tensor) -> Tensor:
     return apply(op_of("UndefinedWhere"), condition, g)
 
 
-@rule("UndefinedWhere")
+@rule("UndefinedWhere", Masking.ELEMENTWISE)
 def undefined_where(op: ForwardOperation) -> Backward:
     # A zero gradient means that nothing uses the vector. Its transpose is a tangent, and even a zero one is unknown.
     transposed = op_of("UndefinedWhere", spares_zero=not op.attrs.get("spares_zero", True))
@@ -71,7 +75,7 @@ def _tolerance(g: Tensor, axis: int | tuple[int, ...]) -> Tensor:
     return math.sqrt(epsilon(g.dtype)) * vector_norm(g, axis=axis, keepdims=True, ord=math.inf)
 
 
-@rule("Cholesky")
+@rule("Cholesky", PER_MATRIX)
 def cholesky(op: ForwardOperation) -> Backward:
     (lower,) = op.outputs
 
@@ -113,7 +117,7 @@ def _with_values(x: Tensor, g: Tensor | None, spectrum: _Spectrum) -> Tensor:
     return x if g is None else _plus_diagonal(x, g, spectrum.tells_repeats_apart(g))
 
 
-@rule("SelfAdjointEigV2")
+@rule("SelfAdjointEigV2", PER_MATRIX)
 def eigh(op: ForwardOperation) -> Backward:
     values: Tensor = op.outputs[0]
     vectors: Tensor = op.outputs[1]
@@ -135,7 +139,7 @@ def _before_normalising(vectors: Tensor, g: Tensor) -> Tensor:
     return g - vectors * real(along) - _quotient(along - real(along), real(vectors), ~is_pivot)
 
 
-@rule("Eig")
+@rule("Eig", PER_MATRIX)
 def eig(op: ForwardOperation) -> Backward:
     values, vectors = op.outputs
 
@@ -221,7 +225,7 @@ def _thin_svd(x: Tensor) -> list[Tensor]:
     return apply_multiple(op_of("Svd", full_matrices=False), x)
 
 
-@rule("Svd")
+@rule("Svd", PER_MATRIX)
 def svd(op: ForwardOperation) -> Backward:
     if op.attrs.get("compute_uv", True):
         s, u, v = op.outputs
@@ -276,7 +280,7 @@ def _thin_qr_gradient(q: Tensor, r: Tensor, g_q: Tensor, g_r: Tensor) -> Tensor:
     return q @ g_r + leading
 
 
-@rule("Qr")
+@rule("Qr", PER_MATRIX)
 def qr(op: ForwardOperation) -> Backward:
     q, r = op.outputs
     count = min(op.inputs[0].shape[-2:])
@@ -304,7 +308,7 @@ def _from_dropped_values(x: Tensor, is_kept: Tensor, g: Tensor) -> Tensor:
     return u @ ((direct + _h(direct)) * inner + (weight + _h(weight)) * _h(inner)) @ _h(v)
 
 
-@rule("PseudoInverse")
+@rule("PseudoInverse", PER_MATRIX)
 def pseudo_inverse(op: ForwardOperation) -> Backward:
     a, (x, is_kept), truncates = op.inputs[0], op.outputs, op.attrs.get("truncates", True)
 

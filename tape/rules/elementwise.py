@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply, cast
+from unified_api.ops.convert import apply, widened
 from unified_api.ops.creation import zeros_like
 from unified_api.ops.elementwise import abs, conj, divide_no_nan, floor_divide, imag, real, sign
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
-from unified_api.tape.rules.shared import Backward, adjoint, unchanged
+from unified_api.tape.masking import (
+    Applied,
+    Discards,
+    Masking,
+    Risk,
+    elementwise,
+)
+from unified_api.tape.registry import Dividing, ForwardOperation, rule
+from unified_api.tape.rules.shared import Backward, adjoint, selecting, unchanged
 
 
-def widened(x: Tensor) -> Tensor:
-    """A 16-bit float as float32, in which a slope has room. The backward loop casts the gradient back."""
-    return cast(x, dtypes.accumulator_of(x.dtype))
-
-
-def slope_rule(op_type: str, slope: Callable[[Tensor], Tensor]) -> None:
+def slope_rule(op_type: str, slope: Callable[[Tensor], Tensor], masking: Masking = Masking.ELEMENTWISE) -> None:
     """Declares the rule of a function of one input, from its derivative at that input."""
 
-    @rule(op_type, Masking.ELEMENTWISE)
+    @rule(op_type, masking)
     def times_slope(op: ForwardOperation) -> Backward:
         (x,) = op.inputs
         return lambda g: g * adjoint(slope(widened(x)))
@@ -54,13 +57,13 @@ def negative(op: ForwardOperation) -> Backward:
     return lambda g: -g
 
 
-@rule("Mul", Masking.ELEMENTWISE)
+@rule("Mul", Masking.SMOOTH)
 def multiply(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * adjoint(y), lambda g: g * adjoint(x)
 
 
-@rule("Abs", Masking.ELEMENTWISE)
+@rule("Abs", Masking.SMOOTH)
 def absolute(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     if dtypes.is_complex(x.dtype):
@@ -83,10 +86,18 @@ def next_after(op: ForwardOperation) -> Backward:
 # Division
 
 
-@rule("Div", Masking.ELEMENTWISE)
+def over(g: Tensor, divisor: Tensor) -> Tensor:
+    return g / adjoint(divisor)
+
+
+def _pole_if_divisor_moves(op: Applied, needed: Sequence[Any]) -> Risk:
+    return Risk.POLES if needed[1] else Risk.ELEMENTS
+
+
+@rule("Div", Masking(elementwise, _pole_if_divisor_moves))
 def divide(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
-    return lambda g: g / adjoint(y), lambda g: div_grad(g, z, y)
+    return Dividing(lambda: y, over), Dividing(lambda: y, lambda g, y: div_grad(g, z, y))
 
 
 @rule("DivGrad", Masking.ELEMENTWISE)
@@ -95,7 +106,7 @@ def negated_product_over(op: ForwardOperation) -> Backward:
     return lambda g: div_grad(g, b, c), lambda g: div_grad(g, a, c), lambda g: div_grad(g, z, c)
 
 
-@rule("DivNoNan", Masking.ELEMENTWISE)
+@rule("DivNoNan", selecting(Discards.ANYTHING, lambda op, _: op.inputs[1] != 0, _pole_if_divisor_moves))
 def divide_or_zero(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return lambda g: divide_no_nan(g, adjoint(y)), lambda g: divide_no_nan(-g * adjoint(z), adjoint(y))
@@ -109,27 +120,29 @@ def remainder(op: ForwardOperation) -> Backward:
 
 # Order and rounding
 
+_BY_SIZE = Masking(elementwise, discards=Discards.NUMBERS, moves=True)
 
-@rule("Ceil", Masking.SELECTS)
-@rule("Floor", Masking.SELECTS)
-@rule("FloorDiv", Masking.SELECTS)
-@rule("Round", Masking.SELECTS)
-@rule("Sign", Masking.SELECTS)
-@rule("Trunc", Masking.SELECTS)
+
+@rule("Ceil", _BY_SIZE)
+@rule("Floor", _BY_SIZE)
+@rule("FloorDiv", _BY_SIZE)
+@rule("Round", _BY_SIZE)
+@rule("Sign", _BY_SIZE)
+@rule("Trunc", _BY_SIZE)
 def staircase(op: ForwardOperation) -> Backward:
     """Discards every element, so the gradient is zero even behind an infinite slope."""
     return (zeros_like,) * len(op.inputs)
 
 
-@rule("Maximum", Masking.SELECTS)
-@rule("Minimum", Masking.SELECTS)
+@rule("Maximum", _BY_SIZE)
+@rule("Minimum", _BY_SIZE)
 def extremum(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     share = op_of("ExtremumGrad", largest=op.op_type == "Maximum")
     return lambda g: apply(share, g, x, y), lambda g: apply(share, g, y, x)
 
 
-@rule("ExtremumGrad", Masking.SELECTS)
+@rule("ExtremumGrad", _BY_SIZE)
 def extremum_grad(op: ForwardOperation) -> Backward:
     _, x, y = op.inputs
     share = op_of("ExtremumGrad", **op.attrs)

@@ -9,6 +9,10 @@ from unified_api.ops.creation import arange
 from unified_api.ops.fft import OPPOSITE_NORM
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.masking import (
+    Masking,
+    along,
+)
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
 
@@ -17,8 +21,8 @@ def _adjoint_norm(op: ForwardOperation) -> str:
     return OPPOSITE_NORM[op.attrs.get("norm", "backward")]
 
 
-@rule("FFT")
-@rule("IFFT")
+@rule("FFT", Masking(along(-1, "axes")))
+@rule("IFFT", Masking(along(-1, "axes")))
 def complex_transform(op: ForwardOperation) -> Backward:
     other = op_of("IFFT" if op.op_type == "FFT" else "FFT", axes=op.attrs.get("axes", (-1,)), norm=_adjoint_norm(op))
     return lambda g: apply(other, g)
@@ -31,7 +35,7 @@ def _multiplicity(half: Tensor, axis: int, length: int) -> Tensor:
     return reshape(cast(has_mirror, half.dtype) + 1, (-1, *[1] * (half.ndim - 1 - axis % half.ndim)))
 
 
-@rule("RFFT")
+@rule("RFFT", Masking(along(-1)))
 def real_transform(op: ForwardOperation) -> Backward:
     axis = op.attrs.get("axis", -1)
     length = op.inputs[0].shape[axis]
@@ -39,7 +43,7 @@ def real_transform(op: ForwardOperation) -> Backward:
     return lambda g: apply(inverse, g / _multiplicity(g, axis, length))
 
 
-@rule("IRFFT")
+@rule("IRFFT", Masking(along(-1)))
 def inverse_real_transform(op: ForwardOperation) -> Backward:
     axis, length = op.attrs.get("axis", -1), op.attrs["fft_length"]
     forward = op_of("RFFT", axis=axis, norm=_adjoint_norm(op))

@@ -6,12 +6,19 @@ from collections.abc import Sequence
 
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply
+from unified_api.ops.convert import apply, widened
 from unified_api.ops.creation import tril, triu, zeros_like
 from unified_api.ops.linalg.linalg import det, expm, hermitian_transpose, inv, trace
 from unified_api.ops.manipulation import concat, matrix_transpose
-from unified_api.ops.reductions import widened
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.masking import (
+    PER_MATRIX,
+    Applied,
+    Masking,
+    Risk,
+    Ties,
+    tied_but,
+)
 from unified_api.tape.registry import ForwardOperation, Selective, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
@@ -22,8 +29,17 @@ def _per_matrix(x: Tensor) -> Tensor:
     return x[..., None, None]
 
 
-@rule("MatrixSolve")
-@rule("MatrixTriangularSolve")
+def _systems(op: Applied) -> Sequence[Ties]:
+    """Each column of the right side is a system of its own. The last ties are those of the solution."""
+    rank = op.output_specs[0].ndim
+    return [tied_but(rank, (-2, -1)), tied_but(rank, (-2,)), tied_but(rank, (-2,))]
+
+
+_SOLVING = Masking(_systems, Risk.POLES, factors=(2, None))
+
+
+@rule("MatrixSolve", _SOLVING)
+@rule("MatrixTriangularSolve", _SOLVING)
 def solve(op: ForwardOperation) -> Backward:
     a, (x,), attrs = op.inputs[0], op.outputs, op.attrs
     is_adjoint, is_triangular = bool(attrs.get("adjoint")), op.op_type == "MatrixTriangularSolve"
@@ -49,7 +65,7 @@ def _outer_products(left: Tensor, right: Tensor, is_summed: bool) -> Tensor:
     return apply(product, matrix_transpose(left), hermitian_transpose(right))
 
 
-@rule("MatrixInverse")
+@rule("MatrixInverse", PER_MATRIX)
 def inverse(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
 
@@ -60,7 +76,7 @@ def inverse(op: ForwardOperation) -> Backward:
     return backward
 
 
-@rule("MatrixDeterminant")
+@rule("MatrixDeterminant", PER_MATRIX)
 def determinant(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: _per_matrix(g) * adjoint(apply(op_of("Cofactors"), widened(x)))
@@ -70,13 +86,13 @@ def _hessian_of_determinant_times(x: Tensor, g: Tensor) -> Tensor:
     return adjoint(apply(op_of("CofactorsDerivative"), x, adjoint(g)))
 
 
-@rule("Cofactors")
+@rule("Cofactors", PER_MATRIX)
 def cofactors(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: _hessian_of_determinant_times(x, g)
 
 
-@rule("CofactorsDerivative")
+@rule("CofactorsDerivative", PER_MATRIX)
 def cofactors_derivative(op: ForwardOperation) -> Backward:
     x, direction = op.inputs
 
@@ -97,7 +113,7 @@ def cofactors_derivative(op: ForwardOperation) -> Backward:
     return for_x, lambda g: _hessian_of_determinant_times(x, g)
 
 
-@rule("LogMatrixDeterminant")
+@rule("LogMatrixDeterminant", PER_MATRIX)
 def log_determinant(op: ForwardOperation) -> Backward:
     (x,), sign = op.inputs, op.outputs[0]
 
@@ -111,7 +127,7 @@ def log_determinant(op: ForwardOperation) -> Backward:
     return backward
 
 
-@rule("MatrixExponential")
+@rule("MatrixExponential", PER_MATRIX)
 def exponential(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     size = x.shape[-1]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from unified_api.ops.logic import where
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
-from unified_api.tape.rules.shared import Backward
+from unified_api.tape.masking import (
+    Discards,
+)
+from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
+from unified_api.tape.rules.shared import Backward, selecting
 
 not_differentiable("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 not_differentiable("IsFinite", "IsInf", "IsNan", "SignBit")
@@ -12,7 +15,7 @@ not_differentiable("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert", "LeftShift
 not_differentiable("LogicalAnd", "LogicalOr", "LogicalNot")
 
 
-@rule("Select", Masking.SELECTS)
+@rule("Select", selecting(Discards.ANYTHING, lambda op, position: op.inputs[0] if position == 1 else ~op.inputs[0]))
 def select(op: ForwardOperation) -> Backward:
     condition = op.inputs[0]
     return None, lambda g: where(condition, g, 0), lambda g: where(condition, 0, g)

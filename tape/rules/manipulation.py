@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply, apply_multiple
-from unified_api.ops.creation import zeros
-from unified_api.ops.indexing.slicing import read_window, write_window, zero_for
-from unified_api.ops.manipulation import concat, flip, permute_dims, reshape, stack, unstack
-from unified_api.tape.registry import ForwardOperation, Masking, rule
+from unified_api.core.spec import Shape
+from unified_api.ops.convert import apply
+from unified_api.ops.manipulation import broadcast_to, flip, reshape
+from unified_api.ops.tensor import Tensor
+from unified_api.tape.masking import (
+    Masking,
+    along,
+    mixes_all,
+)
+from unified_api.tape.masks import in_shape, padded_shape
+from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 
@@ -17,61 +28,49 @@ def undone_by_the_backward_loop(op: ForwardOperation) -> Backward:
     return unchanged
 
 
-@rule("Reshape", Masking.MOVES)
-@rule("ExpandDims", Masking.MOVES)
+def reshaped_mask(mask: Tensor, shape: Shape, new_shape: Shape) -> Tensor:
+    """The mask of an array that is reshaped. Runs of axes along which it does not vary stay of size 1."""
+    if 0 in shape:
+        return reshape(broadcast_to(mask, shape), new_shape)
+    sizes, before, after = padded_shape(mask, len(shape)), [1] * len(shape), [1] * len(new_shape)
+    ends, new_ends = (list(accumulate(sides, mul)) for sides in (shape, new_shape))
+    for low, high in pairwise(sorted({1, *set(ends) & set(new_ends)})):
+        run = slice(bisect_right(ends, low), bisect_right(ends, high))
+        if max(sizes[run]) > 1:
+            new_run = slice(bisect_right(new_ends, low), bisect_right(new_ends, high))
+            before[run], after[new_run] = shape[run], new_shape[new_run]
+    if tuple(before) != sizes:
+        mask = broadcast_to(mask, tuple(before))
+    return in_shape(mask, tuple(after))
+
+
+_RESHAPING = Masking(mixes_all, reach=lambda op, mask, _: reshaped_mask(mask, op.outputs[0].shape, op.inputs[0].shape))
+
+
+@rule("Reshape", _RESHAPING)
+@rule("ExpandDims", _RESHAPING)
 def reshaped(op: ForwardOperation) -> Backward:
-    shape = op.inputs[0].shape
-    return lambda g: reshape(g, shape)
+    back = op_of("Reshape", shape=op.inputs[0].shape)
+    return lambda g: apply(back, g)
 
 
-@rule("Transpose", Masking.MOVES)
+def _inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@rule("Transpose", Masking(lambda op: [_inverse(op.op.attrs["perm"])]))
 def transpose(op: ForwardOperation) -> Backward:
-    order = op.attrs["perm"]
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    return lambda g: permute_dims(g, inverse)
+    back = op_of("Transpose", perm=_inverse(op.attrs["perm"]))
+    return lambda g: apply(back, g)
 
 
-@rule("Pack", Masking.MOVES)
-def pack(op: ForwardOperation) -> Backward:
-    axis = op.attrs.get("axis", 0)
-    return lambda g: unstack(g, axis=axis)
-
-
-@rule("Unpack", Masking.SELECTS)
-def unpack(op: ForwardOperation) -> Backward:
-    axis, shape, dtype = op.attrs.get("axis", 0), op.outputs[0].shape, op.outputs[0].dtype
-    return lambda *gs: stack([zeros(shape, dtype=dtype) if g is None else g for g in gs], axis=axis)
-
-
-@rule("ConcatV2", Masking.MOVES)
-def concatenated(op: ForwardOperation) -> Backward:
-    axis = op.attrs["axis"]
-    cut = op_of("Split", sizes=tuple(x.shape[axis] for x in op.inputs), axis=axis)
-    return lambda g: apply_multiple(cut, g)
-
-
-@rule("Split", Masking.SELECTS)
-def split(op: ForwardOperation) -> Backward:
-    axis, shapes, dtype = op.attrs["axis"], [y.shape for y in op.outputs], op.inputs[0].dtype
-    return lambda *gs: concat(
-        [zeros(shape, dtype=dtype) if g is None else g for g, shape in zip(gs, shapes, strict=True)], axis=axis
-    )
-
-
-@rule("ReverseV2", Masking.MOVES)
+@rule("ReverseV2", Masking(along(), moves=True))
 def reverse(op: ForwardOperation) -> Backward:
     axis = op.attrs["axis"]
     return lambda g: flip(g, axis=axis)
 
 
-@rule("Roll", Masking.MOVES)
+@rule("Roll", Masking(along(), moves=True))
 def roll(op: ForwardOperation) -> Backward:
     shift, axis = op.inputs[1], op.attrs["axis"]
     return lambda g: apply(op_of("Roll", axis=axis), g, g.shape[axis] - shift), None
-
-
-@rule("PadV2", Masking.MOVES)
-def pad(op: ForwardOperation) -> Backward:
-    shape = op.inputs[0].shape
-    inside = tuple((before, size, 1) for (before, _), size in zip(op.attrs["paddings"], shape, strict=True))
-    return lambda g: read_window(g, inside, (), shape), lambda g: write_window(g, zero_for(g), inside, (), shape)

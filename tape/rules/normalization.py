@@ -7,10 +7,16 @@ from typing import Any
 
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply
-from unified_api.ops.elementwise import sqrt, square
-from unified_api.ops.reductions import mean, widened
+from unified_api.ops.convert import apply, widened
+from unified_api.ops.powers import sqrt, square
+from unified_api.ops.reductions import mean
 from unified_api.ops.tensor import Tensor, box
+from unified_api.tape.masking import (
+    Masking,
+    Risk,
+    along,
+    elementwise,
+)
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
@@ -39,7 +45,7 @@ class _Standardizing:
         return self.mean(square(x - self.mean(x) if self.attrs["center"] else x)) + self.epsilon
 
 
-@rule("Normalize")
+@rule("Normalize", Masking(lambda op: [along()(op)[0], *elementwise(op)[1:]], Risk.ROWS))
 def normalize(op: ForwardOperation) -> Backward:
     x, scale, _, epsilon = op.inputs
     standard, backward = _Standardizing(x, epsilon, op.attrs), op_of("NormalizeGrad", **op.attrs)
@@ -51,7 +57,7 @@ def normalize(op: ForwardOperation) -> Backward:
     )
 
 
-@rule("NormalizeGrad")
+@rule("NormalizeGrad", Masking(along(), Risk.ROWS))
 def normalize_grad(op: ForwardOperation) -> Backward:
     g, x, scale, epsilon = op.inputs
     standard = _Standardizing(x, epsilon, op.attrs)

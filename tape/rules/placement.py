@@ -6,7 +6,10 @@ from unified_api.core.op import op_of
 from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
+from unified_api.tape.masking import (
+    Masking,
+)
+from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
 
 
@@ -17,13 +20,13 @@ def to_device(op: ForwardOperation) -> Backward:
     return lambda g: apply(move, g, back, there), None, None
 
 
-@rule("TPUReplicatedInput")
+@rule("TPUReplicatedInput", Masking.STOPS)
 def pack(op: ForwardOperation) -> Backward:
     anchor, count = op.inputs[-1], len(op.inputs) - 1
     return lambda g: [*apply_multiple(op_of("TPUReplicatedOutput", num_replicas=count), g, anchor), None]
 
 
-@rule("TPUReplicatedOutput")
+@rule("TPUReplicatedOutput", Masking.STOPS)
 def unpack(op: ForwardOperation) -> Backward:
     anchor, specs = op.inputs[1], [y.handle.spec for y in op.outputs]
 
@@ -34,7 +37,7 @@ def unpack(op: ForwardOperation) -> Backward:
     return backward, None
 
 
-@rule("CollectiveReduce")
+@rule("CollectiveReduce", Masking.STOPS)
 def collective_sum(op: ForwardOperation) -> Backward:
     anchor = op.inputs[1]
     return lambda g: apply(op_of("CollectiveReduce"), g, anchor), None

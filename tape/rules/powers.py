@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply
+from unified_api.ops.convert import apply, widened
 from unified_api.ops.creation import zeros_like
-from unified_api.ops.elementwise import hypot, log, pow
 from unified_api.ops.logic import where
+from unified_api.ops.powers import hypot, pow
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
-from unified_api.tape.rules.elementwise import div_grad, slope_rule, widened
+from unified_api.ops.transcendental import log
+from unified_api.tape.masking import (
+    Masking,
+    Risk,
+    elementwise,
+)
+from unified_api.tape.registry import Dividing, ForwardOperation, rule
+from unified_api.tape.rules.elementwise import div_grad, slope_rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
-slope_rule("OneMinusSquare", lambda x: -2 * x)
+_SQRT_GRAD = op_of("SqrtGrad")
+
+slope_rule("OneMinusSquare", lambda x: -2 * x, Masking.SMOOTH)
 
 
-@rule("Square", Masking.ELEMENTWISE)
+@rule("Square", Masking.SMOOTH)
 def square(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: g * adjoint(x + x)
 
 
-@rule("IntegerPow", Masking.ELEMENTWISE)
+@rule("IntegerPow", Masking(elementwise, lambda op, _: Risk.POLES if op.op.attrs["exponent"] < 0 else Risk.ELEMENTS))
 def integer_power(op: ForwardOperation) -> Backward:
     (x,), (y,), n = op.inputs, op.outputs, op.attrs["exponent"]
     if n == 0:
         return zeros_like
     if n < 0:
-        return lambda g: div_grad(-n * widened(g), widened(y), widened(x))
+        return Dividing(lambda: x, lambda g, x: div_grad(-n * widened(g), widened(y), widened(x)))
     return lambda g: g * adjoint(n * pow(widened(x), n - 1))
 
 
@@ -35,25 +43,26 @@ def integer_power(op: ForwardOperation) -> Backward:
 def power(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
 
-    def for_base(g: Tensor) -> Tensor:
-        base, exponent = widened(x), widened(y)
-        # For y <= 0, `x ** (y - 1)` can overflow where the gradient does not, so it is taken as `x ** y / x`.
+    # For y <= 0, `x ** (y - 1)` can overflow where the gradient does not, so it is taken as `x ** y / x`.
+    def denominator() -> Tensor:
         # `x ** 0` is flat at 0 too.
-        is_positive = exponent > 0
-        numerator = pow(base, where(is_positive, exponent - 1, exponent))
-        denominator = where(is_positive | ((base == 0) & (exponent == 0)), 1, base)
-        return div_grad(g * adjoint(-exponent), numerator, denominator)
+        return where((y > 0) | ((x == 0) & (y == 0)), 1, x)
+
+    def for_base(g: Tensor, denominator: Tensor) -> Tensor:
+        exponent = widened(y)
+        numerator = pow(widened(x), where(exponent > 0, exponent - 1, exponent))
+        return div_grad(g * adjoint(-exponent), numerator, widened(denominator))
 
     def for_exponent(g: Tensor) -> Tensor:
         return g * adjoint(z * log(where((x == 0) | (z == 0), 1, widened(x))))
 
-    return for_base, for_exponent
+    return Dividing(denominator, for_base), for_exponent
 
 
 @rule("Sqrt", Masking.ELEMENTWISE)
 def sqrt(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
-    return lambda g: apply(op_of("SqrtGrad"), y, g)
+    return Dividing(lambda: y, lambda g, y: apply(_SQRT_GRAD, y, g))
 
 
 @rule("SqrtGrad", Masking.ELEMENTWISE)
@@ -65,7 +74,7 @@ def sqrt_grad(op: ForwardOperation) -> Backward:
 @rule("Rsqrt", Masking.ELEMENTWISE)
 def rsqrt(op: ForwardOperation) -> Backward:
     (x,), (y,) = op.inputs, op.outputs
-    return lambda g: div_grad(g, 0.5 * y, x)
+    return Dividing(lambda: x, lambda g, x: div_grad(g, 0.5 * y, x))
 
 
 def hypot_slope(x: Tensor, y: Tensor) -> Tensor:

@@ -6,14 +6,17 @@ from unified_api.core.handle import literal
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
 from unified_api.ops.tensor import Tensor, box
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
+from unified_api.tape.masking import (
+    Masking,
+)
+from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward
 
 not_differentiable("NextRandomState", "RandomStateOfKey", "StatelessRandomKey", "StatelessRandomNormal")
 not_differentiable("StatelessRandomUniformInt", "StatelessRandomBernoulli", "StatelessMultinomial")
 
 
-@rule("StatelessRandomUniform")
+@rule("StatelessRandomUniform", Masking.LINEAR)
 def uniform(op: ForwardOperation) -> Backward:
     state, again = op.inputs[0], op_of(op.op_type, **op.attrs)
 

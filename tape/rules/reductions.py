@@ -8,13 +8,21 @@ from collections.abc import Callable
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import many_axes
-from unified_api.ops.convert import apply, apply_multiple, cast
+from unified_api.ops.convert import apply, apply_multiple, cast, widened
 from unified_api.ops.elementwise import real
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
-from unified_api.ops.reductions import reduce, widened
+from unified_api.ops.reductions import reduce
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
+from unified_api.tape.masking import (
+    Discards,
+    Masking,
+    Risk,
+    along,
+    reducing,
+)
+from unified_api.tape.masks import weights_of
+from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
 not_differentiable("Any", "All", "ArgMax", "ArgMin", "Winners")
@@ -29,12 +37,12 @@ def spreading(op: ForwardOperation) -> Callable[[Tensor], Tensor]:
     return lambda g: broadcast_to(g if lines_up else reshape(g, kept), shape)
 
 
-@rule("Sum", Masking.MOVES)
+@rule("Sum", Masking(reducing))
 def total(op: ForwardOperation) -> Backward:
     return spreading(op)
 
 
-@rule("Mean")
+@rule("Mean", Masking(reducing))
 def mean(op: ForwardOperation) -> Backward:
     spread, dtype = spreading(op), op.inputs[0].dtype
     count = op.inputs[0].size // max(op.outputs[0].size, 1)
@@ -42,8 +50,11 @@ def mean(op: ForwardOperation) -> Backward:
     return lambda g: spread(cast(cast(g, dtypes.accumulator_of(dtype)) / count, dtype))
 
 
-@rule("Max", Masking.SELECTS)
-@rule("Min", Masking.SELECTS)
+_EXTREME = Masking(reducing, discards=Discards.NUMBERS, moves=True)
+
+
+@rule("Max", _EXTREME)
+@rule("Min", _EXTREME)
 def extremum(op: ForwardOperation) -> Backward:
     (x,), spread = op.inputs, spreading(op)
     axis, keep_dims = op.attrs.get("axis"), bool(op.attrs.get("keep_dims"))
@@ -66,7 +77,7 @@ def product_of_others(x: Tensor, axis: int) -> Tensor:
     return _running_product(x, axis, False) * _running_product(x, axis, True)
 
 
-@rule("Prod")
+@rule("Prod", Masking(reducing, Risk.ROWS))
 def product(op: ForwardOperation) -> Backward:
     (x,), spread = op.inputs, spreading(op)
     axes = many_axes(op.attrs.get("axis"), x.ndim)
@@ -84,20 +95,20 @@ def product(op: ForwardOperation) -> Backward:
     return backward
 
 
-@rule("Center")
+@rule("Center", Masking(along()))
 def center(op: ForwardOperation) -> Backward:
     same = op_of("Center", **op.attrs)
     return lambda g: apply(same, g)
 
 
-@rule("EuclideanNorm")
+@rule("EuclideanNorm", Masking(reducing, Risk.POLES))
 def euclidean_norm(op: ForwardOperation) -> Backward:
     (x,), spread = op.inputs, spreading(op)
     direction = op_of("UnitVector", axis=op.attrs.get("axis"))
     return lambda g: spread(g) * apply(direction, x)
 
 
-@rule("UnitVector")
+@rule("UnitVector", Masking(along(), Risk.POLES))
 def unit_vector(op: ForwardOperation) -> Backward:
     (x,), axis = op.inputs, op.attrs.get("axis")
     unit: Tensor = op.outputs[0]
@@ -124,20 +135,27 @@ def _carried_back(factors: Tensor, g: Tensor, axis: int, reverse: bool) -> Tenso
     return apply(op_of("LinearRecurrence", axis=axis, reverse=not reverse), links, g)
 
 
-@rule("Shift", Masking.MOVES)
+@rule("Shift", Masking(along(0), moves=True))
 def shift(op: ForwardOperation) -> Backward:
     axis, reverse = _direction(op)
     return lambda g: _shifted(g, axis, not reverse)
 
 
-@rule("Cumsum", Masking.MOVES)
+@rule("Cumsum", Masking(along(0), moves=True))
 def running_sum(op: ForwardOperation) -> Backward:
     axis, reverse = _direction(op)
     opposite = op_of("Cumsum", axis=axis, exclusive=bool(op.attrs.get("exclusive")), reverse=not reverse)
     return lambda g: apply(opposite, g)
 
 
-@rule("Cumprod")
+def _up_to_the_last(op: ForwardOperation, mask: Tensor, position: int) -> Tensor:
+    """A step counts if any later one does."""
+    axis, reverse = _direction(op)
+    later = op_of("Cumsum", axis=axis, exclusive=bool(op.attrs.get("exclusive")), reverse=not reverse)
+    return apply(later, weights_of(mask, op.inputs[0].shape, dtypes.float32)) != 0
+
+
+@rule("Cumprod", Masking(along(0), Risk.ROWS, reach=_up_to_the_last, factors=(0,)))
 def running_product(op: ForwardOperation) -> Backward:
     (x,), (axis, reverse), exclusive = op.inputs, _direction(op), op.attrs.get("exclusive")
 
@@ -148,7 +166,7 @@ def running_product(op: ForwardOperation) -> Backward:
     return backward
 
 
-@rule("LinearRecurrence")
+@rule("LinearRecurrence", Masking(along(0), Risk.ROWS, reach=_up_to_the_last, factors=(0, 0)))
 def linear_recurrence(op: ForwardOperation) -> Backward:
     factors, (y,), (axis, reverse) = op.inputs[0], op.outputs, _direction(op)
 

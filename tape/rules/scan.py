@@ -6,6 +6,7 @@ The second forward loop names the first in `extends`, so where both are in one p
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context
@@ -15,16 +16,31 @@ from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import spec_of
 from unified_api.ops.convert import cast_handle
-from unified_api.tape.nested import filled_gradients, or_zeros, replaying, taped, trace_pure
-from unified_api.tape.registry import ForwardOperation, GradientRegistry, Gradients, rule
-from unified_api.tape.rules.shared import Backward, in_handles
-from unified_api.tape.selection import chosen, spread
+from unified_api.ops.tensor import box
+from unified_api.tape.mask_needs import BLANKING, GRADIENT, MASK, Need, risk_behind, risk_in
+from unified_api.tape.masks import padded_shape
+from unified_api.tape.nested import (
+    CARRIES_GRAPHS,
+    MaskShapes,
+    flat_pullback,
+    mask_of_shape,
+    or_zeros,
+    per_slice,
+    replaying,
+    seed_specs,
+    taped,
+    trace_pure,
+    unflattened,
+)
+from unified_api.tape.registry import ForwardOperation, GradientRegistry, Gradients, WithMasks, rule
+from unified_api.tape.rules.shared import Backward
+from unified_api.tape.selection import chosen
 
 
-@rule("Scan")
+@rule("Scan", CARRIES_GRAPHS)
 def scan(op: ForwardOperation) -> Backward:
     forward, inputs, registry = op_of("Scan", **op.attrs), [x.handle for x in op.inputs], op.registry
-    return in_handles(lambda needed, gradients: _ScanGradient(forward, inputs, needed, gradients, registry).run())
+    return WithMasks(lambda *arriving: _ScanGradient(forward, inputs, registry, *arriving).run())
 
 
 class _ScanGradient:
@@ -32,18 +48,31 @@ class _ScanGradient:
         self,
         op: Op,
         inputs: Sequence[Handle],
-        needed: Sequence[bool],
-        gradients: Gradients,
         registry: GradientRegistry | None,
+        need: Need,
+        gradients: Gradients,
+        masks: Gradients,
     ) -> None:
         self.ctx = current_context()
         self.op, self.inputs, self.gradients, self.registry = op, inputs, gradients, registry
         self.body: Graph = op.attrs["body"]
         self.carry_end: int = op.attrs["carry_count"]
         self.xs_end: int = self.carry_end + op.attrs["xs_count"]
-        self.needed, self.present = self._active(needed, [g is not None for g in gradients])
+        self.needed, self.present = self._active(need, [g is not None for g in gradients])
+        end = self.carry_end
+        self.masks = [*masks[:end], *per_slice(gradients[end:], masks[end:])]
+        # Behind the state lie the earlier steps, and all that is behind those.
+        risk = max(risk_in(self.body), *map(risk_behind, need))
+        self.need = [
+            (GRADIENT + MASK * risk if at < end else need[at]) | BLANKING if is_needed else 0
+            for at, is_needed in enumerate(self.needed)
+        ]
+        self.shapes: MaskShapes = [None] * len(inputs)
+        for at, (g, mask, spec) in enumerate(zip(gradients[:end], masks, self.body.input_specs, strict=False)):
+            if risk and self.needed[at] and (g is None or mask is not None):
+                self.shapes[at] = padded_shape(box(mask), spec.ndim) if mask else (1,) * spec.ndim
 
-    def _active(self, needed: Sequence[bool], present: Sequence[bool]) -> tuple[list[bool], list[bool]]:
+    def _active(self, needed: Need, present: Sequence[bool]) -> tuple[list[bool], list[bool]]:
         """Over all the steps, a part of the carry matters if a source reaches it and it reaches a target."""
         body, carries = self.body, range(self.carry_end)
         inexact = {at for at, spec in enumerate(body.input_specs) if spec.is_inexact}
@@ -55,23 +84,27 @@ class _ScanGradient:
             reaching |= {at for at in carries if any(at in reads[output] for output in reaching)}
         active = [at in reached & reaching & inexact for at in carries]
         used = set().union(*[reads[output] for output in reaching])
-        others = [needed[at] and at in used for at in range(self.carry_end, len(needed))]
+        others = [bool(needed[at]) and at in used for at in range(self.carry_end, len(needed))]
         return active + others, [*active, *present[self.carry_end :]]
 
-    def run(self) -> Gradients:
+    def run(self) -> tuple[Gradients, Gradients]:
         if not any(self.needed):
-            return [None] * len(self.inputs)
-        forward, backward = self._split()
-        return self._run_backwards(backward, self._residuals(forward, backward))
+            return [None] * len(self.inputs), [None] * len(self.inputs)
+        while True:
+            # The masks of the state grow until a step gives them in the shapes in which it takes them.
+            carried = self.shapes[: self.carry_end]
+            forward, backward = self._split([*carried, *[m and m.spec.shape[1:] for m in self.masks[self.carry_end :]]])
+            if carried == self.shapes[: self.carry_end]:
+                return self._run_backwards(backward, self._residuals(forward, backward))
 
-    def _split(self) -> tuple[GraphFunction, GraphFunction]:
+    def _split(self, given: MaskShapes) -> tuple[GraphFunction, GraphFunction]:
         """One step's backward function, and a forward one that also returns what that captured."""
         body, found = self.body, []
 
         def forward(ctx: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-            outputs, pullback = taped(replaying(body), values, self.needed, self.registry)
-            model = filled_gradients(pullback, body.input_specs, self.needed, self.present)
-            found.append(trace_pure(model, chosen(body.output_specs, self.present), "backward"))
+            outputs, pullback = taped(replaying(body), values, self.need, self.registry)
+            model = flat_pullback(pullback, body.input_specs, self.present, given, self.shapes)
+            found.append(trace_pure(model, seed_specs(body, self.present, given), "backward"))
             return [*outputs, *[x for x in found[0].captures if not x.is_concrete]]
 
         return trace_pure(forward, body.input_specs, "forward"), found[0]
@@ -98,34 +131,45 @@ class _ScanGradient:
         captured = [(x, False) if x.is_concrete else values[next(traced)] for x in backward.captures]
         return captured + [(self.ctx.read(cell), False) for cell in backward.reads]
 
-    def _run_backwards(self, backward: GraphFunction, residuals: Sequence[tuple[Handle, bool]]) -> Gradients:
+    def _run_backwards(
+        self, backward: GraphFunction, residuals: Sequence[tuple[Handle, bool]]
+    ) -> tuple[Gradients, Gradients]:
         carry_end, xs_end, needed, specs = self.carry_end, self.xs_end, self.needed, self.body.input_specs
         pairs = list(zip(self.gradients[:carry_end], specs, strict=False))
         carry = [or_zeros(*pair) for pair in chosen(pairs, needed[:carry_end])]
+        state = zip(self.gradients, self.masks, self.shapes[:carry_end], strict=False)
+        carry_masks = [mask_of_shape(mask, shape, g is not None) for g, mask, shape in state if shape is not None]
         sum_specs = [spec_of(s.shape, dtypes.accumulator_of(s.dtype)) for s in chosen(specs[xs_end:], needed[xs_end:])]
-        ys = [g for g in self.gradients[carry_end:] if g is not None]
+        sums = [or_zeros(None, spec) for spec in sum_specs]
+        ys, ys_masks = (list(filter(None, values[carry_end:])) for values in (self.gradients, self.masks))
         stacked = [x for x, is_stacked in residuals if is_stacked]
         fixed = [x for x, is_stacked in residuals if not is_stacked]
         xs_count = sum(needed[carry_end:xs_end])
 
         def step(ctx: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-            rest = iter(values)
-            own, sums, of_ys, sliced, whole = (
-                [next(rest) for _ in part] for part in (carry, sum_specs, ys, stacked, fixed)
-            )
+            parts = _cut(values, *map(len, (carry, carry_masks, sums, ys, ys_masks, stacked)))
+            own, own_masks, totals, of_ys, masks, sliced, whole = parts
             kept = [(sliced if is_stacked else whole).pop(0) for _, is_stacked in residuals]
-            found = backward.graph.replay(ctx, [*own, *of_ys, *kept])
-            terms = zip(sums, found[len(own) + xs_count :], strict=True)
-            sums = [ctx.run(op_of("Add"), (total, cast_handle(term, total.dtype)))[0] for total, term in terms]
-            return [*found[: len(own)], *sums, *found[len(own) :][:xs_count]]
+            found = backward.graph.replay(ctx, [*own, *of_ys, *own_masks, *masks, *kept])
+            own, of_xs, terms, own_masks, masks = _cut(found, len(carry), xs_count, len(sums), len(carry_masks))
+            pairs = zip(totals, terms, strict=True)
+            totals = [ctx.run(op_of("Add"), (total, cast_handle(term, total.dtype)))[0] for total, term in pairs]
+            return [*own, *own_masks, *totals, *of_xs, *masks]
 
-        slices = [spec_of(x.spec.shape[1:], x.dtype) for x in (*ys, *stacked)]
-        body = self.ctx.trace(step, [*[x.spec for x in carry], *sum_specs, *slices, *[x.spec for x in fixed]]).graph
-        count = len(carry) + len(sum_specs)
+        start, sequences = [*carry, *carry_masks, *sums], [*ys, *ys_masks, *stacked]
+        slices = [spec_of(x.spec.shape[1:], x.dtype) for x in sequences]
+        body = self.ctx.trace(step, [*[x.spec for x in start], *slices, *[x.spec for x in fixed]]).graph
         reverse = not self.op.attrs.get("reverse", False)
-        op = self.op.with_attrs(body=body, carry_count=count, xs_count=len(slices), reverse=reverse, extends=None)
-        found = self.ctx.run(op, [*carry, *[or_zeros(None, spec) for spec in sum_specs], *ys, *stacked, *fixed])
-        return spread([*found[: len(carry)], *found[count:], *found[len(carry) : count]], needed)
+        op = self.op.with_attrs(body=body, carry_count=len(start), xs_count=len(slices), reverse=reverse, extends=None)
+        found = self.ctx.run(op, [*start, *sequences, *fixed])
+        # A constant gets a mask for each step, which the backward loop joins.
+        own, own_masks, totals, of_xs, masks = _cut(found, len(carry), len(carry_masks), len(sums), xs_count)
+        return unflattened([*own, *of_xs, *totals, *own_masks, *masks], needed, self.shapes)
+
+
+def _cut(values: Sequence[Handle], *counts: int) -> list[list[Handle]]:
+    """Runs of these lengths, and then the rest."""
+    return [list(values[start:end]) for start, end in pairwise([0, *accumulate(counts), len(values)])]
 
 
 def _part(graph: Graph, outputs: Sequence[int]) -> Graph:

@@ -8,7 +8,14 @@ from typing import Any, TypeAlias
 from unified_api.core import dtypes
 from unified_api.ops.elementwise import conj
 from unified_api.ops.tensor import Tensor, box
-from unified_api.tape.registry import Gradients, Selective
+from unified_api.tape.masking import (
+    Discards,
+    Masking,
+    Risk,
+    elementwise,
+)
+from unified_api.tape.masks import both
+from unified_api.tape.registry import ForwardOperation, Gradients, Selective
 
 # A function from output gradients to input gradients, a tuple of one such function per input, or `Selective`.
 Backward: TypeAlias = Any
@@ -27,6 +34,18 @@ def in_handles(backward: Callable[[Sequence[bool], Gradients], Gradients]) -> Se
         return [None if g is None else box(g) for g in found]
 
     return Selective(in_tensors)
+
+
+def selecting(
+    discards: Discards, counts: Callable[[ForwardOperation, int], Tensor | None], risk: Any = Risk.NONE
+) -> Masking:
+    """For an elementwise op that discards: `counts(op, position)` says which elements of an input do not go."""
+
+    def reach(op: ForwardOperation, mask: Tensor | None, position: int) -> Tensor | None:
+        own = counts(op, position)
+        return mask if own is None else both(mask, own)
+
+    return Masking(elementwise, risk, discards, reach)
 
 
 def unchanged(g: Tensor) -> Tensor:

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
-from unified_api.ops.elementwise import exp
 from unified_api.ops.logic import isfinite, where
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.nn.softmax import softmax
 from unified_api.ops.reductions import sum
 from unified_api.ops.tensor import Tensor
+from unified_api.ops.transcendental import exp
+from unified_api.tape.masking import (
+    Masking,
+    Risk,
+    along,
+    tied_but,
+)
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
 
+_BY_ROWS = Masking(along(-1), Risk.ROWS)
 
-@rule("Softmax")
-@rule("LogSoftmax")
+
+@rule("Softmax", _BY_ROWS)
+@rule("LogSoftmax", _BY_ROWS)
 def from_output(op: ForwardOperation) -> Backward:
     (y,), backward = op.outputs, op_of(f"{op.op_type}Grad", axis=op.attrs.get("axis", -1))
     return lambda g: apply(backward, g, y)
 
 
-@rule("SoftmaxGrad")
+@rule("SoftmaxGrad", _BY_ROWS)
 def softmax_grad(op: ForwardOperation) -> Backward:
     (g, y), axis = op.inputs, op.attrs.get("axis", -1)
 
@@ -35,7 +43,7 @@ def softmax_grad(op: ForwardOperation) -> Backward:
     return lambda h: apply(op_of("SoftmaxGrad", axis=axis), h, y), for_y
 
 
-@rule("LogSoftmaxGrad")
+@rule("LogSoftmaxGrad", _BY_ROWS)
 def log_softmax_grad(op: ForwardOperation) -> Backward:
     (g, y), axis = op.inputs, op.attrs.get("axis", -1)
     return (
@@ -44,7 +52,10 @@ def log_softmax_grad(op: ForwardOperation) -> Backward:
     )
 
 
-@rule("SparseSoftmaxCrossEntropyWithLogits")
+@rule(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    Masking(lambda op: [tied_but(op.input_specs[0].ndim, (-1,)), None], Risk.ROWS),
+)
 def sparse_cross_entropy(op: ForwardOperation) -> Backward:
     features, backprop = op.inputs[0], op.outputs[1]
     column = (*features.shape[:-1], 1)

@@ -8,7 +8,12 @@ from unified_api.ops.convert import apply
 from unified_api.ops.indexing.gathering import Addressing, Bounds, scatter_into_zeros
 from unified_api.ops.manipulation import flip
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
+from unified_api.tape.masking import (
+    Discards,
+    Masking,
+    along,
+)
+from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward
 
 not_differentiable("ArgSort", "SearchSorted", "IsIn")
@@ -19,7 +24,7 @@ def _put_back(g: Tensor, indices: Tensor, axis: int, shape: Shape) -> Tensor:
     return scatter_into_zeros(g, [indices], addressing, shape)
 
 
-@rule("Sort", Masking.MOVES)
+@rule("Sort", Masking(along(-1), moves=True))
 def sort(op: ForwardOperation) -> Backward:
     (x,), axis, descending = op.inputs, op.attrs.get("axis", -1), op.attrs.get("descending")
 
@@ -30,7 +35,7 @@ def sort(op: ForwardOperation) -> Backward:
     return backward
 
 
-@rule("TopKV2", Masking.SELECTS)
+@rule("TopKV2", Masking(along(-1), discards=Discards.ANYTHING, moves=True))
 def top_k(op: ForwardOperation) -> Backward:
     shape, indices, axis = op.inputs[0].shape, op.outputs[1], op.attrs.get("axis", -1)
     return lambda g, _: _put_back(g, indices, axis, shape)

@@ -5,15 +5,23 @@ from __future__ import annotations
 import math
 
 from unified_api.core.op import op_of
-from unified_api.ops import reductions
-from unified_api.ops.convert import apply
-from unified_api.ops.elementwise import exp, log, square
+from unified_api.ops.convert import apply, widened
+from unified_api.ops.logic import isinf
+from unified_api.ops.powers import square
 from unified_api.ops.special import digamma, erfinv
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
-from unified_api.tape.rules.elementwise import slope_rule, widened
+from unified_api.ops.transcendental import exp, log
+from unified_api.tape.masking import (
+    Discards,
+    Masking,
+    Risk,
+    along,
+    reducing,
+)
+from unified_api.tape.registry import ForwardOperation, rule
+from unified_api.tape.rules.elementwise import slope_rule
 from unified_api.tape.rules.reductions import spreading
-from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.rules.shared import Backward, adjoint, selecting
 
 _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
@@ -31,10 +39,10 @@ def _xdivy(x: Tensor, y: Tensor) -> Tensor:
 
 
 slope_rule("Logit", lambda x: 1 / (x * (1 - x)))
-slope_rule("Erf", lambda x: _ERF_SLOPE_AT_ZERO * exp(-square(x)))
-slope_rule("Erfc", lambda x: -_ERF_SLOPE_AT_ZERO * exp(-square(x)))
+slope_rule("Erf", lambda x: _ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH)
+slope_rule("Erfc", lambda x: -_ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH)
 slope_rule("Erfinv", lambda x: exp(square(erfinv(x))) / _ERF_SLOPE_AT_ZERO)
-slope_rule("Ndtr", lambda x: exp(-0.5 * square(x)) / math.sqrt(2 * math.pi))
+slope_rule("Ndtr", lambda x: exp(-0.5 * square(x)) / math.sqrt(2 * math.pi), Masking.SMOOTH)
 slope_rule("LogNdtr", lambda x: _ndtr_ratio(x, 0))
 slope_rule("Lgamma", digamma)
 slope_rule("Digamma", lambda x: _polygamma(x, 1))
@@ -44,7 +52,7 @@ slope_rule("Entr", lambda x: -1 - log(x))
 _SIGMOID_SLOPE = op_of("TanhSlope", scale=0.5)
 
 
-@rule("Sigmoid", Masking.ELEMENTWISE)
+@rule("Sigmoid", Masking.SMOOTH)
 def sigmoid(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_SIGMOID_SLOPE, adjoint(x), g)
@@ -64,7 +72,13 @@ def ndtr_ratio(op: ForwardOperation) -> Backward:
     return lambda g: g * (y * (_ndtr_ratio(x, order + 1) - y))
 
 
-@rule("Xlogy", Masking.ELEMENTWISE)
+def _counts_in_xlogy(op: ForwardOperation, position: int) -> Tensor | None:
+    """A zero `x` discards a `y` that has no logarithm. Any other it only multiplies, as second derivatives show."""
+    x, y = op.inputs
+    return (x != 0) | ~((y <= 0) | isinf(y)) if position else None
+
+
+@rule("Xlogy", selecting(Discards.NUMBERS, _counts_in_xlogy, Risk.POLES))
 def xlogy(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * log(y), lambda g: g * _xdivy(x, y)
@@ -76,14 +90,15 @@ def xdivy(op: ForwardOperation) -> Backward:
     return lambda g: g / y, lambda g: -g * _xdivy(z, y)
 
 
-@rule("LogSumExp")
+@rule("LogSumExp", Masking(reducing, Risk.ROWS))
 def log_sum_exp(op: ForwardOperation) -> Backward:
     (x,), spread = op.inputs, spreading(op)
     shares = op_of("LogSumExpSlope", axis=op.attrs.get("axis"))
     return lambda g: spread(g) * apply(shares, widened(x))
 
 
-@rule("LogSumExpSlope")
+@rule("LogSumExpSlope", Masking(along(), Risk.ROWS))
 def log_sum_exp_slope(op: ForwardOperation) -> Backward:
     (y,), axis = op.outputs, op.attrs.get("axis")
-    return lambda g: y * (g - reductions.sum(g * y, axis=axis, keepdims=True))
+    backward = op_of("SoftmaxGrad", axis=tuple(range(y.ndim)) if axis is None else axis)
+    return lambda g: apply(backward, g, y)

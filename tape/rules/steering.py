@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from unified_api.tape.registry import ForwardOperation, Masking, not_differentiable, rule
+from unified_api.tape.masking import (
+    Masking,
+)
+from unified_api.tape.registry import ForwardOperation, WithMasks, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
 not_differentiable("StopGradient", "Const", "RaiseFailure")
@@ -14,10 +17,10 @@ def identity(op: ForwardOperation) -> Backward:
     return unchanged
 
 
-@rule("IdentityN", Masking.MOVES)
-@rule("Barrier", Masking.MOVES)
+@rule("IdentityN", Masking(None))
+@rule("Barrier", Masking(None))
 def identity_n(op: ForwardOperation) -> Backward:
-    return lambda *gs: gs
+    return WithMasks(lambda need, gradients, masks: (gradients, masks))
 
 
 @rule("ReadAfterAssign", Masking.LINEAR)

@@ -6,12 +6,16 @@ import math
 
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply
-from unified_api.ops.elementwise import cos, cosh, exp, hypot, rsqrt, sin, sinh, square, tanh
+from unified_api.ops.convert import apply, widened
 from unified_api.ops.logic import where
+from unified_api.ops.powers import hypot, rsqrt, square
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.registry import ForwardOperation, Masking, rule
-from unified_api.tape.rules.elementwise import div_grad, slope_rule, widened
+from unified_api.ops.transcendental import cos, cosh, exp, sin, sinh, tanh
+from unified_api.tape.masking import (
+    Masking,
+)
+from unified_api.tape.registry import Dividing, ForwardOperation, rule
+from unified_api.tape.rules.elementwise import div_grad, over, slope_rule
 from unified_api.tape.rules.powers import hypot_slope
 from unified_api.tape.rules.shared import Backward, adjoint
 
@@ -21,21 +25,21 @@ def _one_minus_square(x: Tensor) -> Tensor:
     return apply(op_of("OneMinusSquare"), x)
 
 
-slope_rule("Expm1", exp)
-slope_rule("Sin", cos)
-slope_rule("Cos", lambda x: -sin(x))
+slope_rule("Expm1", exp, Masking.SMOOTH)
+slope_rule("Sin", cos, Masking.SMOOTH)
+slope_rule("Cos", lambda x: -sin(x), Masking.SMOOTH)
 slope_rule("Tan", lambda x: 1 / square(cos(x)))
 slope_rule("Asin", lambda x: rsqrt(_one_minus_square(x)))
 slope_rule("Acos", lambda x: -rsqrt(_one_minus_square(x)))
 slope_rule("Atan", lambda x: 1 / (1 + square(x)))
-slope_rule("Sinh", cosh)
-slope_rule("Cosh", sinh)
+slope_rule("Sinh", cosh, Masking.SMOOTH)
+slope_rule("Cosh", sinh, Masking.SMOOTH)
 slope_rule("Asinh", lambda x: rsqrt(1 + square(x)) if dtypes.is_complex(x.dtype) else 1 / hypot(x, 1))
 slope_rule("Acosh", lambda x: rsqrt(x - 1) * rsqrt(x + 1))
 slope_rule("Atanh", lambda x: 1 / _one_minus_square(x))
 
 
-@rule("Exp", Masking.ELEMENTWISE)
+@rule("Exp", Masking.SMOOTH)
 def exponential(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: g * adjoint(y)
@@ -44,33 +48,33 @@ def exponential(op: ForwardOperation) -> Backward:
 @rule("Log", Masking.ELEMENTWISE)
 def log(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
-    return lambda g: g / adjoint(x)
+    return Dividing(lambda: x, over)
 
 
 @rule("Log1p", Masking.ELEMENTWISE)
 def log1p(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
-    return lambda g: g / adjoint(1 + x)
+    return Dividing(lambda: 1 + x, over)
 
 
 @rule("Log2", Masking.ELEMENTWISE)
 @rule("Log10", Masking.ELEMENTWISE)
 def log_to_base(op: ForwardOperation) -> Backward:
     (x,), factor = op.inputs, 1 / math.log(2 if op.op_type == "Log2" else 10)
-    return lambda g: widened(g) * factor / adjoint(x)
+    return Dividing(lambda: x, lambda g, x: over(widened(g) * factor, x))
 
 
 def _share(x: Tensor, y: Tensor) -> Tensor:
     return apply(op_of("LogAddExpSlope"), widened(x), widened(y))
 
 
-@rule("LogAddExp", Masking.ELEMENTWISE)
+@rule("LogAddExp", Masking.SMOOTH)
 def log_add_exp(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * _share(x, y), lambda g: g * _share(y, x)
 
 
-@rule("LogAddExpSlope", Masking.ELEMENTWISE)
+@rule("LogAddExpSlope", Masking.SMOOTH)
 def log_add_exp_slope(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
     return lambda g: g * z * _share(y, x), lambda g: -g * z * _share(y, x)
@@ -94,13 +98,13 @@ def angle(op: ForwardOperation) -> Backward:
 _TANH_SLOPE = op_of("TanhSlope")
 
 
-@rule("Tanh", Masking.ELEMENTWISE)
+@rule("Tanh", Masking.SMOOTH)
 def hyperbolic_tangent(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_TANH_SLOPE, adjoint(x), g)
 
 
-@rule("TanhSlope", Masking.ELEMENTWISE)
+@rule("TanhSlope", Masking.SMOOTH)
 def tanh_slope(op: ForwardOperation) -> Backward:
     x, (z,), scale = op.inputs[0], op.outputs, op.attrs.get("scale", 1.0)
     same = op_of("TanhSlope", **op.attrs)

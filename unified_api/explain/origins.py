@@ -16,7 +16,7 @@ from unified_api.core.spec import Spec
 from unified_api.explain.findings import Finding, name_of
 from unified_api.explain.replay import UNFUSED, Replay, ReplayedOp
 from unified_api.tape import ForwardOperation, default_registry
-from unified_api.tape.registry import Masking
+from unified_api.tape.masking import Risk
 
 _GUARD = "keep its input inside the op's domain (clip it or add an epsilon), or discard those elements with ua.where."
 _OVERFLOW = "scale its input down, use a wider dtype, or use a stable form such as logsumexp or softplus."
@@ -31,7 +31,7 @@ def is_elementwise(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> b
         return False
     if rule.factory is None:
         return all(spec.shape == outputs[0].shape for spec in inputs)
-    return rule.masking in (Masking.ELEMENTWISE, Masking.LINEAR) and all(_fits(spec, outputs[0]) for spec in inputs)
+    return rule.masking.is_elementwise and not only_moves(op) and all(_fits(spec, outputs[0]) for spec in inputs)
 
 
 def _fits(spec: Spec, output: Spec) -> bool:
@@ -41,7 +41,9 @@ def _fits(spec: Spec, output: Spec) -> bool:
 
 def only_moves(op: Op) -> bool:
     rule = default_registry().find(op.type)
-    return rule is not None and rule.is_builtin and rule.masking in (Masking.MOVES, Masking.SELECTS)
+    if rule is None or not rule.is_builtin or rule.masking.risk is not Risk.NONE:
+        return False
+    return op.type == "Select" or rule.masking.moves or not rule.masking.is_elementwise
 
 
 def non_finite(handle: Handle) -> NDArray:
@@ -221,4 +223,4 @@ def _direction(step: ReplayedOp) -> str:
 
 def _selects(op: Op) -> bool:
     rule = default_registry().find(op.type)
-    return rule is not None and rule.masking is Masking.SELECTS
+    return rule is not None and bool(rule.masking.discards)

@@ -1,0 +1,58 @@
+"""Rules of the ops that join tensors and take them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from unified_api.core.op import op_of
+from unified_api.ops.convert import apply_multiple
+from unified_api.ops.creation import zeros
+from unified_api.ops.manipulation import concat, stack, unstack
+from unified_api.tape.masking import (
+    Applied,
+    Discards,
+    Masking,
+    Ties,
+    along,
+)
+from unified_api.tape.registry import ForwardOperation, rule
+from unified_api.tape.rules.shared import Backward
+
+
+def _stacked(op: Applied) -> Sequence[Ties]:
+    rank = op.output_specs[0].ndim
+    axis = op.op.attrs.get("axis", 0) % rank
+    return [tuple([tie for tie in range(rank) if tie != axis])] * len(op.input_specs)
+
+
+def _unstacked(op: Applied) -> Sequence[Ties]:
+    rank = op.input_specs[0].ndim
+    axis = op.op.attrs.get("axis", 0) % rank
+    return [(*range(axis), None, *range(axis, rank - 1))]
+
+
+@rule("Pack", Masking(_stacked, moves=True))
+def pack(op: ForwardOperation) -> Backward:
+    axis = op.attrs.get("axis", 0)
+    return lambda g: unstack(g, axis=axis)
+
+
+@rule("Unpack", Masking(_unstacked, discards=Discards.ANYTHING, moves=True))
+def unpack(op: ForwardOperation) -> Backward:
+    axis, shape, dtype = op.attrs.get("axis", 0), op.outputs[0].shape, op.outputs[0].dtype
+    return lambda *gs: stack([zeros(shape, dtype=dtype) if g is None else g for g in gs], axis=axis)
+
+
+@rule("ConcatV2", Masking(along(), moves=True))
+def concatenated(op: ForwardOperation) -> Backward:
+    axis = op.attrs["axis"]
+    cut = op_of("Split", sizes=tuple(x.shape[axis] for x in op.inputs), axis=axis)
+    return lambda g: apply_multiple(cut, g)
+
+
+@rule("Split", Masking(along(), discards=Discards.ANYTHING, moves=True))
+def split(op: ForwardOperation) -> Backward:
+    axis, shapes, dtype = op.attrs["axis"], [y.shape for y in op.outputs], op.inputs[0].dtype
+    return lambda *gs: concat(
+        [zeros(shape, dtype=dtype) if g is None else g for g, shape in zip(gs, shapes, strict=True)], axis=axis
+    )

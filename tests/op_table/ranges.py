@@ -1,0 +1,29 @@
+import jax.numpy as jnp
+import numpy as np
+
+from tests.op_table.record import op, real, record
+
+SCALES = np.array([1, 1, 2.0**-100, 2.0**66, 1], np.float32)
+
+record(
+    "Rescale",
+    op("Rescale"),
+    lambda x: [x * SCALES, jnp.asarray(SCALES)],
+    (np.array([0, -3e5, 1.5 * 2.0**100, -(2.0**-66), 1e-6], np.float32),),
+    order=1,
+)
+record(
+    "CommonScale",
+    op("CommonScale"),
+    lambda a, b: [jnp.array(row, jnp.float32) for row in ([1, 4, 0], [1, 1, 1], [0.5, 0, 1])],
+    (np.array([1, 4, 0], np.float32), np.array([0.5, 0, 0], np.float32)),
+    order=0,
+)
+record("MulNoNan", op("MulNoNan"), jnp.multiply, (real(2, 3), real(3)))
+record(
+    "MulNoNan by zero",
+    op("MulNoNan"),
+    lambda x, y: jnp.array([0, 0, np.inf, np.nan], jnp.float32),
+    (np.array([np.inf, np.nan, np.inf, np.nan], np.float32), np.array([0, 0, 1, 1], np.float32)),
+    order=0,
+)
