@@ -20,7 +20,7 @@ from unified_api.ops.convert import asarray
 from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, cell_of
-from unified_api.pytrees.trees import is_array
+from unified_api.pytrees.trees import is_array, tree_map
 
 __all__ = ["initialize", "process_count", "process_index", "replicate", "shard", "shutdown"]
 
@@ -40,6 +40,9 @@ def initialize(
     If a process dies, the others end, with a non-zero status, within `timeout` seconds. `options` go to
     `jax.distributed.initialize`. With all three of the first arguments given, no cluster is looked for;
     a coordinator at a loopback address listens only there.
+
+    The coordinator, process 0, listens at `coordinator_address`, a "host:port". The job has `num_processes`
+    processes, and this one's `process_id` counts from 0.
     """
     if jax.distributed.is_initialized():
         raise FailedPreconditionError("This process has joined a job already; call initialize once.")
@@ -75,20 +78,31 @@ def shutdown() -> None:
 
 
 def process_index() -> int:
-    """This process's number in the job; 0 without one."""
+    """This process's number in the job; 0 without one.
+
+    >>> ua.distributed.process_index()
+    0
+    """
     return jax.process_index()
 
 
 def process_count() -> int:
-    """The number of processes in the job; 1 without one."""
+    """The number of processes in the job; 1 without one.
+
+    >>> ua.distributed.process_count()
+    1
+    """
     return int(jax.process_count())
 
 
 def shard(tree: Any, axis: int = 0, *, devices: Sequence[Any] | None = None, local: bool = False) -> Any:
-    """Splits each array of a pytree evenly along `axis`, over `devices` or all those of the job.
+    """Splits each array of `tree` evenly along `axis`, over `devices` or all those of the job.
 
     Every process passes the same whole arrays; with `local`, each passes only its own part, all of one
     size, and no gradient passes. Variables are moved in place.
+
+    >>> ua.distributed.shard({"x": np.arange(4)}, devices=ua.list_devices()[:1])["x"].tolist()
+    [0, 1, 2, 3]
     """
     mesh = _mesh(devices)
 
@@ -113,10 +127,14 @@ def shard(tree: Any, axis: int = 0, *, devices: Sequence[Any] | None = None, loc
 
 
 def replicate(tree: Any, *, devices: Sequence[Any] | None = None) -> Any:
-    """Puts a whole copy of each array of a pytree on each of `devices`, or of all those of the job.
+    """Puts a whole copy of each array of `tree` on each of `devices`, or of all those of the job.
 
     Variables are moved in place, and take the values that they have in process 0. Of other arrays,
     every process passes the same.
+
+    >>> w = ua.Variable([1.0, 2.0])
+    >>> ua.distributed.replicate(w) is w
+    True
     """
     sharding = NamedSharding(_mesh(devices), PartitionSpec())
     return _each_array(lambda x: _placed(x, sharding), tree)
@@ -136,7 +154,7 @@ def _mesh(devices: Sequence[Any] | None) -> Mesh:
 def _each_array(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     if not isinstance(tree, dict) and not any(map(is_array, jax.tree.leaves(tree))):
         return function(asarray(tree))
-    return jax.tree.map(lambda x: function(x if isinstance(x, Tensor) else asarray(x)) if is_array(x) else x, tree)
+    return tree_map(lambda x: function(x if isinstance(x, Tensor) else asarray(x)) if is_array(x) else x, tree)
 
 
 def _placed(x: Tensor, sharding: NamedSharding) -> Tensor:

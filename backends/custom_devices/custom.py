@@ -61,37 +61,37 @@ class CustomDevice(ABC):
 
     @abstractmethod
     def copy_tensor_to_device(self, tensor: Tensor) -> Any:
-        """The device's own value for a tensor from elsewhere."""
+        """The device's own value for a `tensor` from elsewhere."""
 
     @abstractmethod
     def copy_tensor_from_device(self, value: Any) -> Tensor:
-        """An ordinary tensor for one of the device's values."""
+        """An ordinary tensor for a `value` of the device."""
 
     @abstractmethod
     def execute(self, operation: DeviceOperation) -> Sequence[Any]:
-        """A value of the device for each output of the op."""
+        """A value of the device for each output of the `operation`."""
 
     def shall_pin_to_this_device(self, op_type: str) -> bool:
-        """Whether an op with an input on this device runs here even in another device's scope."""
+        """Whether an op of `op_type` with an input on this device runs here even in another device's scope."""
         return False
 
     def summarize(self, value: Any) -> str | None:
-        """The text to print for a value; by default that of its copy."""
+        """The text to print for a `value`; by default that of its copy."""
         return None
 
     def pack(self, tensors: Sequence[Any]) -> Any:
-        """One tensor of this device for several others, if that has a meaning for it."""
+        """One tensor of this device for several `tensors`, if that has a meaning for it."""
         raise UnimplementedError(f"{self!r} does not pack tensors; a ua.ParallelDevice does.")
 
     def delete_device(self) -> None:  # noqa: B027
         """Called when the device is unregistered, or could not be registered."""
 
     def wrap(self, value: Any, shape: Sequence[int], dtype: Any) -> Tensor:
-        """A tensor that stands for one of the device's values."""
+        """A tensor of this `shape` and `dtype` that stands for a `value` of the device."""
         return box(CustomHandle(spec_of(partial_shape(shape), dtypes.as_dtype(dtype)), self._place, value))
 
     def unwrap(self, tensor: Tensor) -> Any:
-        """The device's value for a tensor that is on it. No gradient passes through this."""
+        """The device's value for a `tensor` that is on it. No gradient passes through this."""
         handle = held_handle(tensor) if isinstance(tensor, Tensor) else None
         if not isinstance(handle, CustomHandle) or handle.place is not self._place:
             raise bad_value(f"expected a tensor on {self!r}; move it there with ua.to_device.")
@@ -127,10 +127,15 @@ class CustomDevice(ABC):
 
 
 def register_custom_device(device: _Device, name: str) -> _Device:
-    """Names a custom device, so that `ua.device` and `ua.to_device` find it; returns the device.
+    """Gives a custom `device` a `name`, so that `ua.device` and `ua.to_device` find it; returns the device.
 
     The name is a kind and a number, "logger:0", or is written in full as upstream:
     "/job:localhost/replica:0/task:0/device:CUSTOM:0".
+
+    >>> logger = ua.register_custom_device(ua.LoggingDevice(), "example:0")
+    >>> ua.to_device(1.0, "example:0").device
+    LoggingDevice('example:0')
+    >>> logger.unregister()
     """
     if not isinstance(device, CustomDevice) or not isinstance(name, str):
         raise bad_type(f"expected an instance of ua.CustomDevice and then its name; got {device!r} and {name!r}.")

@@ -27,6 +27,12 @@ class LoggingDevice(CustomDevice):
     """Runs ops on `device`, or where their inputs were, and lists each in `log`. Print it to see them.
 
     With `strict_scope_placement` it refuses ops outside its `with` block.
+
+    >>> x = ua.ones(3)
+    >>> with ua.LoggingDevice() as logger:
+    ...     y = ua.exp(x)
+    >>> print(logger)
+    Exp (3,) -> (3,)
     """
 
     def __init__(self, device: Any = None, *, strict_scope_placement: bool = False) -> None:

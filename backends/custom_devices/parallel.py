@@ -50,6 +50,13 @@ class ParallelDevice(CustomDevice):
     """Runs each op of its `with` block once on each of `components`, on that component's own values.
 
     The components are devices or their names. They may repeat, and may be parallel devices themselves.
+
+    >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+    >>> x = device.pack([1.0, 3.0])
+    >>> with device:
+    ...     y = 2 * x + device.collective_sum(x)
+    >>> [part.item() for part in device.unpack(y)]
+    [6.0, 10.0]
     """
 
     def __init__(self, components: Sequence[Any]) -> None:
@@ -74,13 +81,18 @@ class ParallelDevice(CustomDevice):
         return box(CustomHandle(self._ids.spec, self._place, self._ids.value))
 
     def pack(self, tensors: Sequence[Any]) -> Any:
-        """A parallel tensor of one array for each component; or a pytree of them, of one pytree for each."""
+        """A parallel tensor of `tensors`, one array for each component; or a pytree of them, of one pytree for each.
+
+        >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+        >>> [part.item() for part in device.unpack(device.pack([2, 3]))]
+        [2, 3]
+        """
         if not isinstance(tensors, list | tuple):
             raise bad_type(f"expected a list with one value for each component; got a {type(tensors).__name__}.")
         if len(tensors) != len(self.components):
             raise bad_value(f"{self} has {len(self.components)} components, and got {len(tensors)} values.")
         if isinstance(tensors[0], dict) or any(hasattr(leaf, "shape") for leaf in tree_leaves(tensors[0])):
-            return tree_map(self._pack, *tensors)
+            return _ordered_like(tensors[0], tree_map(self._pack, *tensors))
         return self._pack(*tensors)
 
     def _pack(self, *values: ArrayLike) -> Tensor:
@@ -96,27 +108,48 @@ class ParallelDevice(CustomDevice):
         return box(current_context().run(op_of("TPUReplicatedInput"), [*handles, self._place.anchor])[0])
 
     def unpack(self, parallel_tensor: Any) -> list[Any]:
-        """The value on each component, of a parallel tensor or variable or of a pytree of them."""
+        """The value on each component of `parallel_tensor`, which may also be a variable or a pytree.
+
+        >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+        >>> [part.item() for part in device.unpack(device.device_ids)]
+        [0, 1]
+        """
         count = len(self.components)
         op = op_of("TPUReplicatedOutput", num_replicas=count)
         leaves = tree_leaves(parallel_tensor)
         if not all(isinstance(leaf, Tensor) for leaf in leaves):
             raise bad_value(f"expected tensors on {self}; got {parallel_tensor!r}.")
         parts = {id(leaf): current_context().run(op, (leaf.handle, self._place.anchor)) for leaf in leaves}
-        return [tree_map(lambda leaf, at=at: box(parts[id(leaf)][at]), parallel_tensor) for at in range(count)]
+        trees = [tree_map(lambda leaf, at=at: box(parts[id(leaf)][at]), parallel_tensor) for at in range(count)]
+        return [_ordered_like(parallel_tensor, tree) for tree in trees]
 
     def collective_sum(self, x: ArrayLike) -> Tensor:
-        """On every component, the sum of `x` over the components."""
+        """On every component, the sum of `x` over the components.
+
+        >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+        >>> [part.item() for part in device.unpack(device.collective_sum(device.pack([2.0, 3.0])))]
+        [5.0, 5.0]
+        """
         return apply(op_of("CollectiveReduce"), as_tensor(x), box(self._place.anchor))
 
     def collective_mean(self, x: ArrayLike) -> Tensor:
-        """On every component, the mean of `x` over the components."""
+        """On every component, the mean of `x` over the components.
+
+        >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+        >>> [part.item() for part in device.unpack(device.collective_mean(device.pack([2.0, 3.0])))]
+        [2.5, 2.5]
+        """
         x = as_floating(x)
         with self:
             return cast(self.collective_sum(cast(x, dtypes.accumulator_of(x.dtype))) / len(self.components), x.dtype)
 
     def collective_product(self, x: ArrayLike) -> Tensor:
-        """On every component, the product of `x` over the components."""
+        """On every component, the product of `x` over the components.
+
+        >>> device = ua.ParallelDevice(["cpu:0", "cpu:0"])
+        >>> [part.item() for part in device.unpack(device.collective_product(device.pack([2.0, 3.0])))]
+        [6.0, 6.0]
+        """
         x = as_tensor(x)
         # Each component gets all the factors, so that the gradient is that of `prod`, and right at zeros.
         with self:
@@ -155,6 +188,15 @@ class ParallelDevice(CustomDevice):
 
     def __repr__(self) -> str:
         return f"ParallelDevice([{', '.join(self._labels())}])"
+
+
+def _ordered_like(template: Any, tree: Any) -> Any:
+    """`tree` with the keys of its dicts, which JAX sorts, in the template's order."""
+
+    def ordered(model: Any, node: Any) -> Any:
+        return {key: _ordered_like(model[key], node[key]) for key in model} if type(model) is dict else node
+
+    return tree_map(ordered, template, tree, is_leaf=lambda node: type(node) is dict)
 
 
 class _ParallelPlace(CustomPlace):

@@ -156,3 +156,10 @@ def test_a_generator_from_outside_stays_usable(device, compiled):
         drawn = compiled(lambda: generator.normal(()))()
     assert_close(np.array(unpacked(device, drawn)), [twin.normal(()).item()] * 2)
     assert_close(generator.normal(()), twin.normal(()))
+
+
+def test_dicts_keep_their_order():
+    device = ua.ParallelDevice(["cpu:0", "cpu:1"])
+    packed = device.pack([{"z": [{"y": 1, "b": 2}], "a": 3}] * 2)
+    for tree in (packed, *device.unpack(packed), ua.distributed.replicate({"z": [{"y": ua.ones(1), "b": 2}], "a": 3})):
+        assert [*tree, *tree["z"][0]] == ["z", "a", "y", "b"]
