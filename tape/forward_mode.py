@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, TracedValueError
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY
+from unified_api.core.scopes import Choice
 from unified_api.ops.creation import ones
 from unified_api.tape import history
+from unified_api.tape.backward import Request
 from unified_api.tape.context import TapeContext
 from unified_api.tape.gradient_devices import on_devices_of_sources
 from unified_api.tape.plan import Plan, records_in
@@ -24,9 +27,11 @@ from unified_api.tape.registry import (
     TensorGradient,
 )
 from unified_api.tape.remembered import differentiate
+from unified_api.tape.selection import chosen
 from unified_api.tape.tape import Tape
 
 _READS_NO_VALUE = frozenset({"ZerosLike", "OnesLike", "Shape", "Size"})
+_is_transposing: ContextVar[bool] = ContextVar("is_transposing", default=False)
 
 
 def tangents(
@@ -35,22 +40,39 @@ def tangents(
     targets: Sequence[Handle | StateCell],
     sources: Sequence[Handle | StateCell],
     directions: Sequence[Handle],
+    *,
+    selects: bool = False,
 ) -> list[Handle | None]:
-    """The derivative of each target along `directions`. The tape must have recorded with `linear_only` rules."""
+    """The derivative of each target along `directions`. The tape must have recorded with `linear_only` rules.
+
+    With `selects`, the sources' elements whose direction is zero are left out, as for a column of a Jacobian.
+    """
     ctx, transposing = current_context(), Tape(watch_accessed_variables=False)
     seeds = [ones(y.spec.shape, dtype=y.spec.dtype).handle for y in targets]
     for seed in seeds:
         transposing.watch(seed)
-    # Forwards, an op that discards has the last word, so this pass needs no masks. The one back over it has its own.
-    request = dataclasses.replace(tape.request(targets, sources, seeds), has_masks=False)
-    recording = TapeContext(ctx, transposing, registry)
-    gradients = on_devices_of_sources(recording, differentiate(recording, request), request.sources)
-    pairs = [(g, direction) for g, direction in zip(gradients, directions, strict=True) if g is not None]
-    return transposing.compute_gradient(ctx, [g for g, _ in pairs], seeds, [direction for _, direction in pairs])
+    with Choice(_is_transposing, True):
+        # Forwards, an op that discards has the last word, so this pass needs no masks. The next one has its own.
+        request = dataclasses.replace(tape.request(targets, sources, seeds), has_masks=False)
+        gradients = _run(TapeContext(ctx, transposing, registry), request)
+    present = [g is not None for g in gradients]
+    request = transposing.request([g for g in gradients if g], seeds, chosen(directions, present))
+    return _run(ctx, dataclasses.replace(request, seeds_select=selects, frees_stored=True))
+
+
+def jacobian_row(
+    ctx: AbstractContext, tape: Tape, target: Handle | StateCell, sources: Sequence[Handle | StateCell], unit: Handle
+) -> list[Handle | None]:
+    """The gradients for a seed whose zeros leave their elements of the target out. The tape is not used up."""
+    return _run(ctx, dataclasses.replace(tape.request([target], sources, [unit]), seeds_select=True))
+
+
+def _run(ctx: AbstractContext, request: Request) -> list[Handle | None]:
+    return on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
 
 
 def linear_only(registry: GradientRegistry) -> GradientRegistry:
-    """The same rules, of which a user's raise unless they are linear in the gradient, as a derivative is."""
+    """The same rules, of which in forward mode a user's raise unless they are linear, as a derivative is."""
     checking: GradientRegistry | None = registry.plans.get("linear only")
     if checking is None:
         checking = registry.plans["linear only"] = registry.copy()
@@ -71,6 +93,8 @@ def _checked(factory: Factory, registry: GradientRegistry) -> Factory:
         needed = [x.spec.is_inexact for x in op.inputs]
 
         def checked(ctx: AbstractContext, gradients: Gradients) -> Gradients:
+            if not _is_transposing.get():
+                return function(ctx, gradients)
             tape = Tape(watch_accessed_variables=False)
             own = [g and ctx.run(IDENTITY, (g,))[0] for g in gradients]
             for gradient in filter(None, own):
