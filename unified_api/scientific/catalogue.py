@@ -20,7 +20,7 @@ _FILES = {
     "numpy.": ("arrays", "moving"),
     "scipy.linalg.": ("scipy_linalg", "moving"),
     "scipy.special.": ("special",),
-    "scipy.stats.": ("stats",),
+    "scipy.stats.": ("stats", "multivariate"),
     "scipy.fft.": ("spectra",),
     "scipy.signal.": ("filters",),
     "scipy.ndimage.": ("filters",),

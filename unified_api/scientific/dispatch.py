@@ -41,6 +41,8 @@ _FORWARDED = frozenset(
     nonzero prod real repeat reshape round squeeze std sum swapaxes take transpose var""".split()  # noqa: SIM905
 )
 _UNKNOWN_TO_METHODS = frozenset({"initial", "mean", "mode", "order", "out", "where"})
+# Where an op gives NaN, these raise an error, LinAlgError above all, that callers catch.
+_RAISING = ("numpy.linalg.", "scipy.linalg.", "scipy.stats.multivariate_normal.", "scipy.stats.dirichlet.")
 # These look only at shapes and dtypes.
 _LOOKING = frozenset(
     f"numpy.{name}" for name in ("can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type", "shape", "size")
@@ -122,12 +124,11 @@ def _as_ops(
         with dtypes.default_dtype(dtypes.default_float() if is_narrow else dtypes.float64):
             result = _computed(path, original, args, dict(kwargs), method)
     except InvalidArgumentError as error:
-        if path.startswith(("numpy.linalg.", "scipy.linalg.")) and are_concrete(tensors):
+        if path.startswith(_RAISING) and are_concrete(tensors):
             on_values(original, args, kwargs)
         error.args = (f"{path}: {str(error).removeprefix(f'{called_function()}: ')}",)
         raise
-    if path.startswith(("numpy.linalg.", "scipy.linalg.")) and _has_failed(result):
-        # Where an op gives NaN, the original may raise LinAlgError, which callers catch.
+    if path.startswith(_RAISING) and _has_failed(result):
         with np.errstate(all="ignore"):
             on_values(original, args, kwargs)
     return result

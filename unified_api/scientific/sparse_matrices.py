@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
+import math
 import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from unified_api.autodiff.custom_gradients import custom_gradient
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.context import current_context
@@ -14,7 +17,7 @@ from unified_api.core.dtypes import DType
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import NDArray
 from unified_api.ops import elementwise
-from unified_api.ops.convert import as_floating, as_tensor, cast, common_dtype, promote
+from unified_api.ops.convert import as_floating, as_tensor, asarray, cast, common_dtype, promote
 from unified_api.ops.linalg import linalg
 from unified_api.ops.manipulation import matrix_transpose, reshape
 from unified_api.ops.protocols.numpy_functions import is_sparse
@@ -22,6 +25,7 @@ from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul, sparse_solve
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.operands import are_concrete, mapped, value_of
 
 scipy = Namespace("scipy.sparse.linalg", __name__)
 
@@ -98,3 +102,45 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
         return linalg.solve(A, b)
     b, _ = promote(b, as_tensor(np.empty(0, A.dtype)))
     return sparse_solve(*_operands(A, b))
+
+
+def _iterative(name: str) -> Callable[..., Any]:
+    """SciPy's own solver gives the value. The gradient is the exact solution's, by the same solver on the adjoint."""
+    options_of_adjoint = ("rtol", "maxiter", "restart")
+
+    def solved(matrix: Any, b: Tensor, options: dict[str, Any], codes: list[int]) -> Any:
+        def forward(dense: Any, b: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            solver = getattr(importlib.import_module("scipy.sparse.linalg"), name)
+            found, code = solver(value_of(matrix), value_of(b), **mapped(value_of, options))
+            codes.append(code)
+            x = asarray(found)
+
+            def backward(g: Tensor) -> Any:
+                adjoint = (matrix if dense is None else dense).conj().T
+                if not are_concrete(g):
+                    of_b = spsolve(adjoint, g)
+                else:
+                    kept, code = {key: options[key] for key in options_of_adjoint if key in options}, []  # type: ignore[var-annotated]
+                    of_b = solved(adjoint, g, kept, code)
+                    of_b = of_b * math.nan if code[0] else of_b
+                return None if dense is None else -of_b[:, None] * x.conj(), of_b
+
+            return x, backward
+
+        return custom_gradient(forward)(matrix if isinstance(matrix, Tensor) else None, b)
+
+    def solve(A: Any, b: Any, **options: Any) -> Any:
+        b, codes = reshape(as_floating(b), (-1,)), []  # type: ignore[var-annotated]
+        if not (is_sparse(A) or isinstance(A, Tensor)):
+            raise bad_type(
+                f"A must be a sparse matrix or an array, to be recorded or traced; got a {type(A).__name__}."
+            )
+        if current_context().is_tracing or not are_concrete(A, b):
+            return spsolve(A, b), 0
+        return solved(A, b, options, codes), codes[0]
+
+    return solve
+
+
+for _name in ("bicgstab", "cg", "gmres", "minres"):
+    scipy.add(_name, _iterative(_name))

@@ -11,6 +11,7 @@ from unified_api.core.errors import bad_type
 from unified_api.ops import elementwise, logic, powers, transcendental
 from unified_api.ops.factories import is_array_like
 from unified_api.ops.linalg import products
+from unified_api.ops.protocols.numpy_functions import holds_live, numpy_support
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, Tensor
 
@@ -35,6 +36,8 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
         if not all(map(is_array_like, inputs)):
             return NotImplemented
         return (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
+    if holds_live((inputs, *kwargs.values())):
+        return numpy_support.ufunc(ufunc, method, inputs, kwargs)
     written = (*kwargs.get("out", ()), inputs[0] if method == "at" else None)
     if any(isinstance(target, Tensor) for target in written):
         raise bad_type(f"numpy.{ufunc.__name__} cannot write into a tensor; use `x[i] = v` or `x.at[i].add(v)`.")

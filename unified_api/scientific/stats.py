@@ -1,0 +1,312 @@
+"""`scipy.stats`. The common distributions are written here in their standard form; JAX has some more."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from unified_api.ops import reductions
+from unified_api.ops.arguments import Axes
+from unified_api.ops.convert import as_floating, promote
+from unified_api.ops.elementwise import abs, floor
+from unified_api.ops.logic import where
+from unified_api.ops.nn.activations import softplus
+from unified_api.ops.powers import square
+from unified_api.ops.scipy_special import scipy_special
+from unified_api.ops.special import entr, erf, erfinv, expit, gammaln, log_ndtr, logit, ndtr, xlogy
+from unified_api.ops.tensor import Tensor
+from unified_api.ops.transcendental import atan2, exp, expm1, log, log1p, tan
+from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.imported import imported_implementation
+from unified_api.scientific.mirrors import mirror_of
+from unified_api.scientific.special import xlog1py
+
+scipy = Namespace("scipy.stats", __name__)
+# Of the standardised point and the shape parameters.
+Formula = Callable[..., Any]
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Distribution:
+    """One of SciPy's distributions, whose methods take tensors. Calling it fixes its parameters."""
+
+    def __init__(self, name: str, original: Any) -> None:
+        self._name, self._original, self.__doc__ = name, original, original.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        member = getattr(self._original, name)
+        found = mirror_of(f"scipy.stats.{self._name}.{name}", member) if inspect.ismethod(member) else member
+        return vars(self).setdefault(name, found)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._original)
+
+    def __repr__(self) -> str:
+        return f"ua.scipy.stats.{self._name}"
+
+    def __call__(self, *parameters: Any, **named: Any) -> Frozen:
+        return Frozen(self, parameters, named)
+
+
+@dataclass
+class Frozen:
+    """A distribution with its parameters."""
+
+    dist: Distribution
+    args: tuple[Any, ...]
+    kwds: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        method = getattr(self.dist, name)
+        if name == "rvs":
+            return lambda size=1 if "multivariate" in repr(self.dist) else None, random_state=None: method(
+                *self.args, size=size, random_state=random_state, **self.kwds
+            )
+        return lambda *points, **options: method(*points, *self.args, **options, **self.kwds)
+
+
+def _special(name: str, *arguments: Any) -> Any:
+    """One of JAX's special functions."""
+    return imported_implementation(f"scipy.special.{name}")(*arguments)  # type: ignore[misc]
+
+
+def _all_positive(*shapes: Tensor) -> Any:
+    return functools.reduce(lambda valid, shape: valid & (shape > 0), shapes, True)
+
+
+@dataclass(frozen=True)
+class _Family:
+    """A distribution with `loc` and, unless it is discrete, `scale`."""
+
+    shapes: str
+    support: tuple[float, float]
+    logpdf: Formula
+    cdf: Formula
+    sf: Formula
+    ppf: Formula | None = None
+    # Where the logarithm of `cdf` or `sf` would underflow.
+    logcdf: Formula | None = None
+    logsf: Formula | None = None
+    is_discrete: bool = False
+    is_valid: Formula = _all_positive
+
+    def register(self, name: str) -> None:
+        density = "pmf" if self.is_discrete else "pdf"
+        methods = {f"log{density}": self._logpdf, density: lambda *given: exp(self._logpdf(*given))}
+        for method in ("cdf", "sf", "logcdf", "logsf"):
+            methods[method] = functools.partial(self._probability, method)
+        if self.ppf is not None:
+            methods["ppf"] = self._ppf
+        for method, function in methods.items():
+            Namespace(f"scipy.stats.{name}", __name__).add(method, functools.partial(self._call, function))
+
+    def _call(self, function: Formula, x: Any, /, *parameters: Any, **named: Any) -> Any:
+        names = [*self.shapes.split(), "loc", *([] if self.is_discrete else ["scale"])]
+        given = dict(zip(names, parameters, strict=False))
+        if len(parameters) > len(names) or not named.keys() <= set(names) - set(given):
+            raise TypeError(f"this distribution's parameters are {', '.join(names)}, each at most once.")
+        given = {"loc": 0, "scale": 1, **given, **named}
+        if missing := [name for name in names if name not in given]:
+            raise TypeError(f"this distribution needs the parameters {', '.join(missing)}.")
+        x, loc, scale, *shapes = promote(
+            x, *[given[name] for name in ("loc", "scale", *self.shapes.split())], floating=True
+        )
+        return where((scale > 0) & self.is_valid(*shapes), function(x, loc, scale, *shapes), math.nan)
+
+    def _logpdf(self, x: Tensor, loc: Tensor, scale: Tensor, *shapes: Tensor) -> Tensor:
+        z = (x - loc) / scale
+        inside = self.logpdf(z, *shapes) - log(scale)
+        if self.support == _LINE:
+            return inside  # type: ignore[no-any-return]
+        is_outside = (z < self.support[0]) | (z > self.support[1]) | (z == math.inf)
+        return where(is_outside | (floor(z) < z) if self.is_discrete else is_outside, -math.inf, inside)
+
+    def _probability(self, method: str, x: Tensor, loc: Tensor, scale: Tensor, *shapes: Tensor) -> Tensor:
+        z = (x - loc) / scale
+        z = floor(z) if self.is_discrete else z
+        formula, ends = getattr(self, method), [0.0, 1.0] if "cdf" in method else [1.0, 0.0]
+        if method.startswith("log"):
+            ends = [0.0 if end else -math.inf for end in ends]
+        inside = log(getattr(self, method[3:])(z, *shapes)) if formula is None else formula(z, *shapes)
+        is_before = z < self.support[0] if self.is_discrete else z <= self.support[0]
+        return where(is_before, ends[0], where(z >= self.support[1], ends[1], inside))
+
+    def _ppf(self, q: Tensor, loc: Tensor, scale: Tensor, *shapes: Tensor) -> Tensor:
+        assert self.ppf is not None
+        z = where(q == 0, self.support[0], where(q == 1, self.support[1], self.ppf(q, *shapes)))
+        return where((q >= 0) & (q <= 1), loc + scale * z, math.nan)
+
+
+_LINE, _HALF_LINE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
+
+
+def _symmetric(shapes: str, logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None) -> _Family:
+    logsf = None if logcdf is None else lambda z, *shapes: logcdf(-z, *shapes)
+    return _Family(shapes, _LINE, logpdf, cdf, lambda z, *shapes: cdf(-z, *shapes), ppf, logcdf, logsf)
+
+
+def _ndtri(q: Tensor) -> Any:
+    return _special("ndtri", q)
+
+
+def _normal(z: Tensor) -> Tensor:
+    return -square(z) / 2 - _LOG_ROOT_TWO_PI
+
+
+def _student(z: Tensor, df: Tensor) -> Tensor:
+    finite = -scipy_special("betaln", df / 2, 0.5) - log(df) / 2 - (df + 1) / 2 * log1p(square(z) / df)
+    return where(df == math.inf, _normal(z), finite)
+
+
+def _gamma(z: Tensor, a: Tensor) -> Tensor:
+    return xlogy(a - 1, z) - z - gammaln(a)
+
+
+def _log_binomial(n: Any, k: Any) -> Tensor:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def _binomial_tail(k: Tensor, n: Tensor, p: Tensor, is_upper: bool) -> Tensor:
+    inside = _special("betainc", k + 1, n - k, p) if is_upper else _special("betainc", n - k, k + 1, 1 - p)
+    return where(k >= n, 0.0 if is_upper else 1.0, inside)
+
+
+def _is_probability(p: Tensor) -> Tensor:
+    return (p >= 0) & (p <= 1)
+
+
+_FAMILIES = {
+    "norm": _symmetric("", _normal, ndtr, _ndtri, log_ndtr),
+    "t": _symmetric(
+        "df", _student, lambda z, df: scipy_special("stdtr", df, z), lambda q, df: scipy_special("stdtrit", df, q)
+    ),
+    "cauchy": _symmetric(
+        "",
+        lambda z: -log1p(square(z)) - math.log(math.pi),
+        lambda z: atan2(1, -z) / math.pi,
+        lambda q: tan(math.pi * (q - 0.5)),
+    ),
+    "laplace": _symmetric(
+        "",
+        lambda z: -abs(z) - math.log(2),
+        lambda z: where(z > 0, 1 - exp(-z) / 2, exp(z) / 2),
+        lambda q: where(q > 0.5, -log(2 - 2 * q), log(2 * q)),
+    ),
+    "logistic": _symmetric("", lambda z: -softplus(z) - softplus(-z), expit, logit, lambda z: -softplus(-z)),
+    "uniform": _Family("", _UNIT, lambda z: 0 * z, lambda z: z, lambda z: 1 - z, lambda q: q),
+    "expon": _Family(
+        "", _HALF_LINE, lambda z: -z, lambda z: -expm1(-z), lambda z: exp(-z), lambda q: -log1p(-q), logsf=lambda z: -z
+    ),
+    "halfnorm": _Family(
+        "",
+        _HALF_LINE,
+        lambda z: _normal(z) + math.log(2),
+        lambda z: erf(z * math.sqrt(0.5)),
+        lambda z: 2 * ndtr(-z),
+        lambda q: math.sqrt(2) * erfinv(q),
+    ),
+    "lognorm": _Family(
+        "s",
+        _HALF_LINE,
+        lambda z, s: where(z == 0, -math.inf, _normal(log(z) / s) - log(s * z)),
+        lambda z, s: ndtr(log(z) / s),
+        lambda z, s: ndtr(-log(z) / s),
+        lambda q, s: exp(s * _ndtri(q)),
+        lambda z, s: log_ndtr(log(z) / s),
+        lambda z, s: log_ndtr(-log(z) / s),
+    ),
+    "weibull_min": _Family(
+        "c",
+        _HALF_LINE,
+        lambda z, c: log(c) + xlogy(c - 1, z) - z**c,
+        lambda z, c: -expm1(-(z**c)),
+        lambda z, c: exp(-(z**c)),
+        lambda q, c: (-log1p(-q)) ** (1 / c),
+        logsf=lambda z, c: -(z**c),
+    ),
+    "gamma": _Family(
+        "a", _HALF_LINE, _gamma, lambda z, a: _special("gammainc", a, z), lambda z, a: _special("gammaincc", a, z)
+    ),
+    "chi2": _Family(
+        "df",
+        _HALF_LINE,
+        lambda z, df: _gamma(z / 2, df / 2) - math.log(2),
+        lambda z, df: _special("gammainc", df / 2, z / 2),
+        lambda z, df: _special("gammaincc", df / 2, z / 2),
+    ),
+    "invgamma": _Family(
+        "a",
+        _HALF_LINE,
+        lambda z, a: where(z == 0, -math.inf, -(a + 1) * log(z) - 1 / z - gammaln(a)),
+        lambda z, a: _special("gammaincc", a, 1 / z),
+        lambda z, a: _special("gammainc", a, 1 / z),
+    ),
+    "beta": _Family(
+        "a b",
+        _UNIT,
+        lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - scipy_special("betaln", a, b),
+        lambda z, a, b: _special("betainc", a, b, z),
+        lambda z, a, b: _special("betainc", b, a, 1 - z),
+    ),
+    "poisson": _Family(
+        "mu",
+        _HALF_LINE,
+        lambda k, mu: xlogy(k, mu) - mu - gammaln(k + 1),
+        lambda k, mu: _special("gammaincc", k + 1, mu),
+        lambda k, mu: _special("gammainc", k + 1, mu),
+        is_discrete=True,
+        is_valid=lambda mu: mu >= 0,
+    ),
+    "bernoulli": _Family(
+        "p",
+        _UNIT,
+        lambda k, p: xlogy(k, p) + xlog1py(1 - k, -p),
+        lambda k, p: 1 - p,
+        lambda k, p: p,
+        is_discrete=True,
+        is_valid=_is_probability,
+    ),
+    "binom": _Family(
+        "n p",
+        _HALF_LINE,
+        lambda k, n, p: where(k > n, -math.inf, _log_binomial(n, k) + xlogy(k, p) + xlog1py(n - k, -p)),
+        functools.partial(_binomial_tail, is_upper=False),
+        functools.partial(_binomial_tail, is_upper=True),
+        is_discrete=True,
+        is_valid=lambda n, p: (n >= 0) & (n == floor(n)) & _is_probability(p),
+    ),
+    "nbinom": _Family(
+        "n p",
+        _HALF_LINE,
+        lambda k, n, p: _log_binomial(n + k - 1, k) + n * log(p) + xlog1py(k, -p),
+        lambda k, n, p: _special("betainc", n, k + 1, p),
+        lambda k, n, p: _special("betainc", k + 1, n, 1 - p),
+        is_discrete=True,
+        is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+    ),
+}
+for _name, _family in _FAMILIES.items():
+    _family.register(_name)
+
+
+@scipy
+def zscore(a: Any, axis: Axes = 0, ddof: int = 0) -> Tensor:
+    a = as_floating(a)
+    return (a - reductions.mean(a, axis, keepdims=True)) / reductions.std(a, axis, correction=ddof, keepdims=True)
+
+
+@scipy
+def entropy(pk: Any, qk: Any = None, base: float | None = None, axis: Axes = 0) -> Tensor:
+    p, *others = [
+        x / reductions.sum(x, axis, keepdims=True) for x in promote(*[pk, qk][: 1 + (qk is not None)], floating=True)
+    ]
+    terms = -entr(p) - xlogy(p, others[0]) if others else entr(p)
+    return reductions.sum(terms, axis) / (1 if base is None else math.log(base))
