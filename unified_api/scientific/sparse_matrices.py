@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np

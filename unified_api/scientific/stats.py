@@ -67,8 +67,9 @@ class Frozen:
             raise AttributeError(name)
         method = getattr(self.dist, name)
         if name == "rvs":
-            return lambda size=1 if "multivariate" in repr(self.dist) else None, random_state=None: method(
-                *self.args, size=size, random_state=random_state, **self.kwds
+            keywords = ("size", "random_state")
+            return lambda *given, **named: method(
+                *self.args, **self.kwds, **dict(zip(keywords, given, strict=False)), **named
             )
         return lambda *points, **options: method(*points, *self.args, **options, **self.kwds)
 
