@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.ops.factories import named
-
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 # Members that are no plain functions, with the file and the function that make each one's mirror.
 _OBJECTS = {
@@ -37,13 +35,12 @@ def mirror_of(path: str, original: Any, method: str | None = None) -> Callable[.
         function = mirror_of(path, original.__call__, "__call__")
         for name in _UFUNC_METHODS:
             setattr(function, name, mirror_of(path, getattr(original, name), name))
-        function.__wrapped__ = original  # type: ignore[attr-defined]
-        return named(function, original.__name__, original.__doc__)
+        return functools.update_wrapper(function, original, updated=())
 
     def mirror(*args: Any, **kwargs: Any) -> Any:
         return mirrored(path, original, args, kwargs, method)
 
-    return named(functools.update_wrapper(mirror, original, updated=()), original.__name__, original.__doc__)
+    return functools.update_wrapper(mirror, original, updated=())
 
 
 def _member(module: str, name: str) -> Any:
