@@ -16,10 +16,6 @@ from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, Tensor
 
 
-def divmod(x1: Any, x2: Any, /) -> Any:
-    return elementwise.floor_divide(x1, x2), elementwise.remainder(x1, x2)
-
-
 # NumPy has the standard's names too, as aliases of its own.
 OWN_UFUNCS: dict[Any, Callable[..., Any]] = {
     getattr(np, name): getattr(family, name)
@@ -27,7 +23,7 @@ OWN_UFUNCS: dict[Any, Callable[..., Any]] = {
     for name in family.__all__
     if isinstance(getattr(np, name, None), np.ufunc)
 }
-OWN_UFUNCS[np.divmod] = divmod
+OWN_UFUNCS[np.divmod] = elementwise.divmod
 
 
 def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
