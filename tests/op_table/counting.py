@@ -2,8 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import unified_api as ua
 from tests.op_table.record import integer, real, record
-from unified_api.ops import counting as ua
 
 IDS = np.array([2, 0, 2, 1, 0], np.int32)
 

@@ -168,7 +168,7 @@ NUMPY = _lines("""
     np.linspace(s, v, 3)
     np.full_like(v, s)
     np.ones_like(v) + np.zeros_like(M, shape=(4,)) + v
-    np.asarray([s, 1.0], like=s)
+    np.asarray([v[0], 1.0], like=v)
 
     np.sort(M, axis=0)
     np.sort(M, None)
@@ -347,6 +347,9 @@ SCIPY = _lines("""
     linalg.eigh(K, A @ A.T, subset_by_index=[1, 2])  # mirror values
     linalg.eigvalsh(H, lower=False)  # mirror
     linalg.qr(M.T, mode="economic")  # mirror
+    linalg.sqrtm(K)  # mirror values
+    linalg.solve_sylvester(A, K, M.T @ M)  # mirror
+    linalg.solve_continuous_lyapunov(H, K)  # mirror
     linalg.svdvals(M)  # mirror
     linalg.lstsq(M.T, v)  # mirror
     linalg.pinv(M)  # mirror
@@ -412,8 +415,6 @@ IMPORTED_SCIPY = _lines("""
     special.multigammaln(p + 2, 3)  # mirror
     linalg.lu(A)  # mirror
     linalg.lu_solve(linalg.lu_factor(A), v)  # mirror
-    linalg.sqrtm(K)  # mirror values
-    linalg.solve_sylvester(A, K, M.T @ M)  # mirror
     stats.norm.ppf(q, v, p)  # mirror
     stats.gamma.cdf(p, q)  # mirror
     stats.beta.sf(q, 2, 3)  # mirror
@@ -436,5 +437,5 @@ IMPORTED_SCIPY = _lines("""
     ndimage.map_coordinates(A, [2 * p, 3 * q], order=1)  # mirror
     ndimage.map_coordinates(A, [2 * p, v], order=1, mode="nearest")  # mirror
     spatial.transform.Rotation.from_rotvec(v[:3]).apply(M.T)  # mirror
-    (spatial.transform.Rotation.from_euler("xyz", w[:3]) * spatial.transform.Rotation.from_quat(v)).as_matrix()  # mirror
+    ((R := spatial.transform.Rotation).from_euler("xyz", w[:3]) * R.from_quat(v)).as_matrix()  # mirror
 """)

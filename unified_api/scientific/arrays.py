@@ -48,8 +48,8 @@ numpy.borrow("max mean min prod sum", reductions)
 numpy.borrow("astype broadcast_arrays broadcast_to expand_dims flip matrix_transpose moveaxis repeat", manipulation)
 numpy.borrow("reshape roll split squeeze swapaxes tile transpose unstack", manipulation)
 numpy.borrow("dot outer tensordot", products)
-numpy.borrow("imag real", elementwise)
-numpy.borrow("tril triu", creation)
+numpy.borrow("imag nan_to_num real", elementwise)
+numpy.borrow("diag tril triu", creation)
 numpy.borrow("take", indexing)
 numpy.borrow("nonzero unique_all unique_counts unique_inverse unique_values", sorting)
 numpy.borrow("bincount", counting)
@@ -162,17 +162,6 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 
 @numpy
-def diag(v: Any, k: int = 0) -> Tensor:
-    v = as_tensor(v)
-    if v.ndim != 1:
-        if v.ndim != 2:
-            raise bad_value(f"needs a vector or a matrix; got shape {v.shape}.")
-        return diagonal(v, k)
-    columns = manipulation.pad(v, (max(k, 0), max(-k, 0))) if k else v
-    return logic.where(creation.eye(len(columns), k=k, dtype=bool), columns, creation.zeros((), dtype=v.dtype))
-
-
-@numpy
 def where(condition: Any, *choices: Any) -> Any:
     return logic.where(condition, *choices) if choices else sorting.nonzero(condition)
 
@@ -249,16 +238,6 @@ def real_if_close(a: Any, tol: float = 100) -> Any:
         return NotImplemented
     is_real = not dtypes.is_complex(a.dtype) or np.isrealobj(np.real_if_close(value_of(a), tol))
     return elementwise.real(a) if is_real else array(a)
-
-
-@numpy
-def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = as_tensor(x)
-    if dtypes.kind(x.dtype) != dtypes.FLOATING or x.dtype == dtypes.bfloat16:
-        return NotImplemented
-    top = float(np.finfo(x.dtype).max)
-    replacements = [nan, top if posinf is None else posinf, -top if neginf is None else neginf]
-    return select([logic.isnan(x), x == math.inf, x == -math.inf], replacements, x)
 
 
 # Order

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
 
+from unified_api.autodiff.custom_gradients import custom_gradient
 from unified_api.core.errors import bad_value
-from unified_api.ops.convert import promote
+from unified_api.ops.convert import as_floating, asarray, promote
 from unified_api.ops.creation import tril, triu
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.indexing.indexing import take
@@ -18,10 +20,11 @@ from unified_api.ops.sparse import SparseMatrix, sparse_solve
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific import linalg as numpys
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.operands import are_concrete, value_of
+from unified_api.scientific.imported import imported_implementation
+from unified_api.scientific.operands import are_concrete, on_values, value_of
 
 scipy = Namespace("scipy.linalg", __name__)
-scipy.borrow("det expm inv solve_triangular", linalg)
+scipy.borrow("cho_solve det expm inv solve_triangular", linalg)
 scipy.borrow("norm", norms)
 scipy.borrow("svdvals", decompositions)
 scipy.borrow("svd", numpys)
@@ -43,19 +46,12 @@ def cho_factor(a: Any, lower: bool = False) -> tuple[Tensor, bool]:
 
 
 @scipy
-def cho_solve(c_and_lower: Any, b: Any) -> Tensor:
-    c, lower = c_and_lower
-    lower = bool(lower)
-    return solve_triangular(c, solve_triangular(c, b, "N" if lower else "C", lower), "C" if lower else "N", lower)
-
-
-@scipy
 def solve(a: Any, b: Any, lower: bool = False, assume_a: str | None = None, transposed: bool = False) -> Any:
     a, b = promote(a, b, floating=True)
     a = square_matrices(a)
     if assume_a in ("pos", "positive definite"):
         factor = cholesky(a, lower)
-        return cho_solve((conj(factor) if transposed else factor, lower), b)
+        return linalg.cho_solve((conj(factor) if transposed else factor, bool(lower)), b)
     if assume_a in ("her", "hermitian"):
         a = numpys.from_triangle(a, lower)
     elif assume_a in ("sym", "symmetric"):
@@ -130,3 +126,44 @@ def lstsq(a: Any, b: Any, cond: Any = None) -> Any:
     a, b = promote(a, b, floating=True)
     x, residuals, rank, values = numpys.lstsq(a, b, decompositions.epsilon(a.dtype) if cond is None else cond)
     return x, residuals[0] if b.ndim == 1 and residuals.size else residuals, rank, values
+
+
+def _by_schur(name: str, *matrices: Tensor) -> Tensor:
+    """The value of a function that rests on the Schur form, which has no derivative of its own."""
+    if are_concrete(matrices):
+        return asarray(on_values(getattr(importlib.import_module("scipy.linalg"), name), matrices, {}))
+    result: Tensor = imported_implementation(f"scipy.linalg.{name}")(*matrices)  # type: ignore[misc]
+    return result
+
+
+@custom_gradient
+def _sylvester(a: Tensor, b: Tensor, q: Tensor) -> Any:
+    x = _by_schur("solve_sylvester", a, b, q)
+
+    def backward(g: Tensor) -> tuple[Tensor, ...]:
+        of_q = _sylvester(hermitian_transpose(a), hermitian_transpose(b), g)
+        return -of_q @ hermitian_transpose(x), -hermitian_transpose(x) @ of_q, of_q
+
+    return x, backward
+
+
+@scipy
+def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+    return _sylvester(*promote(a, b, q, floating=True))
+
+
+@scipy
+def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
+    return solve_sylvester(a, hermitian_transpose(as_floating(a)), q)
+
+
+@scipy
+def sqrtm(A: Any) -> Any:
+    """Real where SciPy's is. A trace cannot know, and gives a complex one."""
+
+    @custom_gradient
+    def root(a: Tensor) -> Any:
+        x = _by_schur("sqrtm", a)
+        return x, lambda g: _sylvester(hermitian_transpose(x), hermitian_transpose(x), g)
+
+    return root(square_matrices(as_floating(A)))

@@ -37,6 +37,10 @@ def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _of_complex(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda z: function(as_floating(z) + 0j)
+
+
 for _name in ("entr", "erf", "erfc", "erfinv", "expit", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"):
     scipy.add(_name, _if_real(getattr(special, _name)))
 scipy.add("psi", _if_real(special.digamma))
@@ -44,8 +48,8 @@ scipy.borrow("logsumexp", special)
 
 for _name in SLOPES:
     _function = functools.partial(scipy_special, _name)
-    # Scaled by the real part of its argument, it has no complex derivative.
-    scipy.add(_name, _if_real(_function) if _name == "ive" else _function)
+    # Scaled by the real part of its argument, `ive` has no complex derivative.
+    scipy.add(_name, {"ive": _if_real(_function), "lambertw": _of_complex(_function)}.get(_name, _function))
 for _family in "jyik":
     for _order in (0, 1):
         scipy.add(f"{_family}{_order}", functools.partial(scipy_special, f"{_family}v", _order))

@@ -15,7 +15,6 @@ from unified_api.ops.protocols.numpy_functions import holds_live, numpy_support
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, Tensor
 
-
 # NumPy has the standard's names too, as aliases of its own.
 OWN_UFUNCS: dict[Any, Callable[..., Any]] = {
     getattr(np, name): getattr(family, name)
