@@ -222,7 +222,7 @@ def test_differences_catch_a_mistake_that_jax_shares():
 
     square.defjvp(lambda xs, ts: (square(*xs), 2.02 * xs[0] * ts[0]))
     assert_blames(ua.check_gradients(custom_square(2.02), X, reference=square), "my_square")
-    assert_blames(ua.check_gradients(ua.from_jax(square), X), "JaxFunction")
+    assert_blames(ua.check_gradients(ua.from_jax(square), X), "square")
     assert_blames(ua.check_gradients(ua.from_jax(square, opaque=True), X), "JaxFunction")
     assert ua.check_gradients(ua.from_jax(jnp.sin), X).ok
 

@@ -10,7 +10,7 @@ from tests.interop.jax_import.primitives import RECORDS
 from tests.interop.jax_import.support import jax_cannot_differentiate
 from tests.support import assert_close
 
-QUICK = ("gather fill", "scatter drop", "dot_general batched", "pad", "scan")
+QUICK = ("gather fill", "scatter drop", "dot_general batched", "pad", "scan", "custom_jvp_call", "custom_vjp_call")
 # JAX has no second derivative of these.
 FIRST_ORDER = ("eig",)
 
