@@ -1,10 +1,11 @@
-"""Everything that happened under a tape, recorded or not, by identity and place: the stuff of explanations."""
+"""Everything that happened under a tape, recorded or not, by identity and line: the stuff of explanations."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from unified_api.core.handle import next_id
 from unified_api.core.op import Op, op_of
@@ -22,13 +23,24 @@ MARKS = (ENTER, EXIT, PAUSE, RESUME)
 NOT_OPS = (WATCH, READ, ASSIGN, ESCAPE, *MARKS)
 
 
-class Event(NamedTuple):
+@dataclass(slots=True)
+class Step:
+    """An op that has run, on values that are known by their ids. Every log of ops is a list of these."""
+
     op: Op
-    site: SourceLine
-    # The node of the first output, if the tape tracks it. For a mark, its id.
-    node: int | None
     inputs: Sequence[int]
     outputs: Sequence[int]
+
+
+@dataclass(slots=True)
+class Event(Step):
+    line: SourceLine
+    # The node of the first output, if a tape tracks it. For a mark, its id.
+    node: int | None = None
+
+    @property
+    def site(self) -> SourceLine:
+        return self.line
 
 
 def lasting(op: Op) -> Op:
@@ -55,5 +67,5 @@ def events_in(history: Sequence[Any]) -> Iterator[Event]:
         op, code, instruction, node, input_count = history[at : at + 5]
         middle = at + 5 + input_count
         end = middle + 1 + history[middle]
-        yield Event(op, SourceLine(code, instruction), node, history[at + 5 : middle], history[middle + 1 : end])
+        yield Event(op, history[at + 5 : middle], history[middle + 1 : end], SourceLine(code, instruction), node)
         at = end

@@ -74,7 +74,7 @@ def numerical_gradient(
     It has that input's shape and dtype. The model's ops are run twice for each element, and no variable changes.
     """
     from unified_api.checker.differences import wide
-    from unified_api.checker.program import RecordedRun, Recorder
+    from unified_api.checker.program import Recorder
     from unified_api.explain.sandbox import Sandbox
 
     _require_model_and_context(model, ctx)
@@ -89,7 +89,7 @@ def numerical_gradient(
     outputs = [y for y in run_model(model, recorder, handles, use_function) if y is not None and y.spec.is_inexact]
     if not outputs:
         raise bad_value("the model gave no floating output.")
-    function = RecordedRun(recorder.steps, [source], outputs).traced_wide(base)
+    function = recorder.between([source], outputs).traced_wide(base)
 
     def total(point: NDArray) -> float:
         if not recorder.escapes:
@@ -99,7 +99,7 @@ def numerical_gradient(
         results = [y for y in run_model(model, Sandbox(base), moved) if y is not None and y.spec.is_inexact]
         return sum(float(wide(y.numpy()).real.sum()) for y in results)
 
-    is_narrow = bool(recorder.escapes) or any(step.op.type == "JaxFunction" for step in recorder.steps)
+    is_narrow = bool(recorder.escapes) or any(step.op.type in ("JaxFunction", "JaxEffect") for step in recorder.steps)
     step = 5e-3 if is_narrow and not dtypes.is_wide(source.dtype) else _STEP
     return ctx.constant(_central_differences(total, wide(source.numpy()), step), source.dtype)
 

@@ -42,6 +42,10 @@ def spec_of_variable(variable: Any) -> Spec:
     return spec_of(variable.aval.shape, variable.aval.dtype)
 
 
+def is_literal(atom: Any) -> bool:
+    return hasattr(atom, "val")
+
+
 def is_plain(variable: Any) -> bool:
     """Whether the value is an array that our ops can hold: no token, reference, float8 or axis of a mesh."""
     aval = variable.aval

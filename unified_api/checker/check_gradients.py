@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.function import GraphFunction
-from unified_api.ops.tensor import Tensor
 from unified_api.tape import GradientRegistry
 
 if TYPE_CHECKING:
@@ -25,9 +24,18 @@ def check_gradients(
 ) -> GradientReport:
     """Compares the tape's gradients of `fn(*args)`, on both backends, with `jax.grad` and with float64 differences.
 
-    The sources are the floating leaves of `args` and the trainable variables that `fn` reads. JAX differentiates
-    `reference`, a JAX function of the same arguments, or else the forward kernels of `fn`, without custom gradients.
+    `fn` is a function of tensors, or a plain JAX function. The sources are the floating leaves of `args` and the
+    trainable variables that `fn` reads. Gradients are checked up to `order`, with the rules of `registry`.
+    JAX differentiates `reference`, a JAX function of the same arguments; or else `fn` itself if that is JAX code;
+    or else its forward kernels, without custom gradients.
     The report has `ok`, `culprit` and `raise_if_failed()`. Variables and random state stay as they were.
+
+    >>> @jax.custom_jvp
+    ... def cube(x):
+    ...     return x**3
+    >>> cube.defjvps(lambda tangent, y, x: tangent * 2 * x**2)
+    >>> ua.check_gradients(cube, 0.5).culprit
+    'cube'
     """
     from unified_api.checker.checker import Check
 
@@ -38,17 +46,10 @@ def check_gradients(
     return Check(fn, args, order, registry, reference).report()
 
 
-def _tensor_html(tensor: Tensor) -> str:
-    from unified_api.explain.pictures import tensor_html
-
-    return tensor_html(tensor)
-
-
 def _function_svg(function: GraphFunction) -> str:
     from unified_api.explain.pictures import function_svg
 
     return function_svg(function)
 
 
-Tensor._repr_html_ = _tensor_html  # type: ignore[attr-defined]
 GraphFunction._repr_svg_ = _function_svg  # type: ignore[attr-defined]

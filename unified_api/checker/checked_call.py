@@ -13,10 +13,11 @@ from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
 
 from unified_api.autodiff.gradient_tape import GradientTape
 from unified_api.backends.compiler.signatures import is_wide
-from unified_api.backends.jax_interop.reference import jax_derivatives, stops_gradients
+from unified_api.backends.jax_interop.reference import JaxOpinion, jax_derivatives
 from unified_api.backends.kernels.lowering import lower
 from unified_api.checker.differences import Arrays, direction_for, random_like, tape_gradients
-from unified_api.checker.program import RecordedRun, Recorder, descendants
+from unified_api.checker.jax_code import floats_in_models
+from unified_api.checker.program import KeptRun, Recorder
 from unified_api.compiling.compiled import Function
 from unified_api.compiling.compiled import function as compiled
 from unified_api.core import dtypes
@@ -25,6 +26,7 @@ from unified_api.core.errors import Error, bad_type, bad_value
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, NDArray
 from unified_api.explain.sandbox import Sandbox
+from unified_api.interop.jax_arguments import may_fit_32_bits
 from unified_api.ops.convert import as_tensor, asarray
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, cell_of
@@ -50,6 +52,7 @@ class CheckedCall:
         order: int,
         registry: GradientRegistry | None,
         has_reference: bool,
+        is_jax_code: bool = False,
     ) -> None:
         # Run as Python, each op has its own line rather than that of the call. The traced run compiles it anyway.
         fn = fn.python_function if isinstance(fn, Function) else fn
@@ -59,7 +62,8 @@ class CheckedCall:
             raise bad_value("it needs values, so call it outside ua.function.")
         leaves, self._structure = tree_flatten(list(args))
         with use_context(self.base):
-            self._leaves = [_as_argument(leaf) for leaf in leaves]
+            settings = floats_in_models(args) if is_jax_code else set()
+            self._leaves = [leaf if id(leaf) in settings else _as_argument(leaf) for leaf in leaves]
         named = {id(x): (x, name) for x, name in zip(self._leaves, _leaf_names(fn, args), strict=True) if _is_source(x)}
         self.sources: list[Tensor] = [x for x, _ in named.values()]
         self.names = [name for _, name in named.values()]
@@ -81,7 +85,7 @@ class CheckedCall:
         self.outputs = self._call(self._leaves)
         if not self.outputs:
             raise bad_value("the function gave no floating tensor, so there is no gradient to check.")
-        self._steps, self._escapes = list(self._recorder.steps), list(self._recorder.escapes)
+        self._step_count, self._escapes = len(self._recorder.steps), list(self._recorder.escapes)
         return self.outputs
 
     def _find_sources(self, tape: GradientTape) -> list[Tensor]:
@@ -90,17 +94,17 @@ class CheckedCall:
         self.tape = tape
         results = [y.handle for y in self.outputs]
         # A variable that is only counted up, say, is not one that the function depends on.
-        used = RecordedRun(self._steps, (), [*results, *[x for _, x, _ in self._escapes]]).ancestors()
+        used = self._recorder.between((), [*results, *[x for _, x, _ in self._escapes]], self._step_count).ancestors()
         for variable in tape.watched_variables():
             if all(variable is not x for x in self.sources) and self._first_value(variable).id in used:
                 self.sources.append(variable)
                 self.names.append(variable.name or f"variable {len(self.sources) - self._argument_count}")
         if not self.sources:
             raise bad_value("there is nothing to differentiate by: pass a floating array, or read a variable.")
-        self.program = RecordedRun(self._steps, [self._first_value(x) for x in self.sources], results)
-        tracked = descendants(self._steps, self.program.inputs)
-        self.escapes = [(at, site) for at, x, site in self._escapes if x.id in tracked and x.spec.is_inexact]
-        self.point = [x.numpy() for x in self.program.inputs]
+        self.program = self._recorder.between([self._first_value(x) for x in self.sources], results, self._step_count)
+        tracked = self.program.descendants()
+        self.escapes = [(at, line) for at, x, line in self._escapes if x.id in tracked and x.spec.is_inexact]
+        self.point = [x.numpy() for x in self.program.values(self.program.inputs)]
         self._values = [y.numpy() for y in results]
         rng = np.random.default_rng(0)
         self.weights = [[random_like(rng, y) for y in self._values]]
@@ -138,13 +142,13 @@ class CheckedCall:
             values, gradients = compiled(checked)(*[self._leaves[at] for at in positions])
         return [y.handle.numpy() for y in values], _as_arrays(gradients)
 
-    def traced_program(self) -> RecordedRun:
+    def traced_program(self) -> KeptRun:
         """The ops of the function's trace, which may be others than those of the immediate run."""
         with use_context(Recorder(self.base)) as recorder:
             outputs = compiled(lambda: self._call(self._leaves))()
         assert isinstance(recorder, Recorder)
         inputs = [recorder.first_reads.get(cell_of(x)) if isinstance(x, Variable) else x.handle for x in self.sources]
-        return RecordedRun(recorder.steps, [x for x in inputs if x is not None], [y.handle for y in outputs])
+        return recorder.between([x for x in inputs if x is not None], [y.handle for y in outputs])
 
     def by_jax(self) -> Derivatives:
         function = self.program.traced_forward(self.base)
@@ -154,8 +158,8 @@ class CheckedCall:
             lambda xs, rest: lower(graph, [*xs, *rest]), self.point, constants, self.weights, is_wide=is_wide(graph)
         )
 
-    def by_reference(self, reference: Callable[..., Any]) -> tuple[Derivatives, Callable[[], bool]]:
-        """The derivatives for the arguments, and a way to ask whether the reference stops gradients."""
+    def reference(self, reference: Callable[..., Any]) -> JaxOpinion:
+        """A JAX function of the same arguments, ready to be differentiated by them."""
         sources = self.sources[: self._argument_count]
         others = [x for x in self._leaves if isinstance(x, Tensor) and all(x is not source for source in sources)]
 
@@ -170,12 +174,10 @@ class CheckedCall:
 
         arrays = [[self._first_value(x).native() for x in group] for group in (sources, others)]
         weights = [self.weights[0], *[level[: len(sources)] for level in self.weights[1:]]]
-        needs_64_bits = any(dtypes.is_wide(x.dtype) for x in (*sources, *others, *self.outputs))
-        try:
-            found = jax_derivatives(flat, arrays[0], arrays[1], weights, is_wide=needs_64_bits)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            found = jax_derivatives(flat, arrays[0], arrays[1], weights, is_wide=needs_64_bits, compiles=False)
-        return found, functools.partial(stops_gradients, flat, *arrays, is_wide=needs_64_bits)
+        # As in `from_jax`, integers that fit do not turn on JAX's 64-bit mode.
+        handles = [*map(self._first_value, (*sources, *others)), *[y.handle for y in self.outputs]]
+        is_wide = any(dtypes.is_wide(x.dtype) and (x.spec.is_inexact or not may_fit_32_bits(x)) for x in handles)
+        return JaxOpinion(flat, arrays[0], arrays[1], weights, is_wide)
 
     def in_float64(self) -> Callable[[Arrays], Arrays]:
         """The function for differences: the recorded ops or, if values left them for NumPy, the function itself."""

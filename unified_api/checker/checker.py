@@ -12,6 +12,7 @@ import numpy as np
 from unified_api.checker.checked_call import CheckedCall, Derivatives, name_of_function
 from unified_api.checker.culprits import Culprit, Search, has_16_bits, wide_gradients
 from unified_api.checker.differences import Arrays, Differences, Probe, wide
+from unified_api.checker.jax_code import GaveTensorsError, as_both, is_from_jax, may_want_jax_arrays
 from unified_api.checker.report import GradientReport, Row
 from unified_api.core import dtypes
 from unified_api.core.errors import Error
@@ -19,6 +20,7 @@ from unified_api.core.handle import NDArray
 from unified_api.core.source_lines import SourceLine
 from unified_api.explain.explanation import diagnose
 from unified_api.explain.findings import quoted
+from unified_api.interop.jax_functions import ImportedFunction
 from unified_api.tape import GradientRegistry
 
 # By the bytes of the narrowest float in the function: the error that fails, and the one that is looked into.
@@ -88,26 +90,31 @@ class Check:
         reference: Callable[..., Any] | None,
     ) -> None:
         self._name, self._order, self._registry = name_of_function(fn), order, registry
-        self.checked = checked = CheckedCall(fn, args, order, registry, reference is not None)
+        checked, in_jax = _first_call(fn, args, order, registry, reference is not None)
+        self.checked = checked
         program = checked.program
-        values = [*program.inputs, *[y for step in program.steps for y in step.outputs]]
+        values = program.values([*program.inputs, *[y for step in program.steps for y in step.outputs]])
         width = min(dtypes.real_of(x.dtype).itemsize for x in values if x.spec.is_inexact)
         self.tolerance, self.notable = _TOLERANCES[width]
         self._notes: list[str] = []
         self._explained = 0
         self._culprit: Culprit | None = None
-        self._site: SourceLine | None = None
+        self._line: SourceLine | None = None
         self._search = Search(program, registry, [at for at, _ in checked.escapes])
         self._find_culprit = functools.cache(self._search.find)
         self._find_traced_culprit = functools.cache(lambda k: Search(checked.traced_program(), registry).find(k))
         self._wide_gradients = functools.cache(self._compute_wide_gradients)
         self._reference_stops: Callable[[], bool] | None = None
         self.traced = self._attempt(checked.traced, "The traced backend was left out, since tracing fails")
-        if reference is None:
-            self.jax = self._attempt(checked.by_jax, "JAX was left out, since it cannot differentiate these kernels")
+        self._own_opinion = checked.reference(in_jax) if in_jax and not reference else None
+        if reference is not None:
+            opinion = checked.reference(reference)
+            self.jax: Derivatives | None = opinion.derivatives()
+            self._reference_stops = functools.cache(opinion.stops_gradients)
+        elif self._own_opinion is not None:
+            self.jax = self._attempt(self._own_opinion.derivatives, "JAX was left out, since jax.grad fails")
         else:
-            self.jax, stops = checked.by_reference(reference)
-            self._reference_stops = functools.cache(stops)
+            self.jax = self._attempt(checked.by_jax, "JAX was left out, since it cannot differentiate these kernels")
 
     def _attempt(self, compute: Callable[[], Derivatives], note: str) -> Derivatives | None:
         try:
@@ -120,7 +127,7 @@ class Check:
         checked, rows = self.checked, self._rows_of_values()
         function = checked.in_float64()
         for order in range(1, self._order + 1):
-            is_coarse = has_16_bits(checked.program.steps)
+            is_coarse = has_16_bits(checked.program)
             differences = Differences(function, checked.point, checked.weights[:order], has_16_bits=is_coarse)
             for position, name in enumerate(checked.names):
                 comparison = _Comparison(self, order, position, differences)
@@ -128,10 +135,14 @@ class Check:
             if not all(row.ok for row in rows):
                 break  # a higher order is built on this one
         notes = [*self._notes, *[_NOTES[v] for v in dict.fromkeys(row.verdict for row in rows) if v in _NOTES]]
+        if self._own_opinion is not None and any(row.verdict == "NaN in JAX" and row.order == 1 for row in rows):
+            line = self._own_opinion.line_of_nan()
+            notes += ["\n".join(["In JAX it arises", *quoted(line)])] if line else []
+            self._line = self._line or line
         culprit = self._culprit
         if culprit is None:
-            return GradientReport(self._name, rows, notes, None, self._site)
-        return GradientReport(self._name, rows, [_accusation(culprit), *notes], culprit.name, culprit.site)
+            return GradientReport(self._name, rows, notes, None, self._line)
+        return GradientReport(self._name, rows, [_accusation(culprit), *notes], culprit.name, culprit.line)
 
     def _rows_of_values(self) -> list[Row]:
         """A row only if the values differ, for then the gradients are those of different functions."""
@@ -198,9 +209,9 @@ class Check:
             self._culprit = self._culprit or suspects[0]
             return "wrong rule"
         if self.checked.escapes:
-            self._site = self._site or self.checked.escapes[0][1]
+            self._line = self._line or self.checked.escapes[0][1]
             note = "\n".join(
-                ["Part of the gradient is missing: a value leaves the tape for NumPy.", *quoted(self._site)]
+                ["Part of the gradient is missing: a value leaves the tape for NumPy.", *quoted(self._line)]
             )
             self._notes += [note] * (note not in self._notes)
             return "missing"
@@ -232,14 +243,35 @@ class Check:
         source = checked.tape._sources(checked.sources[found.position])[1][0]
         seeds = [checked.base.constant(weight) for weight in checked.weights[0]]
         (verdict,) = diagnose(
-            checked.tape._tape, checked.program.outputs, [(checked.names[found.position], source)], seeds
+            checked.tape._tape, [y.handle for y in checked.outputs], [(checked.names[found.position], source)], seeds
         )
         self._notes.append(verdict.text())
-        self._site = self._site or next((finding.site for finding in verdict.findings), None)
+        self._line = self._line or next((finding.line for finding in verdict.findings), None)
+
+
+def _first_call(
+    fn: Callable[..., Any], args: Sequence[Any], order: int, registry: GradientRegistry | None, has_reference: bool
+) -> tuple[CheckedCall, Callable[..., Any] | None]:
+    """The function's first run, on tensors if it takes them; and the function for JAX, if it is JAX code."""
+    refusal = None
+    if not isinstance(fn, ImportedFunction):
+        try:
+            return CheckedCall(fn, args, order, registry, has_reference), None
+        except Exception as error:
+            if not may_want_jax_arrays(error):
+                raise
+            refusal = error
+    imported, in_jax = as_both(fn)
+    try:
+        return CheckedCall(imported, args, order, registry, has_reference=True, is_jax_code=True), in_jax
+    except Exception as error:
+        if refusal is None or (is_from_jax(refusal) and not isinstance(error, GaveTensorsError)):
+            raise
+    raise refusal
 
 
 def _accusation(culprit: Culprit) -> str:
-    place = "".join(f", inside {name}" for name in culprit.within[::-1])
+    holders = "".join(f", inside {name}" for name in culprit.within[::-1])
     order = f" at order {culprit.order}" if culprit.order > 1 else ""
     if culprit.error is None:
         evidence = "it cannot be checked by itself, and every rule that can is right"
@@ -248,5 +280,5 @@ def _accusation(culprit: Culprit) -> str:
     else:
         evidence = f"by itself it is off by {100 * culprit.error:.2g}%".replace("1e+02", "100")
     return "\n".join(
-        [f"The gradient rule of {culprit.name}{place} is wrong{order}: {evidence}.", *quoted(culprit.site)]
+        [f"The gradient rule of {culprit.name}{holders} is wrong{order}: {evidence}.", *quoted(culprit.line)]
     )

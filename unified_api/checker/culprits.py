@@ -17,18 +17,19 @@ from unified_api.checker.differences import (
     tape_gradients,
     wide,
 )
-from unified_api.checker.program import REREAD, RecordedOp, RecordedRun, Recorder, body_of, descendants
+from unified_api.checker.program import READ_AFTER_ASSIGN, KeptRun, Recorder, body_of, differentiated, passed_on
 from unified_api.core import dtypes
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import Error
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle, Literal, NDArray
-from unified_api.core.source_lines import SourceLine
+from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.explain.findings import name_of
 from unified_api.explain.replay import UNFUSED
 from unified_api.explain.sandbox import Sandbox
 from unified_api.ops.tensor import Tensor, box
 from unified_api.tape import GradientRegistry, default_registry
+from unified_api.tape.history import Event
 
 _TOLERANCE = 1e-3
 _TOLERANCE_OF_16_BITS = 5e-2
@@ -37,7 +38,7 @@ _REPEATS_CHECKED = 4
 
 class Culprit(NamedTuple):
     name: str
-    site: SourceLine
+    line: SourceLine
     order: int
     # None if the op could not be checked by itself, and is blamed because all others are right.
     error: float | None
@@ -46,7 +47,7 @@ class Culprit(NamedTuple):
 
 
 def wide_gradients(
-    program: RecordedRun,
+    program: KeptRun,
     point: Arrays,
     weights: Sequence[Arrays],
     registry: GradientRegistry | None,
@@ -61,7 +62,7 @@ def wide_gradients(
 
 
 def _taped(
-    program: RecordedRun,
+    program: KeptRun,
     sources: Sequence[Tensor],
     weights: Sequence[Arrays],
     registry: GradientRegistry | None,
@@ -73,14 +74,14 @@ def _taped(
     return tape_gradients(run, sources, lambda tape: sources, weights.__getitem__, len(weights), registry)[-1]
 
 
-def has_16_bits(steps: Sequence[RecordedOp]) -> bool:
-    return any(dtypes.is_half(x.dtype) for step in steps for x in (*step.inputs, *step.outputs))
+def has_16_bits(program: KeptRun) -> bool:
+    return any(map(dtypes.is_half, program.all_dtypes()))
 
 
 class Search:
     """`escapes` are the positions of the steps before which a value was read out into NumPy."""
 
-    def __init__(self, program: RecordedRun, registry: GradientRegistry | None, escapes: Sequence[int] = ()) -> None:
+    def __init__(self, program: KeptRun, registry: GradientRegistry | None, escapes: Sequence[int] = ()) -> None:
         self._program, self._registry, self._escapes = program, registry, escapes
         self._rng = np.random.default_rng(2)
         self.undecided: list[Culprit] = []
@@ -89,56 +90,59 @@ class Search:
         for unit, is_opaque in sorted(self._units(), key=lambda pair: self._is_trusted(pair[0].steps[-1])):
             step = unit.steps[-1]
             error = None if is_opaque else self._error(unit, order)
-            culprit = Culprit(name_of(step.op), step.site, order, error)
+            culprit = Culprit(name_of(step.op), step.line, order, error)
             if error is None:
                 self.undecided.append(culprit)
             elif error:
                 return self._inside(unit, culprit) or culprit
         return None
 
-    def _is_trusted(self, step: RecordedOp) -> bool:
+    def _is_trusted(self, step: Event) -> bool:
         rule = (self._registry or default_registry()).find(step.op.type)
-        return rule is not None and rule.is_builtin and step.op.type not in ("CustomGradient", "JaxFunction")
+        return (
+            rule is not None and rule.is_builtin and step.op.type not in ("CustomGradient", "JaxFunction", "JaxEffect")
+        )
 
-    def _units(self) -> Iterator[tuple[RecordedRun, bool]]:
+    def _units(self) -> Iterator[tuple[KeptRun, bool]]:
         """A program for each op on the gradient's path, and whether that cannot be run at another point."""
-        steps = self._program.steps
-        tracked = descendants(steps, self._program.inputs)
-        needed = {y.id for y in self._program.outputs}
+        program, steps = self._program, self._program.steps
+        tracked, needed = program.descendants(), set(program.outputs)
         seen: Counter[tuple[object, ...]] = Counter()
         for at in reversed(range(len(steps))):
             step = steps[at]
-            if not any(y.id in needed for y in step.outputs):
+            if needed.isdisjoint(step.outputs):
                 continue
-            needed.update(x.id for x in step.differentiated())
+            needed.update(differentiated(step))
             positions = body_of(steps[:at], step) if step.op.type == "CustomGradient" else range(at, at)
             own = [*steps[positions.start : at], step]
-            made = {y.id for inner in own for y in inner.outputs}
-            inputs = {x.id: x for inner in own for x in inner.inputs if x.id in tracked and x.id not in made}
-            sources, outputs = _floating(list(inputs.values())), _floating(step.outputs)
-            key = (step.site if step.op.is_transient else step.op, *[(x.spec, x.id in tracked) for x in step.inputs])
+            made = {y for inner in own for y in inner.outputs}
+            inputs = {x: None for inner in own for x in inner.inputs if x in tracked and x not in made}
+            sources, outputs = _floating(program.values(list(inputs))), _floating(program.values(step.outputs))
+            kind = step.line if step.op.is_transient else step.op
+            key = (kind, *[(x.spec, x.id in tracked) for x in program.values(step.inputs)])
             seen[key] += 1
-            if sources and outputs and step.differentiated() and seen[key] <= _REPEATS_CHECKED:
+            if sources and outputs and differentiated(step) and seen[key] <= _REPEATS_CHECKED:
                 leaves = step.op.type == "CustomGradient" and any(positions.start <= k <= at for k in self._escapes)
-                yield RecordedRun(own, sources, outputs), leaves or step.op is REREAD
+                unit = program.part(own, [x.id for x in sources], [y.id for y in outputs])
+                yield unit, leaves or step.op is READ_AFTER_ASSIGN
 
-    def _error(self, unit: RecordedRun, order: int) -> float | None:
+    def _error(self, unit: KeptRun, order: int) -> float | None:
         """Zero if the rule is right, and None if that cannot be told, even a little way off a kink."""
         try:
             unit = _with_squares(unit) if order > 1 else unit
-            point = [wide(x.numpy()) for x in unit.inputs]
+            point = [wide(x.numpy()) for x in unit.values(unit.inputs)]
             error = self._error_at(unit, point, order)
             return self._error_at(unit, [self._jittered(x) for x in point], order) if error is None else error
         except Error:
             return None
 
-    def _error_at(self, unit: RecordedRun, point: Arrays, order: int) -> float | None:
+    def _error_at(self, unit: KeptRun, point: Arrays, order: int) -> float | None:
         def function(arrays: Arrays) -> Arrays:
             return [y.numpy() for y in unit.run_wide(UNFUSED, [UNFUSED.constant(x) for x in arrays])]
 
         outputs = function(point)
         weights = self._weights(outputs, point, order)
-        is_coarse = has_16_bits(unit.steps)
+        is_coarse = has_16_bits(unit)
         tolerance = _TOLERANCE_OF_16_BITS if is_coarse else _TOLERANCE
         differences = Differences(function, point, weights, has_16_bits=is_coarse)
         is_decided = True
@@ -162,55 +166,56 @@ class Search:
         shift = 0.03 * random_like(self._rng, array) * magnitudes(array)[0]
         return np.asarray(array + np.where(array == 0, np.abs(shift), shift), array.dtype)
 
-    def _inside(self, unit: RecordedRun, outer: Culprit) -> Culprit | None:
+    def _inside(self, unit: KeptRun, outer: Culprit) -> Culprit | None:
         """The rule of a loop is wrong if one in its body is; at a higher order, so is any rule that uses it."""
         step = unit.steps[-1]
-        candidates: list[tuple[RecordedRun | None, int]] = []
+        candidates: list[tuple[KeptRun | None, int]] = []
         if step.op.type == "CustomGradient":
-            candidates.append((RecordedRun(unit.steps[:-1], unit.inputs, step.passed_on()), outer.order))
+            candidates.append((unit.part(unit.steps[:-1], unit.inputs, passed_on(step)), outer.order))
         else:
-            candidates += [(self._body(graph, step), outer.order) for graph in graphs_in(step.op)]
+            candidates += [(self._body(graph, unit.values(step.inputs)), outer.order) for graph in graphs_in(step.op)]
         if outer.order > 1:
             candidates.append((self._backward_pass(_with_squares(unit)), outer.order - 1))
         for program, order in candidates:
             found = program and Search(program, self._registry).find(order)
             if found:
-                is_own_line = any(found.site == inner.site for inner in unit.steps)
-                site = found.site if is_own_line else outer.site
-                place = outer.name if order == outer.order else f"the gradient of {outer.name}"
-                return found._replace(site=site, within=(place, *found.within))
+                # An op of a graph or of a rule has a line of its own only if it came from JAX.
+                line = outer.line if found.line == user_line() or order < outer.order else found.line
+                holder = outer.name if order == outer.order else f"the gradient of {outer.name}"
+                return found._replace(line=line, within=(holder, *found.within))
         return None
 
-    def _body(self, graph: Graph, step: RecordedOp) -> RecordedRun | None:
+    def _body(self, graph: Graph, given: Sequence[Handle]) -> KeptRun | None:
         """One run of a graph that the op carries, near the op's inputs or their first slices."""
         recorder, inputs = Recorder(UNFUSED), []
         try:
-            for spec, x in zip(graph.input_specs[::-1], step.inputs[::-1], strict=False):
+            for spec, x in zip(graph.input_specs[::-1], given[::-1], strict=False):
                 if x.spec is not spec:
                     x = UNFUSED.adopt(x.numpy()[0, ...] if spec.is_inexact else x.native()[0])
                 inputs.append(UNFUSED.constant(self._jittered(x.numpy())) if spec.is_inexact else x)
             outputs = graph.replay(recorder, inputs[::-1], effects=False)
         except (Error, IndexError):
             return None
-        return RecordedRun(recorder.steps, _floating(inputs), outputs)
+        return recorder.between(_floating(inputs), outputs)
 
-    def _backward_pass(self, unit: RecordedRun) -> RecordedRun:
-        point = [wide(x.numpy()) for x in unit.inputs]
+    def _backward_pass(self, unit: KeptRun) -> KeptRun:
+        point = [wide(x.numpy()) for x in unit.values(unit.inputs)]
         sources = [box(UNFUSED.constant(x)) for x in point]
         with use_context(Recorder(UNFUSED)) as recorder:
             gradients = _taped(
-                unit, sources, self._weights([y.numpy() for y in unit.outputs], point, 1), self._registry
+                unit, sources, self._weights([y.numpy() for y in unit.values(unit.outputs)], point, 1), self._registry
             )
         assert isinstance(recorder, Recorder)
-        return RecordedRun(recorder.steps, [x.handle for x in sources], [g.handle for g in gradients if g is not None])
+        return recorder.between([x.handle for x in sources], [g.handle for g in gradients if g is not None])
 
 
-def _with_squares(unit: RecordedRun) -> RecordedRun:
+def _with_squares(unit: KeptRun) -> KeptRun:
     """With the squares of its outputs too, so that the gradient which a rule is given depends on the inputs."""
     with use_context(Recorder(UNFUSED)) as recorder:
-        squares = [box(y) * (box(y) * (1 / magnitudes(y.numpy())[1])) for y in unit.outputs]
+        squares = [box(y) * (box(y) * (1 / magnitudes(y.numpy())[1])) for y in unit.values(unit.outputs)]
     assert isinstance(recorder, Recorder)
-    return RecordedRun([*unit.steps, *recorder.steps], unit.inputs, [*unit.outputs, *[y.handle for y in squares]])
+    outputs = [*unit.outputs, *[y.handle.id for y in squares]]
+    return KeptRun([*unit.steps, *recorder.steps], unit.inputs, outputs, {**unit.kept, **recorder.kept})
 
 
 def _floating(handles: Sequence[Handle]) -> list[Handle]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from unified_api.compiling.recording import seeing
+from unified_api.compiling.recording import RecordedRun
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
@@ -18,25 +19,21 @@ from unified_api.core.op import IDENTITY, STOP_GRADIENT, Op, op_of
 from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.core.spec import Spec, spec_of
 from unified_api.explain.sandbox import Sandbox
+from unified_api.tape.history import Event
 
-REREAD = op_of("ReadAfterAssign")
+READ_AFTER_ASSIGN = op_of("ReadAfterAssign")
 
 
-class RecordedOp(NamedTuple):
-    op: Op
-    inputs: Sequence[Handle]
-    outputs: Sequence[Handle]
-    site: SourceLine
+def passed_on(step: Event) -> Sequence[int]:
+    """The inputs from which the outputs' values come."""
+    return step.inputs[: len(step.outputs)] if step.op.type == "CustomGradient" else step.inputs
 
-    def passed_on(self) -> Sequence[Handle]:
-        """The inputs from which the outputs' values come."""
-        return self.inputs[: len(self.outputs)] if self.op.type == "CustomGradient" else self.inputs
 
-    def differentiated(self) -> Sequence[Handle]:
-        """The inputs to which a gradient goes back."""
-        if self.op.type == "CustomGradient":
-            return self.inputs[len(self.outputs) :][: self.op.attrs["source_count"]]
-        return () if self.op is STOP_GRADIENT else self.inputs[1:] if self.op is REREAD else self.inputs
+def differentiated(step: Event) -> Sequence[int]:
+    """The inputs to which a gradient goes back."""
+    if step.op.type == "CustomGradient":
+        return step.inputs[len(step.outputs) :][: step.op.attrs["source_count"]]
+    return () if step.op is STOP_GRADIENT else step.inputs[1:] if step.op is READ_AFTER_ASSIGN else step.inputs
 
 
 class Recorder(Sandbox):
@@ -44,7 +41,8 @@ class Recorder(Sandbox):
 
     def __init__(self, parent: AbstractContext) -> None:
         super().__init__(parent)
-        self.steps: list[RecordedOp] = []
+        self.steps: list[Event] = []
+        self.kept: dict[int, Handle] = {}
         self.first_reads: dict[StateCell, Handle] = {}
         # Each value that was read out into NumPy, with the number of steps before that.
         self.escapes: list[tuple[int, Handle, SourceLine]] = []
@@ -52,14 +50,20 @@ class Recorder(Sandbox):
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = self.parent.run(op, inputs)
-        step = RecordedOp(op, list(inputs), outputs, user_line())
+        self.kept.update({x.id: x for x in (*inputs, *outputs)})
+        step = Event(op, [x.id for x in inputs], [y.id for y in outputs], user_line())
         if op.type == "CustomGradient" and self.pauses:
             # recompute_grad hides its ops from the tapes, but not in order to stop their gradient.
             for at in body_of(self.steps, step):
                 if at in self.pauses:
-                    self.steps[at] = self.steps[at]._replace(op=IDENTITY)
+                    self.steps[at].op = IDENTITY
         self.steps.append(step)
         return outputs
+
+    def between(self, inputs: Sequence[Handle], outputs: Sequence[Handle], end: int | None = None) -> KeptRun:
+        """The steps so far, or those before `end`, as a run from these inputs to these outputs."""
+        self.kept.update({x.id: x for x in (*inputs, *outputs)})
+        return KeptRun(self.steps[:end], [x.id for x in inputs], [y.id for y in outputs], self.kept)
 
     def read(self, cell: StateCell) -> Handle:
         if cell not in self.first_reads:
@@ -72,7 +76,7 @@ class Recorder(Sandbox):
             super().assign(cell, value)
         else:
             self.read(cell)
-            (self.values[cell],) = self.run(REREAD, (value, self.first_reads[cell]))
+            (self.values[cell],) = self.run(READ_AFTER_ASSIGN, (value, self.first_reads[cell]))
 
     def note_escape(self, handle: Handle) -> None:
         self.escapes.append((len(self.steps), handle, user_line()))
@@ -92,77 +96,65 @@ class _Paused(ContextWrapper):
         return self.parent.run(STOP_GRADIENT, (value,))[0]
 
 
-def body_of(before: Sequence[RecordedOp], custom: RecordedOp) -> range:
+def body_of(before: Sequence[Event], custom: Event) -> range:
     """The positions of the steps that the function with this custom gradient ran."""
-    sources = {x.id for x in custom.differentiated()}
-    needed, start = {y.id for y in custom.passed_on()} - sources, len(before)
-    first_argument = custom.differentiated()[:1]
+    sources = set(differentiated(custom))
+    needed, start = set(passed_on(custom)) - sources, len(before)
+    # `ua.custom_gradient` begins by copying its arguments.
+    first_argument = [] if _is_from_jax(custom.op.attrs["backward"]) else list(differentiated(custom)[:1])
     for at in reversed(range(len(before))):
         step = before[at]
-        if step.op is IDENTITY and list(step.outputs) == list(first_argument):
+        if step.op is IDENTITY and list(step.outputs) == first_argument:
             return range(min(start, at + 1), len(before))
-        if any(y.id in needed for y in step.outputs):
-            needed.update(x.id for x in step.inputs if x.id not in sources)
+        if not needed.isdisjoint(step.outputs):
+            needed.update(x for x in step.inputs if x not in sources)
             start = at
     return range(start, len(before))
 
 
-def descendants(steps: Iterable[RecordedOp], roots: Iterable[Handle]) -> set[int]:
-    reached = {x.id for x in roots}
-    for step in steps:
-        if any(x.id in reached for x in step.inputs):
-            reached.update(y.id for y in step.outputs)
-    return reached
+def _is_from_jax(backward: Any) -> bool:
+    return hasattr(backward, "in_jax")
 
 
-class RecordedRun(NamedTuple):
-    """Steps from `inputs` to `outputs`. Whatever else they use is a constant."""
+class KeptRun(RecordedRun[Event]):
+    """A run of which every value was kept."""
 
-    steps: Sequence[RecordedOp]
-    inputs: Sequence[Handle]
-    outputs: Sequence[Handle]
+    def values(self, ids: Sequence[int]) -> list[Handle]:
+        return [self.kept[x] for x in ids]
 
-    def ancestors(self) -> set[int]:
-        needed = {y.id for y in self.outputs}
-        for step in reversed(self.steps):
-            if any(y.id in needed for y in step.outputs):
-                needed.update(x.id for x in step.inputs)
-        return needed
+    def part(self, steps: Sequence[Event], inputs: Sequence[int], outputs: Sequence[int]) -> KeptRun:
+        return KeptRun(steps, inputs, outputs, self.kept)
+
+    def all_dtypes(self) -> set[dtypes.DType]:
+        return {self.kept[x].dtype for step in self.steps for x in (*step.inputs, *step.outputs)}
 
     def run_wide(self, ctx: AbstractContext, inputs: Sequence[Handle], *, stops: bool = False) -> list[Handle]:
         """Runs in float64. Without `stops`, gradients pass through stop_gradient and assignments."""
-        values = {x.id: given for x, given in zip(self.inputs, inputs, strict=True)}
-        for op, sources, results, _ in self.steps:
+
+        def run(op: Op, operands: list[Handle], step: Event) -> list[Handle]:
             if op.is_transient and callable(op.attrs.get("backward")):
-                op = _with_closures_on(values, op, ctx.is_tracing)
-            if results:
-                operands = [values.get(x.id, x) for x in sources]
-                outputs = _run_wide(ctx, op, operands, [x.spec for x in sources], stops)
-                values.update(zip([y.id for y in results], outputs, strict=True))
-        return [_cast(ctx, values.get(y.id, y), in_64_bits(y.dtype)) for y in self.outputs]
+                op = _with_wide_closures(op, ctx.is_tracing)
+            return _run_wide(ctx, op, operands, [x.spec for x in self.values(step.inputs)], stops)
+
+        return [_cast(ctx, y, in_64_bits(y.dtype)) for y in self.again(inputs, run)]
 
     def traced_wide(self, ctx: AbstractContext) -> GraphFunction:
-        return ctx.trace(self.run_wide, [_wide_spec(x.spec) for x in self.inputs], "float64")
+        return ctx.trace(self.run_wide, [_wide_spec(x.spec) for x in self.values(self.inputs)], "float64")
 
     def traced_forward(self, ctx: AbstractContext) -> GraphFunction:
         """The forward kernels alone: custom gradients are left out."""
 
-        def model(tracing: AbstractContext, inputs: Sequence[Handle]) -> list[Handle]:
-            values = {x.id: given for x, given in zip(self.inputs, inputs, strict=True)}
-            for op, sources, results, _ in self.steps:
-                operands = [values.get(x.id, x) for x in sources]
-                outputs = operands if op.type == "CustomGradient" or not results else tracing.run(op, operands)
-                values.update(zip([y.id for y in results], outputs, strict=False))
-            return [values.get(y.id, y) for y in self.outputs]
+        def run(op: Op, operands: list[Handle], step: Event) -> Sequence[Handle]:
+            return operands[: len(step.outputs)] if op.type == "CustomGradient" else current_context().run(op, operands)
 
-        return ctx.trace(model, [x.spec for x in self.inputs], "forward")
+        return ctx.trace(lambda _, xs: self.again(xs, run), [x.spec for x in self.values(self.inputs)], "forward")
 
 
-def _with_closures_on(values: Mapping[int, Handle], op: Op, is_tracing: bool) -> Op:
-    """A custom gradient closes over the values of the first run. A trace of this is never differentiated."""
+def _with_wide_closures(op: Op, is_tracing: bool) -> Op:
+    """A trace of this is never differentiated."""
     if is_tracing:
         return op.with_attrs(backward=None, forward=None)
-    backward, forward = seeing(values, op.attrs["backward"]), op.attrs.get("forward")
+    backward, forward = op.attrs["backward"], op.attrs.get("forward")
 
     def wide_backward(*arguments: Any) -> Any:
         with use_context(_Widening(current_context())):
@@ -170,6 +162,20 @@ def _with_closures_on(values: Mapping[int, Handle], op: Op, is_tracing: bool) ->
 
     wide_forward = forward and (lambda ctx, inputs: forward(_Widening(ctx), inputs))
     return Op(op.type, {**op.attrs, "backward": wide_backward, "forward": wide_forward}, is_transient=True)
+
+
+@dataclass(frozen=True)
+class _AtItsOwnWidth:
+    """A rule from JAX was traced for its dtypes. `specs` are those of the outputs and then the inputs."""
+
+    rule: Any
+    specs: tuple[Spec, ...]
+
+    def __call__(self, needed: Sequence[bool], gradients: Any, values: Sequence[Handle], registry: Any) -> Any:
+        ctx = current_context()
+        gradients = [g and _cast(ctx, g, spec.dtype) for g, spec in zip(gradients, self.specs, strict=False)]
+        values = [_cast(ctx, x, spec.dtype) for x, spec in zip(values, self.specs, strict=True)]
+        return self.rule(needed, gradients, values, registry)
 
 
 class _Widening(ContextWrapper):
@@ -191,19 +197,22 @@ def _cast(ctx: AbstractContext, value: Handle, dtype: dtypes.DType) -> Handle:
 
 def _keeps_its_dtype(op: Op) -> bool:
     """In another dtype a random op would draw other numbers, and a traced JAX function would not run."""
-    return op.type == "JaxFunction" or op.type.startswith(("StatelessRandom", "StatelessMultinomial", "Bitcast"))
+    return op.type.startswith(("JaxFunction", "JaxEffect", "StatelessRandom", "StatelessMultinomial", "Bitcast"))
 
 
 def _run_wide(
     ctx: AbstractContext, op: Op, inputs: Sequence[Handle], specs: Sequence[Spec], stops: bool
 ) -> list[Handle]:
-    if not stops and (op is STOP_GRADIENT or op is REREAD):
+    if not stops and (op is STOP_GRADIENT or op is READ_AFTER_ASSIGN):
         op, inputs, specs = IDENTITY, inputs[:1], specs[:1]
     if _keeps_its_dtype(op):
         operands = [_cast(ctx, x, spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
     else:
         operands = [_cast(ctx, x, in_64_bits(x.dtype)) for x in inputs]
-        if not op.is_transient:
+        if _is_from_jax(op.attrs.get("backward")):
+            count = op.attrs["result_count"] + op.attrs["source_count"]
+            op = op.with_attrs(backward=_AtItsOwnWidth(op.attrs["backward"], tuple(specs[:count])))
+        elif not op.is_transient:
             op = op_of(op.type, **{name: _wide_attribute(ctx, value, stops) for name, value in op.attrs.items()})
     return [_cast(ctx, y, in_64_bits(y.dtype)) for y in ctx.run(op, operands)]
 

@@ -43,15 +43,15 @@ class GradientReport:
     """True if `ok`. `culprit` names the op type or custom gradient whose rule is wrong, at `filename` and `line`."""
 
     def __init__(
-        self, name: str, rows: Sequence[Row], notes: Sequence[str], culprit: str | None, site: SourceLine | None
+        self, name: str, rows: Sequence[Row], notes: Sequence[str], culprit: str | None, line: SourceLine | None
     ) -> None:
         self._name = name
         self.rows = list(rows)
         self.notes = list(notes)
         self.ok = all(row.ok for row in rows)
         self.culprit = culprit
-        self.filename = site.filename if site else None
-        self.line = site.line if site else None
+        self.filename = line.filename if line else None
+        self.line = line.number if line else None
 
     def __bool__(self) -> bool:
         return self.ok

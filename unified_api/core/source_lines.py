@@ -26,7 +26,7 @@ class SourceLine(NamedTuple):
         return self.code.co_filename
 
     @property
-    def line(self) -> int:
+    def number(self) -> int:
         for start, end, line in self.code.co_lines():
             if start <= self.instruction < end and line is not None:
                 return line
@@ -34,10 +34,10 @@ class SourceLine(NamedTuple):
 
     @property
     def source(self) -> str:
-        return linecache.getline(self.filename, self.line).strip()
+        return linecache.getline(self.filename, self.number).strip()
 
     def __str__(self) -> str:
-        return f"{self.filename}:{self.line}"
+        return f"{self.filename}:{self.number}"
 
 
 _CALL = (lambda function, *arguments: function(*arguments)).__code__

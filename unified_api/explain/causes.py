@@ -48,7 +48,7 @@ class Ancestry:
         if at is None:
             return Finding(cause, what, fix)
         event = self.events[at]
-        return Finding(cause, what, fix, event.site, None if event.op in history.NOT_OPS else name_of(event.op), at)
+        return Finding(cause, what, fix, event.line, None if event.op in history.NOT_OPS else name_of(event.op), at)
 
     def last_mark_before(self, identity: int) -> int | None:
         return max((at for at in self.marks if (self.events[at].node or 0) < identity), default=None)
@@ -95,7 +95,7 @@ class Flowing:
         if op is history.ESCAPE:
             return None
         if self.watched_at is None or at < self.watched_at:
-            watch = "" if self.watched_at is None else f" (at {location(self.ancestry.events[self.watched_at].site)})"
+            watch = "" if self.watched_at is None else f" (at {location(self.ancestry.events[self.watched_at].line)})"
             what = f"it was watched too late{watch}, after it had been used here."
             return finding("watched_late", what, "move tape.watch above its first use.", at)
         if op is history.ASSIGN or (op.type == "ReadAfterAssign" and event.inputs[0] in self.live):
@@ -132,7 +132,7 @@ class Flowing:
             mark = ancestry.last_mark_before(identity)
             escape = max((at for at in escapes if at < used_at), default=None)
             returns = (
-                f", and a constant comes back at {location(events[used_at].site)}" if used_at < len(events) else ""
+                f", and a constant comes back at {location(events[used_at].line)}" if used_at < len(events) else ""
             )
             if not is_scalar and mark is not None and events[mark].op is history.PAUSE:
                 what = "the target depends on a value computed while recording was paused by stop_recording."
@@ -164,12 +164,12 @@ class Flowing:
 
     def partial_breaks(self) -> list[Finding]:
         """Breaks beside a path that holds. Comparisons, and what the library cuts inside one call, are normal."""
-        ops_at = Counter(event.site for event in self.ancestry.events if event.op.type != "StopGradient")
+        ops_at = Counter(event.line for event in self.ancestry.events if event.op.type != "StopGradient")
         found = [
             finding
             for finding in self.breaks
             if finding.cause in ("watched_late", "assignment")
-            or (finding.cause == "stop_gradient" and finding.site not in ops_at)
+            or (finding.cause == "stop_gradient" and finding.line not in ops_at)
         ]
         return _distinct(found)
 
@@ -177,7 +177,7 @@ class Flowing:
 def _distinct(findings: Sequence[Finding]) -> list[Finding]:
     first: dict[tuple[str, str], Finding] = {}
     for finding in findings:
-        first.setdefault((finding.cause, str(finding.site)), finding)
+        first.setdefault((finding.cause, str(finding.line)), finding)
     return list(first.values())
 
 
@@ -224,6 +224,6 @@ def likely_slip(
     for name, source in suspects:
         slip = _slip(ancestry, source)
         if slip is not None:
-            where = f" See {location(slip.site)}." if slip.site else ""
+            where = f" See {location(slip.line)}." if slip.line else ""
             return f"The gradient of {name} is None: {slip.what}{where} Fix: {slip.fix}"
     return None

@@ -12,7 +12,8 @@ from unified_api.core.errors import bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.explain.causes import Ancestry, Flowing, Value
 from unified_api.explain.findings import Finding, name_of
-from unified_api.explain.origins import Search, kind_of, non_finite
+from unified_api.explain.inside import origin_of
+from unified_api.explain.origins import kind_of, non_finite
 from unified_api.explain.pictures import tape_diagram
 from unified_api.explain.replay import Replay, recorded_positions
 from unified_api.tape import Tape
@@ -36,9 +37,9 @@ class Explanation(str):
 
     def __new__(cls, text: str, main: Finding | None = None, diagram: Any = None) -> Self:
         self = super().__new__(cls, text)
-        site = main.site if main else None
+        line = main.line if main else None
         self.cause, self.op_type = (main.cause, main.op_type) if main else (None, None)
-        self.filename, self.line = (site.filename, site.line) if site else (None, None)
+        self.filename, self.line = (line.filename, line.number) if line else (None, None)
         self._diagram = diagram
         return self
 
@@ -136,11 +137,11 @@ def _judge(replay: Replay, flowing: Flowing, name: str, gradient: Handle | None)
     bad = non_finite(gradient)
     if bad.any():
         extent = f" in {bad.sum()} of its {bad.size} elements" if bad.size > 1 else ""
-        return Verdict(f"{subject} holds {kind_of(gradient, bad)}{extent}", Search(replay, gradient.id).findings())
+        return Verdict(f"{subject} holds {kind_of(gradient, bad)}{extent}", origin_of(replay, gradient))
     for target in flowing.ancestry.targets:
         if isinstance(target, AbstractTensorHandle) and non_finite(target).any():
             headline = f"{subject} is finite, but the target holds {kind_of(target, non_finite(target))}"
-            return Verdict(headline, Search(replay, target.id).findings())
+            return Verdict(headline, origin_of(replay, target))
     if bad.size and not gradient.numpy().any():
         return Verdict(f"{subject} is zero", _where_it_ends(replay, flowing, is_none=False))
     largest = float(np.abs(gradient.numpy()).max(initial=0))

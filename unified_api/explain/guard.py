@@ -43,8 +43,8 @@ class NumericsError(InvalidArgumentError, FloatingPointError):
     """TensorFlow raises the one for this, and JAX the other."""
 
 
-def _code(what: str, site: SourceLine | None) -> Tensor:
-    message = "\n".join([f"check_numerics: {what}", *quoted(site)])
+def _code(what: str, line: SourceLine | None) -> Tensor:
+    message = "\n".join([f"check_numerics: {what}", *quoted(line)])
     return box(literal(failure_code(NumericsError, message), dtypes.int32))
 
 
@@ -126,7 +126,7 @@ class GuardedTape(Tape):
         blames: dict[int | None, Tensor] = {}
         for (plan, inputs, first, _), results in steps:
             event = events[positions[first]]
-            own = _code(f"NaN or infinity first arose in the backward pass of {name_of(plan.op)}.", event.site)
+            own = _code(f"NaN or infinity first arose in the backward pass of {name_of(plan.op)}.", event.line)
             arrived = [blames[node] for node in range(first, first + len(plan.output_specs)) if node in blames]
             blame = _first([*arrived, own])
             for node, result in zip(inputs, results, strict=True):
@@ -199,13 +199,13 @@ class GuardedContext(TapeContext):
 
 def _blame(op: Op, y: Tensor, inherited: Tensor, finite: Sequence[Tensor], whole: Sequence[Tensor]) -> Tensor:
     """`finite` and `whole` say, for each input, where it is finite and where it is not NaN."""
-    name, site = name_of(op), user_line()
+    name, line = name_of(op), user_line()
 
     def unless_all(conditions: Sequence[Tensor], code: Tensor, otherwise: Tensor) -> Tensor:
         return functools.reduce(lambda result, holds: where(holds, result, code), conditions, otherwise)
 
-    made_nan = _code(f"NaN first arose in the forward pass of {name}.", site)
-    given_nan = _code(f"NaN was in an input of {name} already; check the data and the variables' values.", site)
-    made_infinity = _code(f"infinity first arose in the forward pass of {name}, from finite inputs.", site)
+    made_nan = _code(f"NaN first arose in the forward pass of {name}.", line)
+    given_nan = _code(f"NaN was in an input of {name} already; check the data and the variables' values.", line)
+    made_infinity = _code(f"infinity first arose in the forward pass of {name}, from finite inputs.", line)
     own = where(y == y, unless_all(finite, _NO_BLAME, made_infinity), unless_all(whole, given_nan, made_nan))
     return where(_finite(y), 0, _first([inherited, own]))

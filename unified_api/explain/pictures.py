@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import html
 import os
 from collections.abc import Sequence
 
-import numpy as np
-
-from unified_api.core import dtypes
-from unified_api.core.context import current_context
-from unified_api.core.errors import Error
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import graphs_in
-from unified_api.core.handle import Handle, Literal, NDArray
+from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec
 from unified_api.explain.causes import Value
-from unified_api.explain.diagram import Box, Diagram, size_text
+from unified_api.explain.diagram import Box, Diagram
 from unified_api.explain.findings import Finding, location, name_of
-from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable, cell_of
+from unified_api.ops.protocols.display import size_text
 from unified_api.tape import Tape, history
 from unified_api.tape.history import Event
 from unified_api.tape.plan import records_in
@@ -97,12 +90,12 @@ def tape_diagram(
 
 
 def _box_of(event: Event, inputs: Sequence[int]) -> Box:
-    op, site = event.op, event.site
+    op, line = event.op, event.line
     is_op = op not in history.NOT_OPS
     is_tracked = event.node is not None and op not in history.MARKS
     label = _label(op) if is_op else _EVENT_LABELS.get(op, "with block")
-    where = os.path.basename(location(site))
-    text = f"{site.line}: {site.source}" if site.source else where
+    where = os.path.basename(location(line))
+    text = f"{line.number}: {line.source}" if line.source else where
     kind = "untracked" if not is_tracked else "op" if is_op else "input"
     return Box(label, kind, inputs, text=text, tooltip=f"{op if is_op else label} at {where}", is_op=is_op)
 
@@ -146,35 +139,3 @@ def _inputs_at_first_use(boxes: Sequence[Box], input_count: int) -> list[Box]:
     for box in boxes:
         box.inputs = [row_of[at] for at in box.inputs]
     return [boxes[at] for at in rows]
-
-
-def tensor_html(tensor: Tensor) -> str:
-    is_variable = isinstance(tensor, Variable)
-    # Looking is not a read that a tape should watch, nor a way out of one.
-    handle = current_context().base().read(cell_of(tensor)) if isinstance(tensor, Variable) else tensor.handle
-    facts = [str(handle.spec), *([size_text(handle.spec.nbytes)] if handle.spec.is_known else [])]
-    if isinstance(tensor, Variable):
-        facts = [
-            *([repr(tensor.name)] if tensor.name else []),
-            *facts,
-            *([] if tensor.trainable else ["not trainable"]),
-        ]
-    try:
-        facts += _summary(handle.numpy())
-        body = f'<pre style="margin:.3em 0">{html.escape(str(Tensor(handle)))}</pre>'
-    except Error:
-        body = ""  # traced, or a random key
-    heading = f"<b>{'Variable' if is_variable else 'Tensor'}</b> {html.escape(' · '.join(facts))}"
-    return f'<div><span style="font-family:monospace;opacity:.75">{heading}</span>{body}</div>'
-
-
-def _summary(values: NDArray) -> list[str]:
-    if values.size < 2 or dtypes.kind(values.dtype) not in (dtypes.INTEGER, dtypes.FLOATING):
-        return []
-    values = values.astype(np.float32) if dtypes.is_half(values.dtype) else values
-    finite = values[np.isfinite(values)]
-    facts = []
-    if finite.size:
-        facts += [f"{finite.min():.4g} to {finite.max():.4g}", f"mean {finite.mean(dtype=np.float64):.4g}"]
-    counts = {"NaN": np.isnan(values).sum(), "infinite": np.isinf(values).sum()}
-    return facts + [f"{count:,} {name}" for name, count in counts.items() if count]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from unified_api.backends.immediate import ImmediateContext
@@ -13,19 +14,15 @@ from unified_api.explain.causes import Value
 from unified_api.explain.sandbox import Sandbox, are_concrete
 from unified_api.tape import Tape, history
 from unified_api.tape.backward import run_backward
-from unified_api.tape.history import Event
+from unified_api.tape.history import Event, Step
 from unified_api.tape.plan import Record, records_in
 from unified_api.tape.registry import Gradients
 
 UNFUSED = ImmediateContext(fuse=False)
 
 
-class ReplayedOp(NamedTuple):
-    """An op on values that are known by their ids."""
-
-    op: Op
-    inputs: Sequence[int]
-    outputs: Sequence[int]
+@dataclass(slots=True)
+class ReplayedOp(Step):
     # The event that this is, or in whose backward pass it ran. None for the seeds and the last sums.
     position: int | None
     is_backward: bool
@@ -89,7 +86,8 @@ class Replay(Sandbox):
 
     def _observe(self, record: Record, incoming: Gradients, results: Gradients) -> None:
         position = self.positions[record.first_output]
-        self.steps[self._attributed :] = [step._replace(position=position) for step in self.steps[self._attributed :]]
+        for step in self.steps[self._attributed :]:
+            step.position = position
         self._attributed = len(self.steps)
         self.backward_steps.append(BackwardStep(position, record, list(incoming), list(results)))
 

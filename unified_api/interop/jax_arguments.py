@@ -12,11 +12,11 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidArgumentError, TracedValueError
 from unified_api.core.handle import Handle
-from unified_api.ops.convert import cast_handle, common_dtype, to_handle
+from unified_api.ops.convert import box_type, cast_handle, common_dtype, to_handle
 from unified_api.ops.logic import equal
 from unified_api.ops.reductions import all as all_of
 from unified_api.ops.steering import require
-from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, box
+from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, WeakTensor, box
 
 NARROWER = {dtypes.int64: dtypes.int32, dtypes.uint64: dtypes.uint32}
 
@@ -24,6 +24,18 @@ NARROWER = {dtypes.int64: dtypes.int32, dtypes.uint64: dtypes.uint32}
 def is_weak(leaf: Any) -> bool:
     """Whether JAX should see the leaf as it sees a Python number."""
     return type(leaf) is ScalarStandIn or getattr(leaf, "weak_type", False)
+
+
+def result_type(leaves: Sequence[Any]) -> type[Tensor]:
+    """What is computed from NumPy float64 scalars alone has no width of its own either."""
+    kinds = {box_type(leaf) for leaf in leaves}
+    return WeakTensor if WeakTensor in kinds and kinds <= {WeakTensor, ScalarStandIn} else Tensor
+
+
+def explicit_sharding(handle: Handle) -> Any:
+    """How a value is spread, if it is on a mesh for which JAX makes that part of its type."""
+    sharding = None if handle.place is None else handle.place.device_of(handle)
+    return sharding if isinstance(sharding, jax.sharding.NamedSharding) and sharding.mesh.explicit_axes else None
 
 
 def operands(leaves: Sequence[Any]) -> list[Handle]:

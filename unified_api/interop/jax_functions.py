@@ -21,9 +21,18 @@ from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec, spec_of
-from unified_api.interop.jax_arguments import NARROWER, ModelState, is_weak, may_fit_32_bits, narrowed, operands
+from unified_api.interop.jax_arguments import (
+    NARROWER,
+    ModelState,
+    explicit_sharding,
+    is_weak,
+    may_fit_32_bits,
+    narrowed,
+    operands,
+    result_type,
+)
 from unified_api.interop.jax_import.whole import Imported, all_nodes, import_whole, opaque_parts
-from unified_api.ops.tensor import boxes
+from unified_api.ops.tensor import Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import Skeleton, is_array, pick, unwrap
 
@@ -52,6 +61,7 @@ class _Trace(NamedTuple):
     # The arrays that are a model's state and get the last outputs as new values; and whether the model is returned.
     changed: Sequence[tuple[int, bool]]
     is_wide: bool
+    gives_weak: bool
 
     @property
     def layout(self) -> Any:
@@ -67,6 +77,7 @@ class _Call:
         self.arrays = [leaf for leaf in self.leaves if type(leaf) is not float] if self.floats else self.leaves
         self.handles = operands(self.arrays)
         self.specs = [x.spec for x in self.handles]
+        self.shardings = [x.place and explicit_sharding(x) for x in self.handles]
         self.key = (
             self.skeleton.key(static_key),
             tuple(self.floats),
@@ -75,7 +86,9 @@ class _Call:
             jax.config.jax_default_matmul_precision,
             jax.sharding.get_abstract_mesh(),
             *self.specs,
+            *map(type, self.arrays),
             *map(is_weak, self.arrays),
+            *self.shardings,
         )
 
     def long_integers(self) -> list[int]:
@@ -109,7 +122,7 @@ class ImportedFunction:
 
     def __init__(self, fn: Callable[..., Any], opaque: bool) -> None:
         functools.update_wrapper(self, fn, updated=())
-        self._function, self._opaque = fn, opaque
+        self.jax_function, self.is_opaque = fn, opaque
         self._name: str = getattr(fn, "__name__", type(fn).__name__)
         try:
             self._signatures = _by_function.get(fn) or _by_function.setdefault(fn, Cache(256))
@@ -129,6 +142,8 @@ class ImportedFunction:
             count = len(outputs) - len(trace.changed)
             self._keep_state(call, trace, outputs[count:])
             outputs = outputs[:count]
+        if trace.gives_weak:
+            return trace.results.fill([(WeakTensor if y.spec.is_inexact else Tensor)(y) for y in outputs])
         return trace.results.fill(boxes(outputs))
 
     def opaque_parts(self, /, *args: Any, **kwargs: Any) -> list[str]:
@@ -159,7 +174,7 @@ class ImportedFunction:
 
     def _find(self, call: _Call) -> tuple[_Trace, list[Handle]]:
         """The trace for a call, and the inputs that come from its arguments."""
-        key = (self._opaque, call.key)
+        key = (self.is_opaque, call.key)
         traces = self._signatures.get(key) or self._signatures.put(key, self._first(call))
         handles = call.handles
         is_narrowed = bool(traces.narrowed) and all(may_fit_32_bits(handles[at]) for at in traces.narrowed)
@@ -232,7 +247,7 @@ class ImportedFunction:
             )
             state = ModelState(arguments)
             with use_context(_InsideJax(outer, values)):
-                leaves, results = pick(unwrap(self._function(*arguments[0], **arguments[1])))
+                leaves, results = pick(unwrap(self.jax_function(*arguments[0], **arguments[1])))
             positions, returned = {id(x): at for at, x in enumerate(arrays)}, set(map(id, leaves))
             changes = [(positions[id(old)], new) for old, new in state.changes() if id(old) in positions]
             found.append((results, [(at, id(new) in returned) for at, new in changes]))
@@ -243,11 +258,18 @@ class ImportedFunction:
         number = abstract(spec_of((), dtypes.float64 if is_wide else dtypes.float32), is_weak=True)
         inputs = [abstract(spec, is_weak=is_weak(leaf)) for spec, leaf in zip(specs, call.arrays, strict=True)]
         inputs += [*[number] * len(changing), *[abstract(cell.spec) for cell in cells]]
-        closed = make_closed(flat, inputs, is_wide=is_wide)
+        try:
+            closed = make_closed(flat, inputs, is_wide=is_wide)
+        except Exception:
+            if not any(call.shardings):
+                raise
+            # It needs to know how its arguments are spread, as `shard_map` does; and so it stays opaque.
+            inputs[: len(specs)] = [x.update(sharding=s) for x, s in zip(inputs, call.shardings, strict=False)]
+            closed = make_closed(flat, inputs, is_wide=is_wide)
         if len(values) > len(cells):
             return self._trace(call, specs, changing, list(values))
-        imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self._opaque)
-        return _Trace(imported, cells, *found[0], is_wide)
+        imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
+        return _Trace(imported, cells, *found[-1], is_wide, result_type(call.arrays) is WeakTensor)
 
 
 def _variant(call: _Call, changing: Sequence[int], is_narrowed: bool) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,51 +9,19 @@ import jax
 import numpy as np
 
 from unified_api.backends.compiler.signatures import signature_of
+from unified_api.compiling.recording import GraphWithLines
 from unified_api.core.caches import Interner
 from unified_api.core.context import AbstractContext, current_context, use_context
-from unified_api.core.graph import Graph, Node, RunsOps, make_graph, needed_nodes
+from unified_api.core.graph import Graph, Node, make_graph, needed_nodes
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, literal
 from unified_api.core.op import IDENTITY, FrozenArray, Op, op_of
 from unified_api.core.source_lines import SourceLine, caller_at
 from unified_api.core.spec import Spec
 
-_Step = tuple[Op, tuple[int, ...], list[int]]
 Body = Callable[[Sequence[Handle]], Sequence[Handle]]
 
 
-class ImportedGraph(Graph):
-    """Replays each op as if from its own line."""
-
-    def __init__(self, graph: Graph, callers: Sequence[Callable[..., Any] | None]) -> None:
-        super().__init__(graph.input_specs, graph.nodes, graph.outputs)
-        self.callers = callers
-        steps = [
-            (node.signature.op, node.inputs, last) for node, last in zip(self.nodes, self.last_uses(), strict=True)
-        ]
-        by_line = itertools.groupby(zip(callers, steps, strict=True), key=lambda pair: pair[0])
-        self._runs = [(caller, [step for _, step in pairs]) for caller, pairs in by_line]
-
-    def replay(self, ctx: RunsOps, inputs: Sequence[Handle], *, effects: bool = True) -> list[Handle]:
-        if self.has_effects and not effects:
-            return super().replay(ctx, inputs, effects=False)
-        values: list[Any] = list(inputs)
-        for caller, steps in self._runs:
-            if caller is None:
-                _run_steps(ctx.run, steps, values)
-            else:
-                caller(_run_steps, ctx.run, steps, values)
-        return [values[slot] for slot in self.outputs]
-
-
-def _run_steps(run: Callable[..., Sequence[Handle]], steps: Sequence[_Step], values: list[Any]) -> None:
-    value_at = values.__getitem__
-    for op, slots, expired in steps:
-        values += run(op, list(map(value_at, slots)))
-        for slot in expired:
-            values[slot] = None
-
-
-_graphs: Interner[ImportedGraph] = Interner(limit=128)
+_graphs: Interner[GraphWithLines] = Interner(limit=128)
 
 
 class _Value(AbstractTensorHandle):
@@ -134,9 +101,9 @@ class Builder(AbstractContext):
 
     def _with_lines(self, graph: Graph, nodes: Sequence[Node]) -> Graph:
         lines = [self._lines[node] for node in nodes]
-        by_line = {line: caller_at(line.filename, line.code.co_name, line.line) for line in set(lines) if line}
+        by_line = {line: caller_at(line.filename, line.code.co_name, line.number) for line in set(lines) if line}
         callers = tuple([line and by_line[line] for line in lines])
-        return _graphs.get((graph, callers), lambda: ImportedGraph(graph, callers))
+        return _graphs.get((graph, callers), lambda: GraphWithLines(graph, callers))
 
 
 def builder() -> Builder:

@@ -10,6 +10,7 @@ from unified_api.backends.jax_interop.jaxprs import (
     Closed,
     abstract,
     binding,
+    is_literal,
     is_plain,
     line_of,
     make_closed,
@@ -72,7 +73,7 @@ def import_jaxpr(closed: Closed, inputs: Sequence[Handle]) -> list[Handle]:
     values.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> Handle:
-        return building.known(atom.val, spec_of_variable(atom)) if _is_literal(atom) else values[atom]
+        return building.known(atom.val, spec_of_variable(atom)) if is_literal(atom) else values[atom]
 
     outer = building.line
     try:
@@ -83,10 +84,6 @@ def import_jaxpr(closed: Closed, inputs: Sequence[Handle]) -> list[Handle]:
     finally:
         building.line = outer
     return [read(atom) for atom in jaxpr.outvars]
-
-
-def _is_literal(atom: Any) -> bool:
-    return hasattr(atom, "val")
 
 
 def _needed(jaxpr: Any) -> list[Any]:

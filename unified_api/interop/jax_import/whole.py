@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from unified_api.backends.jax_interop.bridge import as_one_function
 from unified_api.backends.jax_interop.jaxprs import Closed, spec_of_variable
+from unified_api.compiling.recording import GraphWithLines
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.graph import Graph, Node, graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.source_lines import SourceLine
-from unified_api.interop.jax_import.building import Builder, ImportedGraph, run_multiple
+from unified_api.interop.jax_import.building import Builder, run_multiple
 from unified_api.interop.jax_import.table import NotPlainError, import_jaxpr
 
 
@@ -54,7 +55,7 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 
 def opaque_parts(graph: Graph, input_count: int) -> Iterator[str]:
     """The ops that JAX differentiates, of those on a gradient's way from the outputs to the first inputs."""
-    assert isinstance(graph, ImportedGraph)
+    assert isinstance(graph, GraphWithLines)
     floating = {slot for slot, spec in enumerate(graph.slot_specs) if spec.is_inexact}
     reached, needed = floating.intersection(range(input_count)), set(graph.outputs)
     for node in graph.nodes:
