@@ -112,6 +112,8 @@ def _custom_vjp(
     def pull(kept: Any, cotangents: Any) -> Any:
         if backward is None:
             raise UnimplementedError(f"The gradient of {name} calls itself, and was not traced to this order.")
+        if not isinstance(backward, Graph):
+            backward()  # raises what the gradient function raised while it was traced
         outputs, sources, closure = kept
         present = [dtypes.is_inexact(y.dtype) for y in outputs]
         gradients = conjugated([g for g, is_present in zip(cotangents, present, strict=True) if is_present])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sysconfig
 from collections.abc import Callable, Sequence
@@ -35,6 +36,10 @@ def abstract(spec: Spec, *, is_weak: bool = False) -> Any:
 
 def make_closed(function: Callable[..., Sequence[Any]], abstract_values: Sequence[Any], *, is_wide: bool) -> Closed:
     with jax.enable_x64(is_wide):
+        # Equations keep the mesh that they were traced under, so only a function that needs the user's gets it.
+        if not jax.sharding.get_abstract_mesh().empty:
+            with contextlib.suppress(Exception), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+                return closed(jax.make_jaxpr(function)(*abstract_values))
         return closed(jax.make_jaxpr(function)(*abstract_values))
 
 

@@ -47,7 +47,7 @@ def check_gradients(
 
 
 def _function_svg(function: GraphFunction) -> str:
-    from unified_api.explain.pictures import function_svg
+    from unified_api.core.graph_picture import function_svg
 
     return function_svg(function)
 

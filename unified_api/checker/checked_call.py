@@ -19,14 +19,14 @@ from unified_api.checker.differences import Arrays, direction_for, random_like, 
 from unified_api.checker.jax_code import floats_in_models
 from unified_api.checker.program import KeptRun, Recorder
 from unified_api.compiling.compiled import Function
-from unified_api.compiling.compiled import function as compiled
+from unified_api.compiling.decorator import function as compiled
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.errors import Error, bad_type, bad_value
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, NDArray
 from unified_api.explain.sandbox import Sandbox
-from unified_api.interop.jax_arguments import may_fit_32_bits
+from unified_api.interop.jax_arguments import NARROWER, may_fit_32_bits
 from unified_api.ops.convert import as_tensor, asarray
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, cell_of
@@ -177,7 +177,8 @@ class CheckedCall:
         # As in `from_jax`, integers that fit do not turn on JAX's 64-bit mode.
         handles = [*map(self._first_value, (*sources, *others)), *[y.handle for y in self.outputs]]
         is_wide = any(dtypes.is_wide(x.dtype) and (x.spec.is_inexact or not may_fit_32_bits(x)) for x in handles)
-        return JaxOpinion(flat, arrays[0], arrays[1], weights, is_wide)
+        constants = [x if is_wide or x.dtype not in NARROWER else np.asarray(x, NARROWER[x.dtype]) for x in arrays[1]]
+        return JaxOpinion(flat, arrays[0], constants, weights, is_wide)
 
     def in_float64(self) -> Callable[[Arrays], Arrays]:
         """The function for differences: the recorded ops or, if values left them for NumPy, the function itself."""

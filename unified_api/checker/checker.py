@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.autodiff.gradient_tape import source_of, tape_of
 from unified_api.checker.checked_call import CheckedCall, Derivatives, name_of_function
 from unified_api.checker.culprits import Culprit, Search, has_16_bits, wide_gradients
 from unified_api.checker.differences import Arrays, Differences, Probe, wide
@@ -240,10 +241,10 @@ class Check:
         if found.order > 1 or self._explained > _MOST_EXPLAINED:
             return
         assert checked.tape is not None
-        source = checked.tape._sources(checked.sources[found.position])[1][0]
+        source = source_of(checked.tape, checked.sources[found.position])
         seeds = [checked.base.constant(weight) for weight in checked.weights[0]]
         (verdict,) = diagnose(
-            checked.tape._tape, [y.handle for y in checked.outputs], [(checked.names[found.position], source)], seeds
+            tape_of(checked.tape), [y.handle for y in checked.outputs], [(checked.names[found.position], source)], seeds
         )
         self._notes.append(verdict.text())
         self._line = self._line or next((finding.line for finding in verdict.findings), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
-from unified_api.core.op import Op
+from unified_api.core.graph_picture import name_of as name_of
 from unified_api.core.source_lines import SourceLine
 
 
@@ -35,8 +35,3 @@ def quoted(line: SourceLine | None) -> list[str]:
         return []
     function = "" if line.code.co_name == "<module>" else f", in {line.code.co_name}"
     return [f"  at {location(line)}{function}", *([f"    {line.source}"] if line.source else [])]
-
-
-def name_of(op: Op) -> str:
-    """The op's type, or the name of the user's function that it stands for."""
-    return str(op.attrs["name"]) if op.type == "CustomGradient" else op.type or "an op recorded by hand"

@@ -1,38 +1,21 @@
-"""A tape, a traced function or a tensor as something to look at."""
+"""A tape as something to look at."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 
-from unified_api.core.function import GraphFunction
-from unified_api.core.graph import graphs_in
+from unified_api.core.diagram import Box, Diagram, size_text
+from unified_api.core.graph_picture import known_bytes, label_of, specs_text
 from unified_api.core.handle import Handle, Literal
-from unified_api.core.op import Op
-from unified_api.core.spec import Spec
 from unified_api.explain.causes import Value
-from unified_api.explain.diagram import Box, Diagram
-from unified_api.explain.findings import Finding, location, name_of
-from unified_api.ops.protocols.display import size_text
+from unified_api.explain.findings import Finding, location
 from unified_api.tape import Tape, history
 from unified_api.tape.history import Event
 from unified_api.tape.plan import records_in
 
 _EVENT_LABELS = {history.ASSIGN: "assign", history.ESCAPE: "leaves the tape", history.PAUSE: "stop_recording"}
 _MARK_LABELS = {"forward": "NaN or inf", "backward": "NaN or inf, backward", "non_finite_input": "NaN or inf"}
-
-
-def _bytes(spec: Spec) -> int:
-    return spec.nbytes if spec.is_known else 0
-
-
-def _specs_text(specs: Sequence[Spec]) -> str:
-    return ", ".join(map(str, specs))
-
-
-def _label(op: Op) -> str:
-    inner = sum(graph.size for graph in graphs_in(op))
-    return f"{op.type} of {inner} ops" if inner and op.type != "CustomGradient" else name_of(op)
 
 
 def tape_diagram(
@@ -51,7 +34,7 @@ def tape_diagram(
     def held(handles: Sequence[Handle]) -> int:
         fresh = {x.id: x for x in handles if x.id not in counted and type(x) is not Literal}
         counted.update(fresh)
-        return sum(_bytes(x.spec) for x in fresh.values())
+        return sum(known_bytes(x.spec) for x in fresh.values())
 
     for at, event in enumerate(history.events_in(tape.history)):
         op = event.op
@@ -65,7 +48,7 @@ def tape_diagram(
                 made_by[identity] = len(boxes)
                 boxes.append(Box("source", "untracked", (), str(specs[identity]), text="not watched", is_op=False))
         box = _box_of(event, [made_by[x] for x in event.inputs if x in made_by])
-        box.spec = _specs_text([specs[y] for y in event.outputs if y in specs])
+        box.spec = specs_text([specs[y] for y in event.outputs if y in specs])
         if op in (history.WATCH, history.READ):
             cell = cells.get(event.inputs[0]) if event.inputs else None
             box.label = "watch" if op is history.WATCH else (cell and cell.name) or "variable"
@@ -73,7 +56,7 @@ def tape_diagram(
             box.held = held([tape.roots[y] for y in event.outputs if y in tape.roots])
         elif box.is_op and event.node in records:
             plan, _, _, start = records[event.node]
-            box.spec = _specs_text(plan.output_specs)
+            box.spec = specs_text(plan.output_specs)
             box.held = held([x for x in tape.stored[start : start + len(plan.kept)] if x is not None])
         ends = [*event.outputs, *(event.inputs if op is history.READ else ())]
         for role in {roles[y] for y in ends if y in roles}:
@@ -93,7 +76,7 @@ def _box_of(event: Event, inputs: Sequence[int]) -> Box:
     op, line = event.op, event.line
     is_op = op not in history.NOT_OPS
     is_tracked = event.node is not None and op not in history.MARKS
-    label = _label(op) if is_op else _EVENT_LABELS.get(op, "with block")
+    label = label_of(op) if is_op else _EVENT_LABELS.get(op, "with block")
     where = os.path.basename(location(line))
     text = f"{line.number}: {line.source}" if line.source else where
     kind = "untracked" if not is_tracked else "op" if is_op else "input"
@@ -102,40 +85,3 @@ def _box_of(event: Event, inputs: Sequence[int]) -> Box:
 
 def tape_svg(tape: Tape) -> str:
     return tape_diagram(tape).svg()
-
-
-def function_svg(function: GraphFunction) -> str:
-    graph = function.graph
-    labels = [
-        *[f"parameter {at}" for at in range(len(function.parameter_specs))],
-        *["captured"] * len(function.captures),
-        *[cell.name or "variable" for cell in function.reads],
-    ]
-    pairs = zip(labels, graph.input_specs, strict=True)
-    boxes = [Box(label, "input", (), str(spec), _bytes(spec), is_op=False) for label, spec in pairs]
-    made_by = list(range(len(boxes)))
-    for signature, inputs, outputs in graph.nodes:
-        op, specs = signature.op, signature.output_specs
-        attrs = ", ".join(f"{name}={value}" for name, value in op.attrs.items() if not callable(value))
-        sources = [made_by[slot] for slot in inputs]
-        made_by += [len(boxes)] * len(outputs)
-        boxes.append(Box(_label(op), "op", sources, _specs_text(specs), sum(map(_bytes, specs)), attrs, attrs))
-    results = [made_by[slot] for slot in graph.outputs]
-    count = len(function.result_specs)
-    for cell, source in zip(function.writes, results[count:], strict=True):
-        boxes.append(Box(f"assign {cell.name or 'variable'}", "input", [source], str(cell.spec), is_op=False))
-    boxes.append(Box("return", "input", results[:count], _specs_text(function.result_specs), is_op=False))
-    title = f"function {function.name}: {len(graph.nodes):,} op{'s' * (len(graph.nodes) != 1)}"
-    return Diagram(title, ("op", "result", "size", "attributes"), _inputs_at_first_use(boxes, len(labels))).svg()
-
-
-def _inputs_at_first_use(boxes: Sequence[Box], input_count: int) -> list[Box]:
-    """Short arrows read better than a bundle of them from the top."""
-    order: dict[int, None] = {}
-    for at in range(input_count, len(boxes)):
-        order.update(dict.fromkeys([*boxes[at].inputs, at]))
-    rows = [*[at for at in range(input_count) if at not in order], *order]
-    row_of = {at: row for row, at in enumerate(rows)}
-    for box in boxes:
-        box.inputs = [row_of[at] for at in box.inputs]
-    return [boxes[at] for at in rows]

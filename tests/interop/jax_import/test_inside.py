@@ -134,8 +134,9 @@ def newton_root(a):
 
 
 def test_both_modes_through_a_while_loop():
+    expected = jax.jvp(newton_root, (2.0,), (1.0,))[1]
     with jax_cannot_differentiate():
-        assert_close(ua.jvp(ua.from_jax(newton_root), (ua.asarray(2.0),), (ua.asarray(1.0),))[1], 0.5 / np.sqrt(2))
+        assert_close(ua.jvp(ua.from_jax(newton_root), (ua.asarray(2.0),), (ua.asarray(1.0),))[1], expected)
         assert_close(gradient(ua.from_jax(jax.vmap(newton_root)), np.float32([1.21, 16])), [0.5 / 1.1, 0.125], 1e-4)
 
 
@@ -180,6 +181,12 @@ def test_a_custom_vjp_is_a_custom_gradient_with_its_name(run):
     assert jax.grad(lambda x: ua.to_jax(imported)(x).sum())(X).tolist() == [1, 1]
     with pytest.raises(ua.errors.InvalidArgumentError, match="clipped"):
         ua.jvp(imported, (X,), (X,))
+
+
+def test_a_jvp_rule_may_call_its_own_function_on_the_tangent():
+    double = jax.custom_jvp(lambda x: 2 * x)
+    double.defjvp(lambda xs, ts: (double(*xs), 3 * double(*ts)))
+    assert gradient(ua.from_jax(double), X).tolist() == [6, 6]
 
 
 def test_rules_with_symbolic_zeros():

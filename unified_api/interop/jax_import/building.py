@@ -40,6 +40,8 @@ class Builder(AbstractContext):
         self.line = line
         # Whether the jaxpr was traced in JAX's 64-bit mode.
         self.is_wide = is_wide
+        # In a `custom_jvp` rule, the ids of the tangents and of all that is computed from them.
+        self.tangents: set[int] = set()
         # An op's graph holds its scalars. The outermost one takes them as inputs, which costs no op.
         self._embeds_scalars = False
         self._nodes: list[Node] = []
@@ -48,7 +50,7 @@ class Builder(AbstractContext):
 
     def inner(self) -> Builder:
         inner = Builder(self._root, self.line, is_wide=self.is_wide)
-        inner._embeds_scalars = True
+        inner.tangents, inner._embeds_scalars = self.tangents, True
         return inner
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
@@ -58,6 +60,8 @@ class Builder(AbstractContext):
         outputs = [_Value(spec) for spec in signature.output_specs]
         node = Node(signature, tuple([x.id for x in inputs]), tuple([y.id for y in outputs]))
         self._used.update({x.id: x for x in inputs})
+        if not self.tangents.isdisjoint(node.inputs):
+            self.tangents.update(node.outputs)
         self._nodes.append(node)
         self._lines[node] = self.line
         return outputs
@@ -81,6 +85,8 @@ class Builder(AbstractContext):
     def graphs(self, bodies: Sequence[Body], specs: Sequence[Spec]) -> tuple[list[Graph], list[Handle]]:
         """A graph for each body. The inputs of each are its parameters, and then all that any of them captured."""
         parameters = [_Value(spec) for spec in specs]
+        if self._embeds_scalars and self.tangents:
+            self.tangents.update(x.id for x in parameters)  # a loop may carry them
         parts = []
         for body in bodies:
             with use_context(self):

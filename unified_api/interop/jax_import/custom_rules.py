@@ -35,6 +35,9 @@ from unified_api.tape.selection import spread
 @primitive("custom_jvp_call", "custom_vjp_call", passes_keys=True)
 def custom_call(e: Equation, *inputs: Handle) -> Sequence[Handle]:
     function, kind = closed(e["call_jaxpr"]), _Jvp if e.name == "custom_jvp_call" else _Vjp
+    if kind is _Jvp and not builder().tangents.isdisjoint(x.id for x in inputs):
+        # A rule may call its own function on a tangent. That call is linear, and as in JAX its rule is dropped.
+        return import_jaxpr(function, inputs)
     found = from_library(e, e["call_jaxpr"], inputs)
     return found or kind(e, origin_of(function.jaxpr)[1], inputs).attach(import_jaxpr(function, inputs), inputs)
 
@@ -78,12 +81,15 @@ class JaxRule(ABC):
         """Whether the rule can be had after the trace, as it cannot if it closes over a traced value."""
         return True
 
-    def _import(self, key: Any, function: Callable[..., Any], specs: Sequence[Spec]) -> Imported:
+    def _import(
+        self, key: Any, function: Callable[..., Any], specs: Sequence[Spec], tangent_count: int = 0
+    ) -> Imported:
         found = self._imported.get(key)
         if found is None:
             with jax.core.eval_context():
                 jaxpr = make_closed(function, [abstract(spec) for spec in specs], is_wide=self._is_wide)
-            found = self._imported.put(key, import_whole(jaxpr, repr(self), is_wide=self._is_wide, line=self._line))
+            found = import_whole(jaxpr, repr(self), is_wide=self._is_wide, line=self._line, tangent_count=tangent_count)
+            self._imported.put(key, found)
         return found
 
 
@@ -110,7 +116,7 @@ class _Vjp(JaxRule):
 class _Jvp(_Vjp):
     def _rule(self, needed: Sequence[bool], present: Sequence[bool]) -> Imported:
         specs = [*self._input_specs, *compress(self._input_specs, needed)]
-        return self._import((*needed, *present), pushing_forward(self._equation, needed, present), specs)
+        return self._import((*needed, *present), pushing_forward(self._equation, needed, present), specs, sum(needed))
 
     def __call__(
         self, needed: Sequence[bool], gradients: Gradients, values: Sequence[Handle], registry: GradientRegistry | None

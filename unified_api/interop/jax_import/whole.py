@@ -27,11 +27,19 @@ class Imported(NamedTuple):
 
 
 def import_whole(
-    closed: Closed, name: str, *, is_wide: bool, opaque: bool = False, line: SourceLine | None = None
+    closed: Closed,
+    name: str,
+    *,
+    is_wide: bool,
+    opaque: bool = False,
+    line: SourceLine | None = None,
+    tangent_count: int = 0,
 ) -> Imported:
+    """For a `custom_jvp` rule, the last `tangent_count` inputs are tangents."""
     building = Builder(current_context().root(), line, is_wide=is_wide)
 
     def body(inputs: Sequence[Handle]) -> Sequence[Handle]:
+        building.tangents.update(x.id for x in inputs[len(inputs) - tangent_count :])
         if not opaque:
             try:
                 return import_jaxpr(closed, inputs)

@@ -12,8 +12,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unified_api.ops.protocols.display import size_text
-
 _MOST_ROWS = 44
 _ROWS_AT_THE_ENDS = 12
 _ROWS_AROUND_A_MARK = 3
@@ -81,6 +79,14 @@ class Diagram:
         for at, (box, texts) in enumerate(zip(rows, cells, strict=True)):
             parts.append(_row(box, texts, starts, _TOP + _ROW * at))
         return "\n".join([*parts, "</svg>"])
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB" if count < 999.5 else f"{count:.0f} GB"
 
 
 def _cut(text: str, length: int) -> str:
