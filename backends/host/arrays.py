@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +15,8 @@ from unified_api.core.spec import Shape
 
 # A NumPy array, or a NumPy scalar in place of one without axes.
 HostArray: TypeAlias = Any
+# A change to an array that has been prepared. It is one call into C, so no interrupt can leave it half done.
+Write: TypeAlias = Callable[[], object]
 
 # Below this many elements, the number of NumPy calls matters more than what they do.
 SMALL = 1024
@@ -38,6 +43,10 @@ def filled(shape: Shape, x: HostArray) -> HostArray:
     result = np.empty(shape, x.dtype)
     result[...] = x
     return result
+
+
+def assignment(target: HostArray, index: Any, values: HostArray) -> Write:
+    return functools.partial(operator.setitem, target, index, values)
 
 
 def widened(x: HostArray) -> HostArray:

@@ -270,3 +270,12 @@ def fori_loop(start: int, stop: int, step: Callable[[Any, Any], Any], state: Any
     for count in range(start, stop):
         state = step(np.int32(count), state)
     return state
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, None]], state: Any, xs: HostArray) -> tuple[Any, None]:
+    """Only for steps that give nothing beside the state."""
+    for x in xs:
+        state, given = step(state, x)
+        if given is not None:
+            raise NotImplementedError("the host does not stack what the steps give")
+    return state, None

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.host import arrays, reducing
+from unified_api.backends.host import arrays, reducing, sorting
 from unified_api.backends.host.arrays import HostArray
 from unified_api.core import dtypes
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
+sort, argsort = sorting.sort, sorting.argsort
 
 
 def _axis(axis: Any) -> reducing.Axis:
@@ -95,3 +96,13 @@ def floor_divide(x: HostArray, y: HostArray) -> HostArray:
     # XLA's quotient by zero has all bits set, and rounding down takes one more from it.
     undefined = ~np.zeros_like(x) - ((x != 0) & (x.dtype in dtypes.SIGNED))
     return np.where(y == 0, undefined, np.floor_divide(x, y))
+
+
+def searchsorted(sequence: HostArray, values: HostArray, side: str = "left") -> HostArray:
+    if sequence.ndim != 1:
+        raise ValueError("the sequence must have one axis")
+    return arrays.widened(sequence).searchsorted(arrays.widened(values), side)
+
+
+def take_along_axis(x: HostArray, indices: HostArray, axis: int, mode: str | None = None) -> HostArray:
+    return np.take_along_axis(x, indices, axis)

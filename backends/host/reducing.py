@@ -69,6 +69,13 @@ def total(x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     return x.reshape(reduced_shape(shape, axes, keepdims))
 
 
+def total_of_products(a: HostArray, b: HostArray, axis: Axis) -> HostArray:
+    """The sum of `a * b`, for real arrays of one shape. The axes are kept."""
+    if axes_of(axis, a.ndim) == (a.ndim - 1,) and (a.size < SMALL or _SHORT_ROW <= a.shape[-1] <= 16 * _BLOCK):
+        return np.vecdot(a, b)[..., None]
+    return total(a * b, axis, True)
+
+
 def extremum(ufunc: np.ufunc, x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     """The reduction by `np.maximum` or `np.minimum`."""
     axes = axes_of(axis, x.ndim)

@@ -13,9 +13,9 @@ import operator
 from collections.abc import Iterable
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
+from unified_api.backends.host import windows as host_windows
+from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
 from unified_api.backends.kernels.table import Array, kernel, require_inexact, require_same_dtype, widened
 from unified_api.backends.kernels.windows import Padding, Windows, windows_of
 from unified_api.core.spec import Shape
@@ -29,7 +29,7 @@ _MOST_PATCHES_OF_AN_IMAGE = 1 << 21
 
 
 def is_on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return is_on_host() or jax.default_backend() == "cpu"
 
 
 def _operands(a: Array, b: Array) -> tuple[Array, Array]:
@@ -50,7 +50,7 @@ def _taps(windows: Windows) -> list[Shape]:
 
 
 def _padded(x: Array, config: Iterable[tuple[int, int, int]]) -> Array:
-    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *config, (0, 0, 0)])
+    return lax.pad(x, xp.zeros((), x.dtype), [(0, 0, 0), *config, (0, 0, 0)])
 
 
 def _views(x: Array, windows: Windows) -> list[Array]:
@@ -75,7 +75,7 @@ def _channels_last(rank: int) -> lax.ConvDimensionNumbers:
 
 
 def _convolve(x: Array, w: Array, windows: Windows, groups: int) -> Array:
-    if w.shape[-2] == 1 and _has_few_taps(windows):
+    if w.shape[-2] == 1 and _has_few_taps(windows) and not (is_on_host() and groups == 1):
         pairs = zip(_views(x, windows), _taps(windows), strict=True)
         total = _sum_of(view[..., None] * w[tap].reshape(*[1] * (x.ndim - 1), groups, -1) for view, tap in pairs)
         return total.reshape(*total.shape[:-2], -1)
@@ -84,7 +84,7 @@ def _convolve(x: Array, w: Array, windows: Windows, groups: int) -> Array:
     )
 
 
-@kernel("Conv", portable=False)
+@kernel("Conv", slowness=5)
 def conv(x: Array, filters: Array, *, strides: Shape, padding: Padding, dilations: Shape, groups: int = 1) -> Array:
     dtype, (x, w) = x.dtype, _operands(x, filters)
     if x.shape[-1] != w.shape[-2] * groups or w.shape[-1] % groups:
@@ -94,11 +94,11 @@ def conv(x: Array, filters: Array, *, strides: Shape, padding: Padding, dilation
         )
     windows = windows_of(x.shape[1:-1], w.shape[:-2], strides, padding, dilations)
     if x.size == 0 or w.size == 0:
-        return jnp.zeros((x.shape[0], *windows.counts, w.shape[-1]), dtype)
+        return xp.zeros((x.shape[0], *windows.counts, w.shape[-1]), dtype)
     return _convolve(x, w, windows, groups).astype(dtype)
 
 
-@kernel("ConvBackpropInput", portable=False)
+@kernel("ConvBackpropInput", slowness=5)
 def conv_backprop_input(
     gradients: Array, filters: Array, *, sizes: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
 ) -> Array:
@@ -108,11 +108,11 @@ def conv_backprop_input(
     if g.shape[1:] != (*windows.counts, w.shape[-1]):
         raise ValueError(f"each item of the batch must have shape {(*windows.counts, w.shape[-1])}")
     if g.size == 0 or w.size == 0:
-        return jnp.zeros((g.shape[0], *sizes, w.shape[-2] * groups), dtype)
+        return xp.zeros((g.shape[0], *sizes, w.shape[-2] * groups), dtype)
     if groups == 1 and max(strides) > 1 and _has_few_taps(windows, _MOST_TAPS_SCATTERED):
         return _sum_of(_scattered(g @ w[tap].T, tap, windows) for tap in _taps(windows)).astype(dtype)
     by_group = lax.rev(w, range(len(sizes))).reshape(*w.shape[:-1], groups, -1)
-    w = jnp.swapaxes(by_group, -1, -3).reshape(*windows.window, w.shape[-1] // groups, -1)
+    w = xp.swapaxes(by_group, -1, -3).reshape(*windows.window, w.shape[-1] // groups, -1)
     ones, pads = (1,) * len(sizes), windows.transposed_pads
     if w.shape[-2] == 1 and _has_few_taps(windows):
         g = _padded(g, [(low, high, step - 1) for (low, high), step in zip(pads, strides, strict=True)])
@@ -128,7 +128,7 @@ def _scattered(values: Array, tap: Shape, windows: Windows) -> Array:
     return _padded(values, [(at * d - low, (n - 1 - at) * d - high, step - 1) for at, n, d, (low, high), step in axes])
 
 
-@kernel("ConvBackpropFilter", portable=False)
+@kernel("ConvBackpropFilter", slowness=5)
 def conv_backprop_filter(
     x: Array, gradients: Array, *, window: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
 ) -> Array:
@@ -138,11 +138,14 @@ def conv_backprop_filter(
         raise ValueError(f"the gradients' shape must begin with {(x.shape[0], *windows.counts)}")
     shape = (*window, x.shape[-1] // groups, g.shape[-1])
     if x.size == 0 or g.size == 0:
-        return jnp.zeros(shape, dtype)
+        return xp.zeros(shape, dtype)
+    if is_on_host() and groups == 1:
+        x = host_windows.padded(x, 0, [(0, 0), *windows.pads, (0, 0)])
+        return xp.reshape(host_windows.filter_gradient(x, g, window, strides, windows.dilations), shape).astype(dtype)
     patches = math.prod(windows.counts) * math.prod(window) * x.shape[-1]
     is_pointwise = math.prod(window) == 1
     if _has_few_taps(windows) and (groups > 1 or is_pointwise or patches <= _MOST_PATCHES_OF_AN_IMAGE):
-        most = len(x) if is_pointwise else max(1, _CHUNK_OF_PATCHES // patches)
+        most = len(x) if is_pointwise or is_on_host() else max(1, _CHUNK_OF_PATCHES // patches)
         return _filter_gradient_in_chunks(x, g, windows, groups, most).reshape(shape).astype(dtype)
     rank, spatial = x.ndim, range(1, x.ndim - 1)
     swapped = (rank - 1, 0, *spatial)
@@ -158,11 +161,11 @@ def _filter_gradient_in_chunks(x: Array, g: Array, windows: Windows, groups: int
     def product(x: Array, g: Array) -> Array:
         views, g = _views(x, windows), g.reshape(-1, outputs)
         if groups == channels == outputs:
-            return jnp.stack([jnp.sum(view.reshape(g.shape) * g, 0) for view in views])
+            return xp.stack([xp.sum(view.reshape(g.shape) * g, 0) for view in views])
         if groups == 1:
-            return lax.dot_general(jnp.concatenate(views, -1).reshape(len(g), -1), g, (((0,), (0,)), ((), ())))
-        patches = jnp.stack([view.reshape(len(g), groups, -1) for view in views], 2)
-        return jnp.einsum("pgtc,pgo->tcgo", patches, g.reshape(len(g), groups, -1))
+            return lax.dot_general(xp.concatenate(views, -1).reshape(len(g), -1), g, (((0,), (0,)), ((), ())))
+        patches = xp.stack([view.reshape(len(g), groups, -1) for view in views], 2)
+        return xp.einsum("pgtc,pgo->tcgo", patches, g.reshape(len(g), groups, -1))
 
     size = max(count for count in range(1, min(len(x), most_images) + 1) if len(x) % count == 0)
     if size == len(x):
@@ -172,6 +175,6 @@ def _filter_gradient_in_chunks(x: Array, g: Array, windows: Windows, groups: int
         # Sliced here, since reshaping them for the loop would copy both.
         return total + product(*[lax.dynamic_slice_in_dim(array, start, size) for array in (x, g)]), None
 
-    zeros = jnp.zeros(jax.eval_shape(product, x, g).shape, x.dtype)
-    total: Array = lax.scan(add_chunk, zeros, jnp.arange(0, len(x), size, dtype="int32"))[0]
+    zeros = xp.zeros(jax.eval_shape(product, x, g).shape, x.dtype)
+    total: Array = lax.scan(add_chunk, zeros, xp.arange(0, len(x), size, dtype="int32"))[0]
     return total

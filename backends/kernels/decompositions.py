@@ -6,11 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from unified_api.backends.kernels.linalg import hermitian_transpose, matrix_kernel, thin_svd, with_finite_input
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel
 from unified_api.core import dtypes
 
@@ -54,11 +53,11 @@ def pseudo_inverse(x: Array, rtol: Array, *, truncates: bool = True) -> tuple[Ar
     """The pseudo-inverse, and which singular values it keeps. `truncates` tells the rule that others may be large."""
     u, s, vh = thin_svd(x)
     is_kept = s > s[..., :1] * broadcast_to(rtol, x.shape[:-2])[..., None]
-    reciprocals = jnp.where(is_kept, 1 / jnp.where(is_kept, s, 1), 0)
+    reciprocals = xp.where(is_kept, 1 / xp.where(is_kept, s, 1), 0)
     return hermitian_transpose((u * reciprocals[..., None, :]) @ vh), is_kept
 
 
-@kernel("CoincidentValues", portable=False)
+@kernel("CoincidentValues")
 def coincident_values(values: Array, *bases: Array) -> Sequence[Array]:
     """Which pairs of eigenvalues or singular values cannot be told apart, and which values not from zero.
 
@@ -68,17 +67,17 @@ def coincident_values(values: Array, *bases: Array) -> Sequence[Array]:
     sizes = abs(values)
     scale = sizes
     for basis in bases:
-        rows = jnp.max(abs(basis) * sizes[..., None, :], -1, keepdims=True, initial=0)
-        scale = jnp.maximum(scale, jnp.sum(abs(basis) * rows, -2))
-    largest = jnp.max(sizes, -1, keepdims=True, initial=0)
-    error = _ROUNDINGS * float(np.finfo(dtypes.accumulator_of(values.dtype)).eps) * jnp.minimum(scale, largest)
+        rows = xp.max(abs(basis) * sizes[..., None, :], -1, keepdims=True, initial=0)
+        scale = xp.maximum(scale, xp.sum(abs(basis) * rows, -2))
+    largest = xp.max(sizes, -1, keepdims=True, initial=0)
+    error = _ROUNDINGS * float(np.finfo(dtypes.accumulator_of(values.dtype)).eps) * xp.minimum(scale, largest)
     gaps = abs(values[..., None] - values[..., None, :])
-    is_same = gaps <= jnp.maximum(error[..., None], error[..., None, :])
-    return is_same | jnp.eye(values.shape[-1], dtype=bool), sizes <= error
+    is_same = gaps <= xp.maximum(error[..., None], error[..., None, :])
+    return is_same | xp.eye(values.shape[-1], dtype=bool), sizes <= error
 
 
-@kernel("UndefinedWhere", portable=False)
+@kernel("UndefinedWhere")
 def undefined_where(condition: Array, g: Array, *, spares_zero: bool = True) -> Array:
     """`g` times a slope that is undefined where the condition holds: NaN there, unless a zero is spared."""
     nan = complex(np.nan, np.nan) if dtypes.is_complex(g.dtype) else np.nan
-    return jnp.where(condition & (g != 0) if spares_zero else condition, nan, g)
+    return xp.where(condition & (g != 0) if spares_zero else condition, nan, g)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,8 @@ from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
+_SLOWNESS_OF_FUNCTIONS = 6
+
 
 def real_only(x: Array) -> Array:
     if dtypes.is_complex(x.dtype):
@@ -46,16 +49,22 @@ def in_float32_at_least(function: Callable[..., Array], *arrays: Array) -> Array
 
 def floating_unary(op_type: str, function: Callable[[Array], Array]) -> None:
     host = directly(on_numpy(function), FLOATS)
-    kernel(op_type, host=host)(lambda x: with_edges(op_type, x, in_float32_at_least(function, x)))
+    kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=host)(
+        lambda x: with_edges(op_type, x, in_float32_at_least(function, x))
+    )
 
 
 def real_unary(op_type: str, function: Callable[[Array], Array]) -> None:
-    kernel(op_type, host=directly(on_numpy(function), FLOATS))(lambda x: in_float32_at_least(function, real_only(x)))
+    kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=directly(on_numpy(function), FLOATS))(
+        lambda x: in_float32_at_least(function, real_only(x))
+    )
 
 
 def real_binary(op_type: str, function: Callable[[Array, Array], Array]) -> None:
     host = directly(on_numpy(function), FLOATS, 2)
-    kernel(op_type, host=host)(lambda x, y: in_float32_at_least(function, real_only(x), y))
+    kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=host)(
+        lambda x, y: in_float32_at_least(function, real_only(x), y)
+    )
 
 
 def binary(op_type: str, function: Callable[[Array, Array], Array], **options: Any) -> None:
@@ -68,8 +77,19 @@ def binary(op_type: str, function: Callable[[Array, Array], Array], **options: A
         return function(*broadcast(x, y))
 
 
-binary("Add", xp.add)
-binary("Sub", lax.sub)
+def _into_the_first(ufunc: np.ufunc, x: Spec, y: Spec) -> HostFunction | None:
+    def prepare(x: HostArray, y: HostArray) -> arrays.Write:
+        return functools.partial(ufunc, x, y, x)
+
+    return (
+        prepare
+        if x.dtype is y.dtype and x.dtype in REALS and arrays.common_shape(x.shape, y.shape) == x.shape
+        else None
+    )
+
+
+binary("Add", xp.add, in_place=functools.partial(_into_the_first, np.add))
+binary("Sub", lax.sub, in_place=functools.partial(_into_the_first, np.subtract))
 binary("Mul", xp.multiply)
 kernel("Neg", host=directly(np.negative, REALS))(lambda x: lax.neg(x))
 kernel("Abs", host=directly(np.abs, REALS))(lambda x: xp.abs(x))

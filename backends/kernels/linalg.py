@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from unified_api.backends.host import linalg
+from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
 from unified_api.backends.kernels.reductions import magnitude
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_inexact, require_same_dtype, widened
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    broadcast_to,
+    directly,
+    host_version,
+    kernel,
+    require_inexact,
+    require_same_dtype,
+    widened,
+)
 from unified_api.core import dtypes
+from unified_api.core.spec import Spec
 
 # The degree of a Padé approximant of exp, and the norm up to which it is exact to rounding (Higham, 2005).
 _PADE = {dtypes.float32: (7, 3.92), dtypes.float64: (13, 5.37)}
@@ -25,14 +38,14 @@ def matrix_kernel(op_type: str, *, square: bool = True) -> Callable[[Callable[..
     """Registers a kernel whose first input is matrices. It sees 16-bit floats as float32."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        @kernel(op_type, portable=False)
+        @kernel(op_type)
         @functools.wraps(function)
         def run(x: Array, *others: Array, **attrs: Any) -> Any:
             require_inexact(x)
             if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
                 raise ValueError(f"the first input must have shape (..., M, {'M' if square else 'N'})")
             # A GPU would otherwise multiply float32 matrices with 10 bits.
-            with jax.default_matmul_precision("highest"):
+            with contextlib.nullcontext() if is_on_host() else jax.default_matmul_precision("highest"):
                 results = function(widened(x), *map(widened, others), **attrs)
             if not dtypes.is_half(x.dtype):
                 return results
@@ -44,17 +57,17 @@ def matrix_kernel(op_type: str, *, square: bool = True) -> Callable[[Callable[..
 
 
 def hermitian_transpose(x: Array) -> Array:
-    return jnp.conj(x.mT)
+    return xp.conj(x.mT)
 
 
 def with_finite_input(function: Callable[[Array], Any], x: Array) -> Any:
     """`function(x)`, and NaN for each matrix that is not finite, on which LAPACK may never return."""
-    is_finite = jnp.isfinite(x).all((-2, -1))
+    is_finite = xp.isfinite(x).all((-2, -1))
 
     def marked(y: Array) -> Array:
-        return jnp.where(jnp.expand_dims(is_finite, range(is_finite.ndim, y.ndim)), y, np.nan)
+        return xp.where(xp.expand_dims(is_finite, range(is_finite.ndim, y.ndim)), y, np.nan)
 
-    return jax.tree.map(marked, function(jnp.where(is_finite[..., None, None], x, 0)))
+    return jax.tree.map(marked, function(xp.where(is_finite[..., None, None], x, 0)))
 
 
 def thin_svd(x: Array) -> tuple[Array, Array, Array]:
@@ -73,14 +86,23 @@ def _solved(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Array
         return b
     if a.ndim == 2 and batch:
         # One matrix is factorised once, with all the right sides beside each other.
-        columns = jnp.moveaxis(b, -2, 0)
-        return jnp.moveaxis(solve(a, columns.reshape(len(a), -1)).reshape(columns.shape), 0, -2)
+        columns = xp.moveaxis(b, -2, 0)
+        return xp.moveaxis(solve(a, columns.reshape(len(a), -1)).reshape(columns.shape), 0, -2)
     return solve(broadcast_to(a, batch + a.shape[-2:]), b)
 
 
 @matrix_kernel("MatrixSolve")
 def solve(a: Array, b: Array, *, adjoint: bool = False) -> Array:
-    return _solved(jnp.linalg.solve, hermitian_transpose(a) if adjoint else a, b)
+    return _solved(xp.linalg.solve, hermitian_transpose(a) if adjoint else a, b)
+
+
+@host_version("MatrixSolve")
+def _solve_on_host(a: Spec, b: Spec, *, adjoint: bool = False) -> HostFunction | None:
+    if a.dtype is not b.dtype or a.dtype not in FLOATS or not 2 <= a.ndim == b.ndim or a.shape[:-1] != b.shape[:-1]:
+        return None
+    if a.shape[-1] != a.shape[-2]:
+        return None
+    return (lambda a, b: linalg.solve(a.mT, b)) if adjoint else linalg.solve
 
 
 @matrix_kernel("MatrixTriangularSolve")
@@ -93,35 +115,39 @@ def triangular_solve(
 
 @matrix_kernel("MatrixInverse")
 def inverse(x: Array) -> Array:
-    return _solved(jnp.linalg.solve, x, jnp.eye(x.shape[-1], dtype=x.dtype))
+    return _solved(xp.linalg.solve, x, xp.eye(x.shape[-1], dtype=x.dtype))
 
 
 @matrix_kernel("MatrixDeterminant")
 def determinant(x: Array) -> Array:
-    return jnp.asarray(jnp.linalg.det(x), x.dtype)
+    return xp.asarray(xp.linalg.det(x), x.dtype)
 
 
 @matrix_kernel("LogMatrixDeterminant")
 def log_determinant(x: Array) -> tuple[Array, Array]:
-    sign, logarithm = jnp.linalg.slogdet(x)
+    sign, logarithm = xp.linalg.slogdet(x)
     return sign, logarithm
 
 
+host_version("MatrixInverse")(directly(linalg.inv, FLOATS))
+host_version("LogMatrixDeterminant")(directly(linalg.slogdet, FLOATS))
+
+
 def _product_of_others(x: Array) -> Array:
-    ones = jnp.ones_like(x[..., :1])
-    before = jnp.cumprod(jnp.concat([ones, x[..., :-1]], axis=-1), -1)
-    return before * lax.cumprod(jnp.concat([x[..., 1:], ones], axis=-1), x.ndim - 1, reverse=True)
+    ones = xp.ones_like(x[..., :1])
+    before = xp.cumprod(xp.concat([ones, x[..., :-1]], axis=-1), -1)
+    return before * lax.cumprod(xp.concat([x[..., 1:], ones], axis=-1), x.ndim - 1, reverse=True)
 
 
 def _cofactors_from_singular_basis(u: Array, inner: Array, vh: Array) -> Array:
     """The cofactors of `u @ m @ vh` for unitary `u` and `vh`, from those of `m`."""
-    phase: Array = jnp.linalg.slogdet(u @ vh)[0]
-    return phase[..., None, None] * (jnp.conj(u) @ inner @ jnp.conj(vh))
+    phase: Array = xp.linalg.slogdet(u @ vh)[0]
+    return phase[..., None, None] * (xp.conj(u) @ inner @ xp.conj(vh))
 
 
 def _cofactors_at_any_rank(x: Array) -> Array:
     u, s, vh = thin_svd(x)
-    inner = jnp.where(jnp.eye(x.shape[-1], dtype=bool), _product_of_others(s)[..., None], 0)
+    inner = xp.where(xp.eye(x.shape[-1], dtype=bool), _product_of_others(s)[..., None], 0)
     return _cofactors_from_singular_basis(u, inner.astype(x.dtype), vh)
 
 
@@ -130,30 +156,30 @@ def cofactors(x: Array) -> Array:
     """The derivative of the determinant by each element."""
     size = x.shape[-1]
     if size < 2 or x.size == 0:
-        return jnp.ones_like(x)
+        return xp.ones_like(x)
     if size == 2:
-        return jnp.where(np.eye(2, dtype=bool), 1, -1).astype(x.dtype) * x[..., ::-1, ::-1]
+        return xp.where(np.eye(2, dtype=bool), 1, -1).astype(x.dtype) * x[..., ::-1, ::-1]
     if size == 3:
-        return jnp.cross(jnp.roll(x, -1, -2), jnp.roll(x, -2, -2))
+        return xp.cross(xp.roll(x, -1, -2), xp.roll(x, -2, -2))
     # The singular values are needed only where the inverse fails, and they take ten times as long.
     value = determinant(x)[..., None, None]
     quick = value * inverse(x).mT
-    is_sound = (value != 0).all() & jnp.isfinite(quick).all()
-    return jnp.asarray(lax.cond(is_sound, lambda: quick, lambda: _cofactors_at_any_rank(x)))
+    is_sound = (value != 0).all() & xp.isfinite(quick).all()
+    return xp.asarray(lax.cond(is_sound, lambda: quick, lambda: _cofactors_at_any_rank(x)))
 
 
 @matrix_kernel("CofactorsDerivative")
 def cofactors_derivative(x: Array, direction: Array) -> Array:
     """The rate at which the cofactors change as `x` moves in a direction."""
     if x.shape[-1] < 2 or x.size == 0:
-        return jnp.zeros_like(x)
+        return xp.zeros_like(x)
     u, s, vh = thin_svd(x)
     step = hermitian_transpose(u) @ direction @ hermitian_transpose(vh)
-    is_diagonal = jnp.eye(x.shape[-1], dtype=bool)
+    is_diagonal = xp.eye(x.shape[-1], dtype=bool)
     # At [i, j], the product of the singular values other than those two.
-    minors = jnp.where(is_diagonal, 0, _product_of_others(jnp.where(is_diagonal, 1, s[..., None, :])))
-    diagonal = jnp.sum(minors * jnp.diagonal(step, 0, -2, -1)[..., None, :], -1, keepdims=True)
-    return _cofactors_from_singular_basis(u, jnp.where(is_diagonal, diagonal, -minors * step.mT), vh)
+    minors = xp.where(is_diagonal, 0, _product_of_others(xp.where(is_diagonal, 1, s[..., None, :])))
+    diagonal = xp.sum(minors * xp.diagonal(step, 0, -2, -1)[..., None, :], -1, keepdims=True)
+    return _cofactors_from_singular_basis(u, xp.where(is_diagonal, diagonal, -minors * step.mT), vh)
 
 
 @matrix_kernel("MatrixMagnitude", square=False)
@@ -171,11 +197,11 @@ def exponential(x: Array) -> Array:
     norm = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True)
     limits = (reach * 2.0 ** np.arange(_MOST_SQUARINGS)).astype(norm.dtype)
     is_beyond = norm[..., None] > limits
-    scaled = x * jnp.where(is_beyond, 0.5, 1).astype(norm.dtype).prod(-1)
+    scaled = x * xp.where(is_beyond, 0.5, 1).astype(norm.dtype).prod(-1)
     squarings = is_beyond.sum(-1, dtype=np.int32)
 
     square = scaled @ scaled
-    powers = [jnp.eye(x.shape[-1], dtype=x.dtype), square]
+    powers = [xp.eye(x.shape[-1], dtype=x.dtype), square]
     while len(powers) <= degree // 2:
         powers.append(powers[-1] @ square)
     coefficients = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
@@ -184,8 +210,8 @@ def exponential(x: Array) -> Array:
 
     def square_again(result: Array, step: Array) -> tuple[Array, None]:
         is_due = step < squarings
-        return lax.cond(is_due.any(), lambda: jnp.where(is_due, result @ result, result), lambda: result), None
+        return lax.cond(is_due.any(), lambda: xp.where(is_due, result @ result, result), lambda: result), None
 
-    start = jnp.linalg.solve(even - odd, even + odd)
-    result, _ = lax.scan(square_again, start, jnp.arange(_MOST_SQUARINGS, dtype=np.int32))
-    return jnp.where(squarings < _MOST_SQUARINGS, result, np.nan)
+    start = xp.linalg.solve(even - odd, even + odd)
+    result, _ = lax.scan(square_again, start, xp.arange(_MOST_SQUARINGS, dtype=np.int32))
+    return xp.where(squarings < _MOST_SQUARINGS, result, np.nan)

@@ -1,6 +1,7 @@
 """`xp` and `lax`, with which one function is both the kernel that XLA is given and the one that the host runs.
 
-They are `jax.numpy` and `jax.lax`, except inside a function made by `on_numpy`, where they are NumPy's.
+They are `jax.numpy` and `jax.lax`, and `random` is `jax.random`, except inside a function made by `on_numpy`.
+There they are the building blocks in `backends/host`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["is_on_host", "lax", "on_numpy", "xp"]
+__all__ = ["either", "is_on_host", "lax", "on_numpy", "random", "xp"]
 
 _on_host: ContextVar[bool] = ContextVar("on_host", default=False)
 is_on_host = _on_host.get
@@ -45,9 +46,8 @@ def either(of_jax: Callable[..., Any], of_numpy: Callable[..., Any]) -> Callable
 class _Namespace:
     """A module of JAX's, each function of which is paired with the first of its name in the host's modules."""
 
-    def __init__(self, of_jax: str, *of_numpy: str, **parts: _Namespace) -> None:
+    def __init__(self, of_jax: str, *of_numpy: str) -> None:
         self._of_jax, self._of_numpy = importlib.import_module(of_jax), of_numpy
-        vars(self).update(parts)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._of_jax, name)
@@ -64,8 +64,12 @@ class _Namespace:
 
 if TYPE_CHECKING:
     import jax.numpy as xp
-    from jax import lax
+    from jax import lax, random
 else:
     _HOST = "unified_api.backends.host"
     xp = _Namespace("jax.numpy", f"{_HOST}.numpy", "numpy")
-    lax = _Namespace("jax.lax", f"{_HOST}.lax")
+    xp.fft = _Namespace("jax.numpy.fft", "numpy.fft")
+    xp.linalg = _Namespace("jax.numpy.linalg", f"{_HOST}.linalg")
+    lax = _Namespace("jax.lax", *[f"{_HOST}.{name}" for name in ("lax", "special", "sorting", "windows", "indexing")])
+    lax.linalg = _Namespace("jax.lax.linalg", f"{_HOST}.linalg")
+    random = _Namespace("jax.random", f"{_HOST}.random")

@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from unified_api.backends.kernels.table import Array, kernel, require_inexact, require_same_dtype, widened
+from unified_api.backends.host import arrays, indexing
+from unified_api.backends.host import windows as host_windows
+from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.kernels.namespaces import either, lax, on_numpy, xp
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    host_version,
+    kernel,
+    require_inexact,
+    require_same_dtype,
+    widened,
+)
 from unified_api.backends.kernels.windows import Padding, Windows, windows_of
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
-from unified_api.core.spec import Shape
+from unified_api.core.spec import Shape, Spec
+
+_added_at = either(
+    lambda x, index, values: x.at[index].add(values, mode="promise_in_bounds"),
+    functools.partial(indexing.applied_at, np.add),
+)
+_taken_at = either(lambda x, index: x.at[index].get(mode="promise_in_bounds"), lambda x, index: x[index])
 
 
 def _windows(sizes: Shape, window: Shape, strides: Shape, padding: Padding) -> Windows:
@@ -36,7 +54,7 @@ def _lowest(x: Array) -> Any:
     return np.array(np.iinfo(x.dtype).min if dtypes.is_integer(x.dtype) else -np.inf, x.dtype)
 
 
-@kernel("MaxPool", portable=False)
+@kernel("MaxPool", slowness=5)
 def max_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     pooled: Array = _reduced(x, _lowest(x), lax.max, _windows(x.shape[1:-1], window, strides, padding))
     return pooled
@@ -50,7 +68,7 @@ def _winners(x: Array, windows: Windows) -> tuple[Array, Array, Array]:
     """An index into `_flat(x)` of the maximum of each window: the first of several, and NaN before any number."""
 
     def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        is_a = (a[0] > b[0]) | jnp.isnan(a[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+        is_a = (a[0] > b[0]) | xp.isnan(a[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
         return lax.select(is_a, a[0], b[0]), lax.select(is_a, a[1], b[1])
 
     places = lax.broadcasted_iota(dtypes.int32, _flat(x).shape, 1).reshape(x.shape)
@@ -60,19 +78,45 @@ def _winners(x: Array, windows: Windows) -> tuple[Array, Array, Array]:
     return image, place, channel
 
 
-@kernel("MaxPoolGrad", portable=False)
+@kernel("MaxPoolGrad", slowness=5)
 def max_pool_grad(x: Array, gradients: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     require_same_dtype(x, gradients)
     winners, g = _winners(x, _windows(x.shape[1:-1], window, strides, padding)), widened(gradients)
-    zeros = jnp.zeros(_flat(x).shape, g.dtype)
-    return zeros.at[winners].add(g, mode="promise_in_bounds").reshape(x.shape).astype(x.dtype)
+    zeros = xp.zeros(_flat(x).shape, g.dtype)
+    return _added_at(zeros, winners, g).reshape(x.shape).astype(x.dtype)
 
 
-@kernel("MaxPoolGradGrad", portable=False)
+@host_version("MaxPoolGrad")
+def _max_pool_grad_on_host(x: Spec, gradients: Spec, **attrs: Any) -> HostFunction | None:
+    windows = _windows(x.shape[1:-1], **attrs)
+    pads, axes = [(0, 0), *windows.pads, (0, 0)], zip(windows.window, windows.counts, windows.strides, strict=True)
+    along = [[slice(at, at + (count - 1) * step + 1, step) for at in range(size)] for size, count, step in axes]
+    taps = [(slice(None), *tap) for tap in itertools.product(*along)]
+    inside = (slice(None), *[slice(low, low + n) for (low, _), n in zip(windows.pads, windows.sizes, strict=True)])
+
+    def run(x: HostArray, gradients: HostArray) -> HostArray:
+        wide = host_windows.padded(x, -np.inf, pads)
+        views = [np.ascontiguousarray(wide[tap]) for tap in taps]
+        maxima = functools.reduce(np.maximum, views)
+        is_open = maxima > -np.inf
+        if not is_open.all():
+            return on_numpy(max_pool_grad, **attrs)(x, gradients)
+        result = np.zeros(wide.shape, x.dtype)
+        for tap, view in zip(taps, views, strict=True):
+            wins = (view == maxima) & is_open
+            is_open ^= wins
+            result[tap] += arrays.kept(wins, gradients)
+        return result[inside]
+
+    fits = gradients.shape == (x.shape[0], *windows.counts, x.shape[-1]) and min(map(min, pads)) >= 0
+    return run if fits and x.dtype is gradients.dtype and x.dtype in FLOATS and len(taps) <= 16 else None
+
+
+@kernel("MaxPoolGradGrad", slowness=5)
 def max_pool_grad_grad(x: Array, values: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     """Of `values`, the elements at which `x` has its maxima."""
     winners = _winners(x, _windows(x.shape[1:-1], window, strides, padding))
-    return _flat(values).at[winners].get(mode="promise_in_bounds")
+    return _taken_at(_flat(values), winners)
 
 
 def _divided_by_counts(x: Array, windows: Windows) -> Array:
@@ -84,14 +128,14 @@ def _divided_by_counts(x: Array, windows: Windows) -> Array:
     return x / functools.reduce(np.multiply.outer, counts).astype(x.dtype)[None, ..., None]
 
 
-@kernel("AvgPool", portable=False)
+@kernel("AvgPool", slowness=5)
 def avg_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     require_inexact(x)
     windows, wide = _windows(x.shape[1:-1], window, strides, padding), widened(x)
     return _divided_by_counts(_reduced(wide, np.zeros((), wide.dtype), lax.add, windows), windows).astype(x.dtype)
 
 
-@kernel("AvgPoolGrad", portable=False)
+@kernel("AvgPoolGrad", slowness=5)
 def avg_pool_grad(gradients: Array, *, sizes: Shape, window: Shape, strides: Shape, padding: Padding) -> Array:
     """`sizes` are the spatial ones of the result."""
     windows = _windows(sizes, window, strides, padding)
@@ -100,7 +144,7 @@ def avg_pool_grad(gradients: Array, *, sizes: Shape, window: Shape, strides: Sha
     if window == strides:
         # The windows do not overlap, so each share is only repeated.
         for axis, size in enumerate(window, 1):
-            shares = jnp.repeat(shares, size, axis)
+            shares = xp.repeat(shares, size, axis)
         config = [(-low, -high, 0) for low, high in windows.tight_pads]
         return lax.pad(shares, zero, [(0, 0, 0), *config, (0, 0, 0)]).astype(gradients.dtype)
     config = [(low, high, step - 1) for (low, high), step in zip(windows.transposed_pads, strides, strict=True)]

@@ -10,8 +10,10 @@ import jax
 
 from unified_api.backends.kernels.table import Kernel
 
-# The others name an algorithm, which only XLA has.
-_SAME_ON_A_CPU = ("default", "high", "highest", "bfloat16", "tensorfloat32", "float32")
+
+def is_same_on_a_cpu(precision: str) -> bool:
+    """Whether a CPU ignores this precision. The others name an algorithm, which only XLA has."""
+    return precision in ("default", "high", "highest", "bfloat16", "tensorfloat32", "float32")
 
 
 def taking_precision(kernel: Kernel) -> Kernel:
@@ -23,8 +25,8 @@ def taking_precision(kernel: Kernel) -> Kernel:
         return at_precision
 
     def on_host(*specs: Any, matmul_precision: str, **attrs: Any) -> Any:
-        return kernel.on_host(*specs, **attrs) if matmul_precision in _SAME_ON_A_CPU else None
+        return kernel.on_host(*specs, **attrs) if is_same_on_a_cpu(matmul_precision) else None
 
-    parts = {name: part for name, part in vars(kernel).items() if callable(part)}
+    parts = {name: part for name, part in vars(kernel).items() if callable(part) and name not in ("portable", "host")}
     changes: dict[str, Any] = {name: wrapped(part) for name, part in parts.items()}
-    return dataclasses.replace(kernel, **{**changes, "portable": None, "host": on_host})
+    return dataclasses.replace(kernel, **changes, portable=None, host=on_host)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import math
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_same_dtype
+from unified_api.backends.host import random as host_random
+from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.kernels.namespaces import lax, random, xp
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    broadcast_to,
+    host_version,
+    kernel,
+    require_same_dtype,
+)
 from unified_api.core import dtypes
 from unified_api.core.dtypes import DType
 from unified_api.core.errors import InvalidTypeError
-from unified_api.core.spec import Shape
+from unified_api.core.spec import Shape, Spec
 
 _FOR_NEXT_STATE, _FOR_DRAW, _FOR_LOW_BITS = range(3)
 
 
 def _key(state: Array, purpose: int = _FOR_DRAW) -> Array:
-    key: Array = jax.random.fold_in(jax.random.wrap_key_data(state, impl="threefry2x32"), purpose)
+    key: Array = random.fold_in(random.wrap_key_data(state, impl="threefry2x32"), purpose)
     return key
 
 
@@ -31,36 +38,41 @@ def _isolated(x: Array) -> Array:
 def _unit(state: Array, shape: Shape, dtype: DType) -> Array:
     """Uniform on [0, 1). A float64 draw is the float32 one with more digits, so both precisions see one stream."""
     if dtype != dtypes.float64:
-        return jax.random.uniform(_key(state), shape, dtype)
-    coarse = jax.random.uniform(_key(state), shape, dtypes.float32).astype(dtype)
-    low_bits = jax.random.bits(_key(state, _FOR_LOW_BITS), shape, dtypes.uint32) >> 3
+        return random.uniform(_key(state), shape, dtype)
+    coarse = random.uniform(_key(state), shape, dtypes.float32).astype(dtype)
+    low_bits = random.bits(_key(state, _FOR_LOW_BITS), shape, dtypes.uint32) >> 3
     return coarse + low_bits.astype(dtype) * 2.0**-52
 
 
-@kernel("NextRandomState", portable=False)
+@kernel("NextRandomState")
 def next_state(state: Array) -> Array:
-    return jax.random.key_data(_key(state, _FOR_NEXT_STATE))
+    return random.key_data(_key(state, _FOR_NEXT_STATE))
+
+
+@host_version("NextRandomState")
+def _next_state_on_host(state: Spec) -> HostFunction:
+    return lambda state: host_random.key_data(host_random.fold_in(host_random.wrap_key_data(state), _FOR_NEXT_STATE))
 
 
 @kernel("RandomStateOfKey", portable=False)
 def state_of_key(key: Array) -> Array:
-    return jax.random.bits(key, (2,), dtypes.uint32)
+    return random.bits(key, (2,), dtypes.uint32)
 
 
 kernel("StatelessRandomKey", portable=False)(lambda state: _key(state))
 
 
-@kernel("StatelessRandomNormal", portable=False)
+@kernel("StatelessRandomNormal", slowness=30)
 def normal(state: Array, *, shape: Shape, dtype: DType) -> Array:
     if not dtypes.is_inexact(dtype):
         raise InvalidTypeError("dtype must be floating or complex")
     if dtype == dtypes.float64:
-        return _isolated(math.sqrt(2) * lax.erf_inv(jnp.maximum(2 * _unit(state, shape, dtype) - 1, 2.0**-52 - 1)))
+        return _isolated(math.sqrt(2) * lax.erf_inv(xp.maximum(2 * _unit(state, shape, dtype) - 1, 2.0**-52 - 1)))
     # Drawn in 16 bits, there would be only a few hundred values, and no tails.
-    return _isolated(jax.random.normal(_key(state), shape, dtypes.accumulator_of(dtype)).astype(dtype))
+    return _isolated(random.normal(_key(state), shape, dtypes.accumulator_of(dtype)).astype(dtype))
 
 
-@kernel("StatelessRandomUniform", portable=False)
+@kernel("StatelessRandomUniform", slowness=30)
 def uniform(state: Array, minval: Array, maxval: Array, *, shape: Shape) -> Array:
     require_same_dtype(minval, maxval)
     wide = dtypes.accumulator_of(minval.dtype)
@@ -69,29 +81,29 @@ def uniform(state: Array, minval: Array, maxval: Array, *, shape: Shape) -> Arra
     return _isolated((low + unit * (high - low)).astype(minval.dtype))
 
 
-@kernel("StatelessRandomUniformInt", portable=False)
+@kernel("StatelessRandomUniformInt", slowness=30)
 def randint(state: Array, minval: Array, maxval: Array, *, shape: Shape, dtype: DType) -> Array:
     if not (dtypes.is_integer(minval.dtype) and dtypes.is_integer(maxval.dtype)):
         raise InvalidTypeError("the bounds must be integers")
     # Whether the default integer has 32 bits or 64, the numbers are the same.
     drawn = dtypes.int32 if dtype == dtypes.int64 and minval.dtype == maxval.dtype == dtypes.int32 else dtype
     low, high = broadcast_to(minval, shape), broadcast_to(maxval, shape)
-    return jax.random.randint(_key(state), shape, low, high, drawn).astype(dtype)
+    return random.randint(_key(state), shape, low, high, drawn).astype(dtype)
 
 
-@kernel("StatelessRandomBernoulli", portable=False)
+@kernel("StatelessRandomBernoulli", slowness=30)
 def bernoulli(state: Array, p: Array, *, shape: Shape | None = None, mode: str = "low") -> Array:
     p = broadcast_to(p.astype(dtypes.float32), p.shape if shape is None else shape)
-    return jax.random.bernoulli(_key(state), p, mode=mode)
+    return random.bernoulli(_key(state), p, mode=mode)
 
 
-@kernel("StatelessMultinomial", portable=False)
+@kernel("StatelessMultinomial", slowness=30)
 def categorical(
     state: Array, logits: Array, *, axis: int, shape: Shape | None, replace: bool, mode: str, dtype: DType
 ) -> Array:
     if dtypes.kind(logits.dtype) != dtypes.FLOATING:
         raise InvalidTypeError("the logits must be real floating")
-    logits = jnp.moveaxis(_isolated(logits), axis, -1)
+    logits = xp.moveaxis(_isolated(logits), axis, -1)
     batch, classes = logits.shape[:-1], logits.shape[-1]
     shape = batch if shape is None else shape
     draws = math.prod(shape[: max(len(shape) - len(batch), 0)])
@@ -99,23 +111,36 @@ def categorical(
         raise ValueError(f"{classes} classes are too few for {draws} draws{'' if replace else ' without replacement'}")
     logits = logits.astype(dtypes.promote(logits.dtype, dtypes.float32))
     # Beside huge logits the noise would be lost to rounding.
-    logits = logits - jnp.max(logits, -1, keepdims=True)
+    logits = logits - xp.max(logits, -1, keepdims=True)
     broadcast_to(logits, (*shape, classes))
     noisy_shape = (*(shape if replace else shape[len(shape) - len(batch) :]), classes)
-    noisy = logits + jax.random.gumbel(_key(state), noisy_shape, dtypes.float32, mode=mode).astype(logits.dtype)
+    noisy = logits + random.gumbel(_key(state), noisy_shape, dtypes.float32, mode=mode).astype(logits.dtype)
     if replace:
         return lax.argmax(noisy, noisy.ndim - 1, dtype)
-    return jnp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape).astype(dtype)
+    return xp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape).astype(dtype)
 
 
-@kernel("StatelessShuffle", portable=False)
+@host_version("StatelessMultinomial")
+def _categorical_on_host(
+    state: Spec, logits: Spec, *, axis: int, shape: Shape | None, replace: bool, mode: str, dtype: DType
+) -> HostFunction | None:
+    def run(state: HostArray, logits: HostArray) -> HostArray:
+        key = host_random.fold_in(host_random.wrap_key_data(state), _FOR_DRAW)
+        noisy = logits - (logits[logits.argmax()] if logits.ndim == 1 else logits.max(-1, keepdims=True))
+        noisy += host_random.gumbel(key, logits.shape, dtypes.float32, mode)
+        return noisy.argmax(-1).astype(dtype)
+
+    return run if replace and shape is None and axis == logits.ndim - 1 and logits.dtype in FLOATS else None
+
+
+@kernel("StatelessShuffle", slowness=30)
 def shuffle(state: Array, x: Array, *, axis: int, independent: bool = False, inverse: bool = False) -> Array:
     """With `inverse`, undoes the shuffle that this state gives."""
     if x.size == 0:
         return x
     shape = tuple(size if independent or at == axis else 1 for at, size in enumerate(x.shape))
     positions = lax.broadcasted_iota(dtypes.int32, shape, axis)
-    order = jax.random.permutation(_key(state), positions, axis, independent=True)
+    order = random.permutation(_key(state), positions, axis, independent=True)
     if inverse:
         order = lax.sort_key_val(order, positions, axis)[1]
-    return jnp.take_along_axis(x, order, axis, mode="promise_in_bounds")
+    return xp.take_along_axis(x, order, axis, mode="promise_in_bounds")

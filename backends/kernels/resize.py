@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import Array, kernel, widened
 from unified_api.core import dtypes
 from unified_api.core.handle import NDArray
@@ -20,11 +19,11 @@ def _nearest(old: int, new: int) -> NDArray:
 
 def _weights(old: int, new: int, method: str, like: Array) -> Array:
     """The `(new, old)` matrix that resizes one axis."""
-    return jnp.asarray(jax.image.resize(jnp.eye(old, dtype=dtypes.real_of(like.dtype)), (new, old), method), like.dtype)
+    return xp.asarray(jax.image.resize(xp.eye(old, dtype=dtypes.real_of(like.dtype)), (new, old), method), like.dtype)
 
 
 def _along(matrix: Array, x: Array, axis: int) -> Array:
-    return jnp.moveaxis(jnp.tensordot(matrix, x, (1, axis), precision=lax.Precision.HIGHEST), 0, axis)
+    return xp.moveaxis(xp.tensordot(matrix, x, (1, axis), precision=lax.Precision.HIGHEST), 0, axis)
 
 
 @kernel("Resize", portable=False)
@@ -32,9 +31,9 @@ def resize(x: Array, *, sizes: Shape, method: str) -> Array:
     if 0 in x.shape[1:-1]:
         raise ValueError("an image without pixels cannot be resized")
     if method != "nearest":
-        return jnp.asarray(jax.image.resize(widened(x), (x.shape[0], *sizes, x.shape[-1]), method), x.dtype)
+        return xp.asarray(jax.image.resize(widened(x), (x.shape[0], *sizes, x.shape[-1]), method), x.dtype)
     for axis, (old, new) in enumerate(zip(x.shape[1:-1], sizes, strict=True), 1):
-        x = jnp.take(x, _nearest(old, new), axis, mode="clip")
+        x = xp.take(x, _nearest(old, new), axis, mode="clip")
     return x
 
 
@@ -44,7 +43,7 @@ def resize_grad(gradients: Array, *, sizes: Shape, method: str) -> Array:
     g = widened(gradients)
     for axis, (old, new) in enumerate(zip(sizes, g.shape[1:-1], strict=True), 1):
         if method == "nearest":
-            zeros = jnp.zeros((*g.shape[:axis], old, *g.shape[axis + 1 :]), g.dtype)
+            zeros = xp.zeros((*g.shape[:axis], old, *g.shape[axis + 1 :]), g.dtype)
             g = zeros.at[(*[slice(None)] * axis, _nearest(old, new))].add(g)
         elif old != new:
             g = _along(_weights(old, new, method, g).T, g, axis)

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from unified_api.backends.host import arrays
+from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_same_dtype
-from unified_api.core.spec import Shape
+from unified_api.backends.kernels.table import (
+    EVERY_DTYPE,
+    Array,
+    HostFunction,
+    broadcast_to,
+    host_version,
+    in_place_version,
+    kernel,
+    require_same_dtype,
+)
+from unified_api.core.spec import Shape, Spec
 
 _Window = Sequence[tuple[int | None, int, int]]
 
@@ -65,3 +77,70 @@ def strided_slice_update(x: Array, values: Array, *starts: Array, window: _Windo
         strided_slice_grad(part, *starts, window=window, shape=x.shape) for part in (xp.ones(shape, bool), values)
     )
     return lax.select(covered, placed, x)
+
+
+# On the host
+
+
+def _slice(start: int, count: int, step: int) -> slice:
+    if step > 0 or not count:
+        return slice(start, start + count * abs(step), abs(step))
+    return slice(start - (count - 1) * step, start - 1 if start else None, step)
+
+
+def _indexer(window: _Window, sizes: Shape) -> Callable[..., tuple[slice, ...]]:
+    """Gives the window as an index, from the starts that are inputs. They are moved into range, as XLA's are."""
+    index, moving = [], []
+    for axis, ((start, count, step), size) in enumerate(zip(window, sizes, strict=True)):
+        last_start = size - (count and (count - 1) * abs(step) + 1)
+        if not 0 <= (start or 0) <= last_start:
+            raise ValueError("the window must lie inside the array")
+        index.append(_slice(start or 0, count, step))
+        if start is None:
+            moving.append((axis, last_start, count, step))
+    fixed = tuple(index)
+
+    def moved(*starts: HostArray) -> tuple[slice, ...]:
+        index = list(fixed)
+        for start, (axis, last_start, count, step) in zip(starts, moving, strict=True):
+            index[axis] = _slice(min(max(start.__index__(), 0), last_start), count, step)
+        return tuple(index)
+
+    return moved if moving else lambda: fixed
+
+
+@host_version("StridedSlice")
+def _strided_slice_on_host(x: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
+    if x.dtype not in EVERY_DTYPE:
+        return None
+    index = _indexer(window, x.shape)
+    if arrays.is_sliver(math.prod(shape), x.size):
+        return lambda x, *starts: x[index(*starts)].copy().reshape(shape)
+    return lambda x, *starts: x[index(*starts)].reshape(shape)
+
+
+@host_version("StridedSliceGrad")
+def _strided_slice_grad_on_host(values: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
+    index, counts = _indexer(window, shape), [count for _, count, _ in window]
+
+    def run(values: HostArray, *starts: HostArray) -> HostArray:
+        result = np.zeros(shape, values.dtype)
+        result[index(*starts)] = values.reshape(counts)
+        return result
+
+    return run if values.dtype in EVERY_DTYPE else None
+
+
+@in_place_version("TensorStridedSliceUpdate")
+def _strided_slice_update_into(
+    x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
+) -> HostFunction | None:
+    index = _indexer(window, x.shape)
+    if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
+        return None
+
+    def prepare(x: HostArray, values: HostArray, *starts: HostArray) -> arrays.Write | None:
+        # Only axes of size 1 come and go, so this is a view.
+        return arrays.assignment(x[(*index(*starts), ...)].reshape(shape), ..., values)
+
+    return prepare

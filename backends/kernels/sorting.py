@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax.numpy as jnp
-from jax import lax
-
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.reductions import require_ordered
 from unified_api.backends.kernels.table import Array, kernel, require_same_dtype
 from unified_api.core import dtypes
@@ -15,36 +13,36 @@ from unified_api.core import dtypes
 _FEW_CANDIDATES = 32
 
 
-@kernel("Sort", portable=False)
+@kernel("Sort")
 def sort(x: Array, *, axis: int = -1, descending: bool = False) -> Array:
     require_ordered(x)
-    return jnp.sort(x, axis, descending=descending)
+    return xp.sort(x, axis, descending=descending)
 
 
-@kernel("ArgSort", portable=False)
+@kernel("ArgSort")
 def argsort(x: Array, *, axis: int = -1, descending: bool = False, output_type: Any = dtypes.int32) -> Array:
     require_ordered(x)
-    return jnp.argsort(x, axis, descending=descending).astype(output_type)
+    return xp.argsort(x, axis, descending=descending).astype(output_type)
 
 
-@kernel("TopKV2", portable=False)
+@kernel("TopKV2")
 def top_k(x: Array, *, k: int, axis: int = -1, index_type: Any = dtypes.int32) -> tuple[Array, Array]:
     require_ordered(x)
-    values, indices = lax.top_k(jnp.moveaxis(x, axis, -1), k)
-    return jnp.moveaxis(values, -1, axis), jnp.moveaxis(indices, -1, axis).astype(index_type)
+    values, indices = lax.top_k(xp.moveaxis(x, axis, -1), k)
+    return xp.moveaxis(values, -1, axis), xp.moveaxis(indices, -1, axis).astype(index_type)
 
 
-@kernel("SearchSorted", portable=False)
+@kernel("SearchSorted")
 def search_sorted(sequence: Array, values: Array, *, side: str = "left", out_type: Any = dtypes.int32) -> Array:
     require_same_dtype(sequence, values)
     require_ordered(sequence)
-    return jnp.searchsorted(sequence, values, side).astype(out_type)
+    return xp.searchsorted(sequence, values, side).astype(out_type)
 
 
-@kernel("IsIn", portable=False)
+@kernel("IsIn")
 def is_in(x: Array, candidates: Array) -> Array:
     require_same_dtype(x, candidates)
     if candidates.size <= _FEW_CANDIDATES or dtypes.is_complex(x.dtype):
         return (x[..., None] == candidates.reshape(-1)).any(-1)
-    ordered = jnp.sort(candidates.reshape(-1))
-    return ordered[jnp.minimum(jnp.searchsorted(ordered, x), ordered.size - 1)] == x
+    ordered = xp.sort(candidates.reshape(-1))
+    return ordered[xp.minimum(xp.searchsorted(ordered, x), ordered.size - 1)] == x

@@ -28,7 +28,11 @@ kernel("IdentityN", forwards=_all_inputs)(lambda *xs: xs)
 kernel("StopGradient", forwards=_all_inputs)(lambda x: lax.stop_gradient(x))
 
 
-@kernel("Barrier", portable=False)
+def _as_they_are(*arrays: Any) -> Any:
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
+@kernel("Barrier", portable=False, host=lambda *specs, waiting=0, unfused=False: _as_they_are)
 def barrier(*arrays: Array, waiting: int = 0, unfused: bool = False) -> Sequence[Array]:
     """Hides the values from XLA's rewrites. The first `waiting` of them are not there before the others are.
 
@@ -82,7 +86,7 @@ def _check_numerics(x: Handle, *, message: str = "") -> None:
         raise InvalidArgumentError(f"CheckNumerics: {message}: the tensor holds NaN or infinity.")
 
 
-@kernel("CheckNumerics", portable=False, check=_check_numerics, checked=lambda x, **attrs: (0,))
+@kernel("CheckNumerics", check=_check_numerics, checked=lambda x, **attrs: (0,))
 def check_numerics(x: Array, *, message: str = "") -> Array:
     return x
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 
 from unified_api.backends.host import arrays as host_arrays
+from unified_api.backends.host.jaxprs import interpreted
 from unified_api.backends.kernels.namespaces import is_on_host, lax, on_numpy
 from unified_api.core import dtypes
 from unified_api.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
@@ -53,6 +55,11 @@ class Kernel:
     portable: Callable[..., Any] | None = None
     # `host(*specs, **attrs)`: a version for the host alone, or None where it has none for these inputs.
     host: HostVersion | None = None
+    # `in_place(*specs, **attrs)`: the same, but its function only prepares to write the result into the first input,
+    # which must be writable and C-contiguous. It gives the write, one call into C, or None if it cannot be done so.
+    in_place: HostVersion = lambda *specs, **attrs: None
+    # The host's time for each byte of the inputs and outputs, as a multiple of an addition's.
+    slowness: float = 1
 
     def on_host(self, /, *specs: Spec, **attrs: Any) -> HostFunction | None:
         """The op as a function of NumPy arrays of these specs, or None if only XLA can run it.
@@ -66,7 +73,14 @@ class Kernel:
                 return None
         if self.portable is not None:
             return on_numpy(self.portable, **attrs)
-        return None
+        if self.forwards or self.has_effects or (self.infer and not self.is_foreign):
+            return None
+        return interpreted(lambda *arrays: self.function(*arrays, **attrs), specs, needs_64_bits(specs, attrs))
+
+
+def needs_64_bits(specs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
+    stated = [value for value in attrs.values() if isinstance(value, np.dtype)]
+    return any(map(dtypes.is_wide, [*stated, *[spec.dtype for spec in specs]]))
 
 
 KERNELS: dict[str, Kernel] = {}
@@ -74,16 +88,32 @@ KERNELS: dict[str, Kernel] = {}
 
 def kernel(op_type: str, *, portable: bool = True, **options: Any) -> Callable[[_Function], _Function]:
     """Registers a kernel. One that uses JAX other than through `xp` and `lax` must say `portable=False`."""
-    # These are a user's code, or carry out ops that only a backend can.
-    portable = portable and not any(map(options.get, ("is_foreign", "infer", "forwards", "has_effects")))
+    options.setdefault("slowness", 1 if portable and not options.get("is_foreign") else 10)
+    # The others are a user's code, carry a graph, or are carried out by a backend.
+    is_plain = not any(map(options.get, ("is_foreign", "infer", "forwards", "has_effects")))
 
     def register(function: _Function) -> _Function:
         if op_type in KERNELS:
             raise AlreadyExistsError(f"The op {op_type!r} has a kernel already; choose another op type.")
-        KERNELS[op_type] = Kernel(function, portable=function if portable else None, **options)
+        KERNELS[op_type] = Kernel(
+            _with_standard_promotion(function) if is_plain else function,
+            portable=function if portable and is_plain else None,
+            **options,
+        )
         return function
 
     return register
+
+
+def _with_standard_promotion(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The user's strict settings are for the user's own JAX code. The array functions have promoted already."""
+
+    @functools.wraps(function)
+    def run(*arrays: Array, **attrs: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*arrays, **attrs)
+
+    return run
 
 
 def host_version(op_type: str) -> Callable[[_Function], _Function]:
@@ -101,6 +131,31 @@ def directly(function: HostFunction, takes: Container[dtypes.DType], count: int 
     if count == 1:
         return lambda x: function if x.dtype in takes else None
     return lambda x, y: function if x.dtype is y.dtype and x.dtype in takes else None
+
+
+def in_place_version(op_type: str) -> Callable[[_Function], _Function]:
+    """Gives the op's kernel its `Kernel.in_place`, and a host version that does the same to a copy."""
+
+    def register(in_place: _Function) -> _Function:
+        portable = KERNELS[op_type].portable
+
+        def on_a_copy(*specs: Spec, **attrs: Any) -> HostFunction | None:
+            def run(x: Any, *others: Any) -> Any:
+                result = np.array(x, order="C")
+                write = prepare(result, *others)
+                if write is None:
+                    assert portable is not None
+                    return on_numpy(portable, **attrs)(x, *others)
+                write()
+                return result
+
+            prepare = in_place(*specs, **attrs)
+            return prepare and run
+
+        KERNELS[op_type] = dataclasses.replace(KERNELS[op_type], host=on_a_copy, in_place=in_place)
+        return in_place
+
+    return register
 
 
 def find_kernel(op_type: str) -> Kernel:

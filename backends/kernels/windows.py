@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jax import lax
 
+from unified_api.core.caches import cached
 from unified_api.core.spec import Shape
 
 Pads = tuple[tuple[int, int], ...]
@@ -45,6 +46,7 @@ def _spans(window: Sequence[int], dilations: Sequence[int]) -> Shape:
     return tuple((size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True))
 
 
+@cached(256)
 def windows_of(sizes: Shape, window: Shape, strides: Shape, padding: Padding, dilations: Shape = ()) -> Windows:
     if not len(sizes) == len(window) == len(strides) or 0 in window:
         raise ValueError(f"the window {window} and strides {strides} need a positive size for each axis of {sizes}")

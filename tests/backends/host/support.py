@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from ml_dtypes import finfo
 
 import unified_api as ua
 from tests.op_table import RECORDS
@@ -75,6 +76,46 @@ def on_xla(calls):
         return jax.device_get(program([call.inputs for call in calls]))
 
 
+def reversed_in_memory(x):
+    """Equal values, in Fortran's order and with negative strides; a NumPy scalar in place of a 0-d array."""
+    return read_only(np.flip(np.asfortranarray(np.flip(x)))) if x.ndim else x[()]
+
+
+def difference(found, wanted, tolerance=1):
+    """What is wrong with an output of the host's, or None."""
+    found, wanted = np.asarray(found), np.asarray(wanted)
+    if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+        return f"{found.dtype}{found.shape}, not {wanted.dtype}{wanted.shape}"
+    is_wrong = found != wanted
+    if dtypes.is_inexact(wanted.dtype):
+        rtol = (
+            tolerance * {2: 2, 4: 200, 8: 1e5}[dtypes.real_of(wanted.dtype).itemsize] * float(finfo(wanted.dtype).eps)
+        )
+        tiny = float(finfo(wanted.dtype).tiny)
+        with np.errstate(all="ignore"):
+            found, wanted = (x.astype(dtypes.promote(x.dtype, ua.float64)) for x in (found, wanted))
+            # A sum may cancel, so an element is judged beside the others, unless they differ by far.
+            sizes = np.abs(wanted[np.isfinite(wanted)])
+            atol = rtol * min(sizes.max(initial=0), 10) + tiny
+            is_wrong = ~np.isclose(found, wanted, rtol, atol, equal_nan=True)
+    if is_wrong.any():
+        places = np.argwhere(is_wrong)[:4].tolist()
+        return f"{found[is_wrong][:4]}, not {wanted[is_wrong][:4]}, at {places} and {is_wrong.sum()} in all"
+    return None
+
+
+def disagreements(calls, tolerance=1):
+    """How the host differs from XLA on these calls, in either layout."""
+    problems = []
+    for call, expected in zip(calls, on_xla(calls), strict=True):
+        for form in (read_only, reversed_in_memory):
+            found = [difference(*pair, tolerance) for pair in zip(on_host(call, form), expected, strict=True)]
+            if any(found):
+                problems.append(f"{call}, {form.__name__}: {found}")
+                break
+    return problems
+
+
 class _Collector(ContextWrapper):
     """Runs what it can on the host itself, so that nothing is compiled."""
 
@@ -109,5 +150,7 @@ def calls_of_op_table():
     calls = {}
     with ua.use_context(_Collector(ua.ImmediateContext(), calls)):
         for record in RECORDS:
+            if record.function.__module__.endswith(".placement"):
+                continue
             derivatives(record.function, tape_step, record.order)(jax.tree.map(ua.asarray, record.inputs()))
     return {op_type: list(found.values()) for op_type, found in calls.items()}

@@ -1,0 +1,115 @@
+"""The special functions of `jax.lax`, for float32 and float64.
+
+Those that networks and random draws use are written here, since SciPy's take long to import and are not vectorised.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_api.backends.host.arrays import HostArray
+from unified_api.core import dtypes
+
+__all__ = [
+    "bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma", "polygamma",
+    "regularized_incomplete_beta", "zeta",
+]  # fmt: skip
+
+# Up to this many elements, Python's own functions will do.
+_FEW = 32
+# erfc(z) exp(z²) / t as a polynomial in t = 2 / (2 + z), by least squares for z from 0 to 10.2. It is off by 2e-7.
+_SCALED_ERFC = (
+    -0.0601541617, 0.289662659, -0.497266082, 0.288999574, -0.0337215007, 0.205491744, 0.242447569, 0.282458017,
+    0.282082131,
+)  # fmt: skip
+# Giles's approximation of erfinv(x) / x, which XLA uses too: by w - 2.5 and by √w - 3, where w = -log(1 - x²).
+_CENTRAL_ERFINV = (
+    2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164,
+    0.246640727, 1.50140941,
+)  # fmt: skip
+_TAIL_ERFINV = (
+    -0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613, 0.00943887047,
+    1.00167406, 2.83297682,
+)  # fmt: skip
+
+
+def _of_scipy(name: str) -> Callable[..., HostArray]:
+    def run(*inputs: HostArray) -> HostArray:
+        function = getattr(importlib.import_module("scipy.special"), name)
+        return function(*inputs).astype(inputs[-1].dtype, copy=False)
+
+    return run
+
+
+def _one_by_one(function: Callable[[float], float], x: HostArray) -> HostArray:
+    return np.array([*map(function, x.reshape(-1).tolist())], x.dtype).reshape(x.shape)
+
+
+def _polynomial(coefficients: Sequence[float], x: HostArray) -> Any:
+    """The highest coefficient comes first."""
+    result = x * coefficients[0]
+    for coefficient in coefficients[1:-1]:
+        result += coefficient
+        result *= x
+    result += coefficients[-1]
+    return result
+
+
+def scaled_erfc(z: HostArray) -> HostArray:
+    """`erfc(z) * exp(z * z)` in float32, for a `z` that is not negative and at which erfc does not underflow."""
+    t = 2 / (2 + z)
+    result = _polynomial(_SCALED_ERFC, t)
+    result *= t
+    return result
+
+
+def erf(x: HostArray) -> HostArray:
+    return _one_by_one(math.erf, x) if x.size <= _FEW else _of_scipy("erf")(x)
+
+
+def erfc(x: HostArray) -> HostArray:
+    if x.size <= _FEW:
+        return _one_by_one(math.erfc, x)
+    if x.dtype != dtypes.float32:
+        return _of_scipy("erfc")(x)
+    tail = scaled_erfc(np.abs(x))
+    tail *= np.exp(-x * x)
+    # On the left it is 2 less the tail.
+    return np.abs(np.multiply(x < 0, 2, dtype=x.dtype) - tail)
+
+
+def erf_inv(x: HostArray) -> HostArray:
+    if x.dtype != dtypes.float32:
+        return _of_scipy("erfinv")(x)
+    flat = x.reshape(-1)
+    w = -np.log((1 - flat) * (1 + flat))
+    ratio = _polynomial(_CENTRAL_ERFINV, w - 2.5)
+    (tails,) = (w >= 5).nonzero()
+    if len(tails):
+        w = w[tails]
+        ratio[tails] = np.where(w == np.inf, w, _polynomial(_TAIL_ERFINV, np.sqrt(w) - 3))
+    return (ratio * flat).reshape(x.shape)
+
+
+def lgamma(x: HostArray) -> HostArray:
+    if x.size <= _FEW and ((x > 0) & (x < 1e30)).all():
+        return _one_by_one(math.lgamma, x)
+    return _of_scipy("gammaln")(np.where(x == -np.inf, -x, x))
+
+
+def digamma(x: HostArray) -> HostArray:
+    return _of_scipy("digamma")(np.where(x == 0, np.nan, x))
+
+
+def polygamma(order: HostArray, x: HostArray) -> HostArray:
+    return _of_scipy("polygamma")(order, x)
+
+
+bessel_i0e, bessel_i1e, zeta = _of_scipy("i0e"), _of_scipy("i1e"), _of_scipy("zeta")
+igamma, igammac, regularized_incomplete_beta = _of_scipy("gammainc"), _of_scipy("gammaincc"), _of_scipy("betainc")
+betainc = regularized_incomplete_beta
