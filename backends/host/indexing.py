@@ -11,6 +11,7 @@ import numpy as np
 
 from unified_api.backends.host import arrays, reducing
 from unified_api.backends.host.arrays import HostArray
+from unified_api.core import dtypes
 from unified_api.core.spec import Shape
 
 # Up to this many elements, adding them one by one costs less than sorting their rows.
@@ -86,6 +87,8 @@ def _elements(
     batching: Sequence[tuple[int, int]],
 ) -> tuple[HostArray, HostArray]:
     """The flat position of each element of each window, moved into range, and whether its window had to be moved."""
+    if not dtypes.is_integer(indices.dtype) or indices.shape[-1:] != (len(indexed),):
+        raise TypeError("the indices must be integers, with a column for each indexed axis")
     batch, rank = indices.shape[:-1], indices.ndim - 1 + len(window_dims)
     batch_dims = [at for at in range(rank) if at not in window_dims]
     strides = [math.prod(shape[at + 1 :]) for at in range(len(shape))]
@@ -133,6 +136,8 @@ def combined(
     sizes = [1 if axis in dropped else updates.shape[next(extents)] for axis in range(x.ndim)]
     indexed = n.scatter_dims_to_operand_dims
     positions, is_outside = _elements(x.shape, indices, sizes, n.update_window_dims, dropped, indexed, batching)
+    if positions.shape != updates.shape or x.dtype != updates.dtype:
+        raise ValueError("the updates must have the dtype of the array, and a window for each index")
     if is_outside.any() and getattr(mode, "name", None) != "CLIP":
         is_kept = arrays.broadcast_to(~is_outside, updates.shape)
         positions, updates = positions[is_kept], updates[is_kept]

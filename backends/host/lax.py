@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -58,6 +59,8 @@ def div(x: HostArray, y: HostArray) -> HostArray:
     """Integers round towards zero, and a divisor of zero sets all bits."""
     if dtypes.is_inexact(x.dtype):
         return np.divide(x, y)
+    if x.dtype == dtypes.bool_:
+        raise TypeError("booleans cannot be divided")
     return np.where(y == 0, ~np.zeros_like(x), np.floor_divide(np.subtract(x, np.fmod(x, y)), y))
 
 
@@ -135,10 +138,14 @@ def iota(dtype: Any, size: int) -> HostArray:
 
 
 def broadcasted_iota(dtype: Any, shape: Shape, dimension: int) -> HostArray:
+    if dimension < 0:
+        raise ValueError("the axis must be counted from the front")
     return broadcast_in_dim(iota(dtype, shape[dimension]), shape, (dimension,))
 
 
 def concatenate(parts: Sequence[HostArray], dimension: int) -> HostArray:
+    if dimension < 0 or len({x.dtype for x in parts}) > 1:
+        raise ValueError("the parts must have one dtype, and the axis must be counted from the front")
     return np.concatenate(parts, dimension)
 
 
@@ -164,7 +171,7 @@ def slice(x: HostArray, starts: Sequence[int], stops: Sequence[int], strides: Se
 def _block(shape: Shape, corner: Sequence[HostArray], sizes: Sequence[int], from_either_end: bool) -> tuple[Any, ...]:
     """The index of a block, which is moved as far as it must be to lie inside."""
     index = []
-    for start, size, whole in zip(map(int, corner), sizes, shape, strict=True):
+    for start, size, whole in zip(map(operator.index, corner), sizes, shape, strict=True):
         if size > whole:
             raise ValueError("the block must fit inside the array")
         start = sorted((0, start + whole if start < 0 and from_either_end else start, whole - size))[1]
@@ -242,6 +249,8 @@ def associative_scan(combine: Callable[[Any, Any], Any], items: Any, reverse: bo
     """Of an array or a tuple of them. Each pass doubles how far back every element has looked."""
     if not isinstance(items, tuple):
         return associative_scan(lambda a, b: (combine(a[0], b[0]),), (items,), reverse, axis)[0]
+    if len({x.shape for x in items}) > 1:
+        raise ValueError("the arrays must have one shape")
     order = np.s_[:: -1 if reverse else 1]
     results = [np.moveaxis(np.array(x), axis, 0)[order] for x in items]
     reach = 1

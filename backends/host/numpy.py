@@ -76,6 +76,8 @@ def clip(x: HostArray, low: Any, high: Any) -> HostArray:
 
 def expand_dims(x: HostArray, axis: Any) -> HostArray:
     axis = _axis(axis)
+    if axis is None:
+        raise TypeError("an axis must be given")
     shape = list(x.shape)
     for at in reducing.axes_of(axis, x.ndim + (len(axis) if isinstance(axis, tuple) else 1)):
         shape.insert(at, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from unified_api.backends.kernels.linalg import hermitian_transpose, matrix_kernel, thin_svd, with_finite_input
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import Array, broadcast_to, kernel
+from unified_api.backends.kernels.table import Array, broadcast_to, kernel, require_inexact
 from unified_api.core import dtypes
 
 # How many roundings a computed eigenvalue or singular value may be off by.
@@ -79,5 +79,6 @@ def coincident_values(values: Array, *bases: Array) -> Sequence[Array]:
 @kernel("UndefinedWhere")
 def undefined_where(condition: Array, g: Array, *, spares_zero: bool = True) -> Array:
     """`g` times a slope that is undefined where the condition holds: NaN there, unless a zero is spared."""
+    require_inexact(g)
     nan = complex(np.nan, np.nan) if dtypes.is_complex(g.dtype) else np.nan
     return xp.where(condition & (g != 0) if spares_zero else condition, nan, g)

@@ -209,6 +209,7 @@ binary("Minimum", lambda x, y: lax.min(real_only(x), y), host=directly(np.minimu
 def extremum_grad(g: Array, x: Array, y: Array, *, largest: bool) -> Array:
     """The part of `g` that goes to `x`: all if it wins or is NaN, half at a tie."""
     require_same_dtype(g, x, y)
+    require_inexact(g)
     g, x, y = broadcast(g, x, y)
     wins = (x > y if largest else x < y) | xp.isnan(x)
     return xp.where(wins, g, xp.where(x == y, g * 0.5, 0))

@@ -110,7 +110,7 @@ def _cast_on_host(x: Spec, *, dtype: Any) -> HostFunction | None:
 
 @host_version("Pack")
 def _pack_on_host(first: Spec, *others: Spec, axis: int = 0) -> HostFunction | None:
-    if axis or first.dtype not in EVERY_DTYPE or any(x is not first for x in others):
+    if axis != 0 or first.dtype not in EVERY_DTYPE or any(x is not first for x in others):
         return None
     return lambda *parts: np.array(parts, first.dtype)
 

@@ -7,7 +7,16 @@ import numpy as np
 from unified_api.backends.host import lax as host_lax
 from unified_api.backends.kernels.elementwise import binary, floating_unary, in_float32_at_least, real_binary
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, directly, host_version, kernel, widened
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    directly,
+    host_version,
+    kernel,
+    require_inexact,
+    widened,
+)
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import Handle
@@ -17,8 +26,15 @@ kernel("Square", host=directly(np.square, FLOATS))(lambda x: xp.multiply(x, x))
 floating_unary("Sqrt", lax.sqrt)
 floating_unary("Rsqrt", lax.rsqrt)
 floating_unary("OneMinusSquare", lambda x: (1 - x) * (1 + x))
-binary("SqrtGrad", lambda y, dy: dy / (2 * xp.conj(y)))
 real_binary("Hypot", xp.hypot)
+
+
+def _sqrt_grad(y: Array, dy: Array) -> Array:
+    require_inexact(y)
+    return dy / (2 * xp.conj(y))
+
+
+binary("SqrtGrad", _sqrt_grad)
 
 
 @kernel("IntegerPow")

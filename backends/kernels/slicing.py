@@ -21,6 +21,7 @@ from unified_api.backends.kernels.table import (
     kernel,
     require_same_dtype,
 )
+from unified_api.core import dtypes
 from unified_api.core.spec import Shape, Spec
 
 _Window = Sequence[tuple[int | None, int, int]]
@@ -88,7 +89,7 @@ def _slice(start: int, count: int, step: int) -> slice:
     return slice(start - (count - 1) * step, start - 1 if start else None, step)
 
 
-def _indexer(window: _Window, sizes: Shape) -> Callable[..., tuple[slice, ...]]:
+def _indexer(window: _Window, sizes: Shape, starts: Sequence[Spec]) -> Callable[..., tuple[slice, ...]]:
     """Gives the window as an index, from the starts that are inputs. They are moved into range, as XLA's are."""
     index, moving = [], []
     for axis, ((start, count, step), size) in enumerate(zip(window, sizes, strict=True)):
@@ -98,6 +99,8 @@ def _indexer(window: _Window, sizes: Shape) -> Callable[..., tuple[slice, ...]]:
         index.append(_slice(start or 0, count, step))
         if start is None:
             moving.append((axis, last_start, count, step))
+    if [(start.dtype, start.shape) for start in starts] != [(dtypes.int32, ())] * len(moving):
+        raise TypeError("each start that is an input must be one int32")
     fixed = tuple(index)
 
     def moved(*starts: HostArray) -> tuple[slice, ...]:
@@ -113,7 +116,7 @@ def _indexer(window: _Window, sizes: Shape) -> Callable[..., tuple[slice, ...]]:
 def _strided_slice_on_host(x: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
     if x.dtype not in EVERY_DTYPE:
         return None
-    index = _indexer(window, x.shape)
+    index = _indexer(window, x.shape, starts)
     if arrays.is_sliver(math.prod(shape), x.size):
         return lambda x, *starts: x[index(*starts)].copy().reshape(shape)
     return lambda x, *starts: x[index(*starts)].reshape(shape)
@@ -121,7 +124,7 @@ def _strided_slice_on_host(x: Spec, *starts: Spec, window: _Window, shape: Shape
 
 @host_version("StridedSliceGrad")
 def _strided_slice_grad_on_host(values: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
-    index, counts = _indexer(window, shape), [count for _, count, _ in window]
+    index, counts = _indexer(window, shape, starts), [count for _, count, _ in window]
 
     def run(values: HostArray, *starts: HostArray) -> HostArray:
         result = np.zeros(shape, values.dtype)
@@ -135,7 +138,7 @@ def _strided_slice_grad_on_host(values: Spec, *starts: Spec, window: _Window, sh
 def _strided_slice_update_into(
     x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
 ) -> HostFunction | None:
-    index = _indexer(window, x.shape)
+    index = _indexer(window, x.shape, starts)
     if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
         return None
 
