@@ -254,10 +254,15 @@ def _parameters(shape: Any, dtype: Any, *parameters: ArrayLike) -> tuple[list[Te
 
 
 def _require(holds: Callable[..., Any], rule: str, *parameters: ArrayLike) -> None:
-    """Checks numbers and NumPy arrays. Tensors would have to be waited for, and give NaN instead."""
-    are_known = all(isinstance(x, int | float | np.generic | np.ndarray) for x in parameters)
-    if are_known and not np.all(holds(*parameters)):
+    """Checks numbers, lists of them and NumPy arrays. Tensors would have to be waited for, and give NaN instead."""
+    if all(map(_is_on_host, parameters)) and not np.all(holds(*map(np.asarray, parameters))):
         raise bad_value(f"{rule}; got {' and '.join(map(str, parameters))}.")
+
+
+def _is_on_host(value: ArrayLike) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_on_host, value))
+    return isinstance(value, int | float | np.generic | np.ndarray)
 
 
 def _count_of_possible(weights: Tensor, size: int) -> int:

@@ -1,0 +1,281 @@
+"""NumPy, SciPy and pandas code under a tape: what records, what it returns, and what it raises."""
+
+import operator
+import pydoc
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+import scipy.stats
+
+import unified_api as ua
+import unified_api.numpy as unp
+from tests.support import assert_close, gradient
+from unified_api.errors import FailedPreconditionError, UnimplementedError
+
+X = np.array([0.5, -1.0, 2.0])
+
+
+def recorded(function, *values):
+    """`function` of tensors that a tape is recording."""
+    tensors = [ua.asarray(value) for value in values]
+    with ua.GradientTape() as tape:
+        tape.watch(tensors)
+        return function(*tensors)
+
+
+def test_numpys_own_functions_record(run):
+    def f(A):
+        x = np.linalg.solve(A, np.ones(2))
+        return np.dot(np.where(x > 0, x, 0), np.concatenate([x, x])[:2])
+
+    assert_close(run(ua.grad(f), np.eye(2)), np.full((2, 2), -2.0))
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [
+        (lambda x: np.dot(x, x), np.float64),
+        (lambda x: np.concatenate([x, x]), np.ndarray),
+        (lambda x: np.linalg.norm(x), np.float64),
+        (lambda x: np.add.outer(x, x), np.ndarray),
+        (lambda x: scipy.special.erf(x), np.ndarray),
+        (lambda x: np.allclose(x, x), bool),
+        (lambda x: np.sum(x), ua.Tensor),
+        (lambda x: np.exp(x), ua.Tensor),
+    ],
+)
+def test_a_tensor_that_nothing_records_gives_the_released_type(call, kind):
+    x = ua.asarray(X)
+    assert type(call(x)) is kind
+    with ua.GradientTape():
+        assert type(call(x)) is kind
+
+
+def test_variables_record():
+    w = ua.Variable(X)
+    with ua.GradientTape() as tape:
+        y = np.linalg.norm(np.stack([w, w])) ** 2
+    assert_close(tape.gradient(y, w), 4 * X)
+
+
+def test_a_captured_tensor_records_in_a_function_that_was_traced_without_a_tape():
+    w = ua.asarray(X)
+    f = ua.function(lambda: np.dot(w, w))
+    f()
+    with ua.GradientTape() as tape:
+        tape.watch(w)
+        y = f()
+    assert_close(tape.gradient(y, w), 2 * X)
+
+
+def test_numpy_functions_under_vmap_and_to_the_second_order():
+    assert_close(ua.vmap(lambda row: np.dot(row, np.flipud(row)))(np.stack([X, 2 * X])), [3.0, 12.0])
+    assert_close(ua.hessian(lambda x: np.linalg.det(np.diag(x)))(X), [[0, 2, -1], [2, 0, 0.5], [-1, 0.5, 0]])
+
+
+def test_dtypes_are_numpys_with_and_without_a_tape():
+    narrow = X.astype(np.float32)
+    for call in (
+        lambda x: np.dot(x, X),
+        lambda x: np.dot(x, narrow),
+        lambda x: np.where(x > 0, x, 0.0),
+        lambda x: np.concatenate([x, X]),
+        lambda x: np.insert(x, 1, 0.1),
+        lambda x: np.linalg.solve(np.eye(3), x),
+        lambda x: scipy.special.jv(1.5, abs(x)),
+    ):
+        assert recorded(call, narrow).dtype == call(ua.asarray(narrow)).dtype
+
+
+def test_a_result_of_numpy_arrays_alone_does_not_widen_in_a_trace():
+    def f(x, table):
+        return x * np.where(np.dot(table, table) > 0, table, 0.0)
+
+    x = ua.asarray(X, dtype=ua.float32)
+    assert ua.function(f)(x, X).dtype == f(x, X).dtype == ua.float32
+
+
+def test_the_jitter_loop_of_a_gaussian_process():
+    def log_determinant(x):
+        for jitter in (0.0, 1e-3, 1.0):
+            try:
+                return np.sum(np.log(np.diag(np.linalg.cholesky(np.outer(x, x) + (jitter - 0.5) * np.eye(3)))))
+            except np.linalg.LinAlgError:
+                continue
+
+    assert_close(ua.grad(log_determinant)(X), X / (0.5 + X @ X))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: np.linalg.inv(a),
+        lambda a: np.linalg.solve(a, np.ones(2)),
+        lambda a: np.linalg.cholesky(-a),
+        lambda a: np.linalg.matrix_power(a, -1),
+        lambda a: np.linalg.det(a[:1]),
+        lambda a: np.linalg.eig(a * np.nan),
+        lambda a: np.linalg.svd(a * np.nan),
+        lambda a: ua.scipy.linalg.cho_factor(-a),
+        lambda a: ua.scipy.linalg.solve_triangular(a - 1, np.ones(2)),
+        lambda a: ua.scipy.stats.multivariate_normal.logpdf(np.ones(2), cov=a),
+    ],
+)
+def test_linear_algebra_raises_as_numpy_does(call):
+    with pytest.raises(np.linalg.LinAlgError):
+        recorded(call, np.ones((2, 2)))
+
+
+def test_compiled_linear_algebra_gives_nan_instead():
+    assert np.isnan(ua.function(np.linalg.cholesky)(ua.asarray(-np.eye(2))).numpy()[0, 0])
+
+
+def test_the_triangle_that_is_not_read_may_hold_anything():
+    a = np.array([[4.0, np.nan], [2.0, 2.0]])
+    assert_close(recorded(np.linalg.cholesky, a), [[2, 0], [1, 1]])
+    assert_close(gradient(lambda a: np.linalg.eigvalsh(a).sum(), a), np.eye(2))
+
+
+def test_functions_that_write_into_a_tensor():
+    def f(x):
+        matrix, totals = np.outer(x, x), np.zeros_like(x)
+        np.fill_diagonal(matrix, 0)
+        np.add.at(totals, [0, 0, 2], x)
+        np.cumsum(totals, out=totals)
+        return matrix.sum() + totals.sum()
+
+    assert_close(gradient(f, X), 2 * (X.sum() - X) + [3, 3, 1])
+
+
+def test_a_conversion_to_integers_cuts_no_gradient():
+    assert_close(gradient(lambda x: x[np.asarray(abs(x), dtype=int)].sum(), X), [1, 1, 1])
+
+
+def store(x):
+    buffer = np.zeros(3)
+    buffer[:] = x
+
+
+def store_number(x):
+    buffer = np.zeros(3)
+    buffer[0] = x[0]
+
+
+def accumulate(x):
+    total = np.zeros(3)
+    total += x
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: np.array([x[0], x[1]]), ["np.array(", "np.stack", "ua.numpy.array"]),
+        (lambda x: np.asarray(x), ["np.asarray(", "ua.numpy.asarray"]),
+        (lambda x: np.mean([x, x]), ["numpy.mean", "ua.numpy.mean"]),
+        (lambda x: np.r_[x, 1], ["np.r_", "ua.numpy.r_"]),
+        (lambda x: scipy.stats.norm.logpdf(x, 1), ["scipy.stats.norm.logpdf", "ua.scipy.stats.norm.logpdf"]),
+        (lambda x: scipy.stats.multivariate_normal.pdf(x), ["ua.scipy.stats.multivariate_normal.pdf"]),
+        (lambda x: scipy.special.logsumexp(x), ["ua.scipy.special.logsumexp"]),
+        (lambda x: scipy.linalg.cho_factor(np.diag(x)), ["ua.scipy.linalg.cho_factor"]),
+        (lambda x: scipy.stats.kendalltau(x, X), ["scipy.stats.kendalltau", "ua.custom_gradient"]),
+        (store, ["buffer[i] = x", "np.zeros_like"]),
+        (store_number, ["buffer[i] = x", "np.zeros_like"]),
+        (accumulate, ["array += x", "array = array + x"]),
+    ],
+)
+def test_a_call_that_cannot_be_caught_is_named_with_a_spelling_that_works(call, words):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        recorded(call, X)
+    # Where it stores one number, NumPy puts an error of its own around ours.
+    message = f"{caught.value} {caught.value.__cause__}"
+    assert [word for word in words if word not in message] == []
+
+
+def test_what_has_no_derivative_says_so():
+    with pytest.raises(UnimplementedError, match=r"scipy\.special\.struve"):
+        recorded(lambda x: scipy.special.struve(0, x), X)
+    with pytest.raises(UnimplementedError, match=r"kv has no derivative by its argument 0"):
+        gradient(lambda order: scipy.special.kv(order, 2.0), 1.5)
+    with pytest.raises(UnimplementedError, match=r"numpy\.linalg\.qr .* mode="):
+        recorded(lambda x: np.linalg.qr(np.diag(x), mode="raw"), X)
+    with pytest.raises(FailedPreconditionError, match=r"ua\.custom_gradient"):
+        recorded(lambda x: ua.scipy.stats.kendalltau(x, X), X)
+
+
+def test_an_error_names_numpys_function():
+    with pytest.raises(ValueError, match=r"^numpy\.dot: "):
+        recorded(lambda x: np.dot(x, np.ones(2)), X)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow"])
+def test_a_series_or_a_frame_on_either_side(name, run):
+    pandas, function = pytest.importorskip("pandas"), getattr(operator, name)
+    x = abs(X)
+    for table in (pandas.Series([1.0, 2.0, 3.0]), pandas.DataFrame([[1.0, 2.0, 3.0], [2.0, 1.0, 4.0]])):
+
+        def both(x, table=table):
+            return (function(table, x) + 2 * function(x, table)).sum()
+
+        with jax.enable_x64(True):
+            expected = jax.grad(both)(x, jax.numpy.asarray(table.to_numpy()))
+        assert_close(run(ua.grad(both), x), expected)
+
+
+def test_pandas_in_functions_and_where_nothing_records():
+    pandas = pytest.importorskip("pandas")
+    series, frame = pandas.Series([1.0, 2.0, 3.0]), pandas.DataFrame(np.arange(6.0).reshape(2, 3))
+    assert type(series - ua.asarray(X)) is pandas.Series
+    assert_close(gradient(lambda x: np.subtract(series, x) @ series + np.dot(frame, x).sum(), X), [2, 3, 4])
+    with pytest.raises(TypeError, match=r"to_numpy\(\) @ x"):
+        recorded(lambda x: frame @ x, X)
+
+
+def test_the_mirrors_give_float64_tensors():
+    results = [unp.zeros(2), unp.linspace(0, 1, 3), unp.sqrt(2), unp.mean([1, 2]), unp.add.reduce(X), unp.r_[1.0, 2]]
+    results += [
+        ua.scipy.special.gamma(0.5),
+        ua.scipy.stats.norm.cdf(0),
+        unp.sin(ua.arange(3)),
+        unp.median(ua.asarray(X)),
+    ]
+    assert {(type(x), x.dtype) for x in results} == {(ua.Tensor, ua.float64)}
+    assert unp.pi == np.pi and unp.float32 is np.float32 and unp.linalg.LinAlgError is np.linalg.LinAlgError
+    assert unp.shape([[1, 2]]) == (1, 2) and unp.allclose(X, X) is True
+
+
+def test_a_buffer_of_the_mirror_takes_recorded_values(run):
+    def f(x):
+        buffer = unp.zeros(unp.prod(x.shape))
+        for i in unp.arange(1, 3):
+            buffer[i] = x[i] * x[i - 1]
+        return unp.sum(buffer)
+
+    assert_close(run(ua.grad(f), X), [-1, 2.5, -1])
+
+
+def test_help_and_completion():
+    assert "rcond" in pydoc.render_doc(unp.linalg.pinv) and unp.linalg.pinv.__doc__ == np.linalg.pinv.__doc__
+    assert {"dot", "linalg", "pi"} <= set(dir(unp)) and "jv" in dir(ua.scipy.special)
+    assert "logpdf" in dir(ua.scipy.stats.norm) and "stats" in dir(ua.scipy)
+    with pytest.raises(AttributeError, match="no_such"):
+        _ = unp.no_such
+
+
+@pytest.mark.slow
+def test_importing_costs_nothing_and_submodules_import():
+    code = """
+import sys, unified_api
+assert not [name for name in sys.modules if name.startswith(("unified_api.scientific.", "unified_api.numpy"))]
+import unified_api.scipy.special, unified_api.scipy.sparse.linalg, unified_api.numpy.fft
+assert not {"scipy.special", "scipy.stats", "pandas", "unified_api.scientific.dispatch"} & set(sys.modules)
+from unified_api.numpy.linalg import solve
+from unified_api.scipy.spatial.transform import Rotation
+from unified_api.numpy import *
+assert solve(eye(2), ones(2)).tolist() == [1, 1]
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
