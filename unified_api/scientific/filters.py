@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from unified_api.core.errors import bad_value
-from unified_api.interop.bridge import from_jax
+from unified_api.interop.jax_functions import from_jax
 from unified_api.ops import fft, reductions
 from unified_api.ops.arguments import Axes, many_axes, one_axis
 from unified_api.ops.convert import as_floating, cast, promote

@@ -14,7 +14,7 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
 from unified_api.core.op import FrozenArray
-from unified_api.interop.bridge import from_jax
+from unified_api.interop.jax_functions import from_jax
 from unified_api.ops.convert import as_tensor, common_dtype, to_handle
 from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.ops.tensor import LooseTensor, Tensor, box

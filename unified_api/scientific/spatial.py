@@ -11,7 +11,7 @@ from jax.scipy.spatial import transform
 
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
-from unified_api.interop.bridge import from_jax
+from unified_api.interop.jax_functions import from_jax
 from unified_api.ops import reductions
 from unified_api.ops.convert import as_floating, promote
 from unified_api.ops.indexing.indexing import take
