@@ -55,6 +55,9 @@ def linear_solve(e: Equation, *inputs: Handle) -> Sequence[Handle] | None:
 class JaxRule(ABC):
     """The `backward` of a custom gradient. `in_jax` is the call that it was made from, for JAX to differentiate."""
 
+    # Whether the rule is sure to be linear in the gradient, as a derivative is and a clipping rule is not.
+    is_linear = True
+
     def __init__(self, e: Equation, name: str, inputs: Sequence[Handle]) -> None:
         self.in_jax, self._name = binding(e.jax), name
         self._equation, self._input_specs, self._output_specs = e.jax, [x.spec for x in inputs], e.specs
@@ -94,6 +97,8 @@ class JaxRule(ABC):
 
 
 class _Vjp(JaxRule):
+    is_linear = False
+
     def _rule(self, needed: Sequence[bool], present: Sequence[bool]) -> Imported:
         specs = [*self._input_specs, *compress(self._output_specs, present)]
         return self._import((*needed, *present), pulling_back(self._equation, needed, present), specs)
@@ -114,6 +119,8 @@ class _Vjp(JaxRule):
 
 
 class _Jvp(_Vjp):
+    is_linear = True
+
     def _rule(self, needed: Sequence[bool], present: Sequence[bool]) -> Imported:
         specs = [*self._input_specs, *compress(self._input_specs, needed)]
         return self._import((*needed, *present), pushing_forward(self._equation, needed, present), specs, sum(needed))

@@ -95,7 +95,8 @@ def barrier(e: Equation, *inputs: Handle) -> Sequence[Handle]:
 
 
 def _ints(values: Sequence[Any]) -> Shape:
-    return tuple(map(int, values))
+    """Python's integers for NumPy's. Under `jax.export` a size may be a symbol."""
+    return tuple(int(value) if isinstance(value, np.integer) else value for value in values)
 
 
 def sliced(x: Handle, starts: Sequence[int], shape: Shape, steps: Sequence[int] | None = None) -> Handle:

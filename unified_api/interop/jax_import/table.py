@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import jax
+
 from unified_api.backends.jax_interop.bridge import JaxFunction
 from unified_api.backends.jax_interop.jaxprs import (
     Closed,
@@ -107,7 +109,7 @@ def _translated(e: Equation, inputs: list[Handle]) -> Sequence[Handle]:
     if translation is not None and (e.name in _PASSING_KEYS or not has_keys):
         try:
             result = translation(e, *inputs)
-        except (NotPlainError, InvalidArgumentError, InvalidTypeError):
+        except (NotPlainError, InvalidArgumentError, InvalidTypeError, jax.errors.InconclusiveDimensionOperation):
             result = None  # our op refuses these shapes or dtypes, where JAX's has a value
         outputs = [result] if isinstance(result, AbstractTensorHandle) else result
         if outputs is not None and [y.spec for y in outputs] == e.specs:
