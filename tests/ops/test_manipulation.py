@@ -62,3 +62,18 @@ def test_16_bit_copies_sum_their_gradients_in_float32(run):
 def test_a_bad_argument_is_explained(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call()
+
+
+@pytest.mark.parametrize("cut", [ua.unstack, list, lambda x: ua.split(x, len(x))], ids=["unstack", "iterate", "split"])
+def test_the_gradient_of_many_parts_is_linear_in_their_number(cut):
+    def elements_computed(count):
+        def program(x):
+            return gradient(lambda x: ua.sum(ua.stack(cut(x))), x)
+
+        tracing = ua.TracingContext("parts")
+        with ua.use_context(tracing):
+            result = program(ua.Tensor(tracing.add_parameter(ua.float32, shape=(count, 2))))
+        nodes = tracing.finalize([result.handle]).graph.nodes
+        return sum(spec.size for node in nodes for spec in node.signature.output_specs)
+
+    assert elements_computed(64 * 16) < 4.1 * elements_computed(64 * 4)

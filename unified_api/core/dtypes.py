@@ -52,8 +52,11 @@ _KINDS = {
 _CANONICAL = {dtype: dtype for dtype in ALL}
 _PYTHON_KINDS = {builtins.bool: BOOLEAN, int: INTEGER, float: FLOATING, complex: COMPLEX_KIND}
 _WIDE = frozenset({int64, uint64, float64, complex128})
+HALVES = frozenset({bfloat16, float16})
 # The NumPy scalars that keep their width when nothing beside them has one.
 WIDE_SCALARS = frozenset({np.float64, np.complex128})
+# The Python numbers, and the dtypes that hold any of 31 bits.
+_ROOMY = frozenset({(int, int32), (int, int64), (int, float32), (int, float64), (float, float32), (float, float64)})
 
 _default_float: ContextVar[DType | None] = ContextVar("default_float", default=None)
 
@@ -63,20 +66,20 @@ def kind(dtype: DType) -> int:
 
 
 def is_integer(dtype: DType) -> bool:
-    return kind(dtype) == INTEGER
+    return _KINDS.get(dtype) == INTEGER
 
 
 def is_inexact(dtype: DType) -> bool:
     """Real floating or complex: the dtypes that have gradients."""
-    return kind(dtype) >= FLOATING
+    return _KINDS.get(dtype, OPAQUE) >= FLOATING
 
 
 def is_complex(dtype: DType) -> bool:
-    return kind(dtype) == COMPLEX_KIND
+    return _KINDS.get(dtype) == COMPLEX_KIND
 
 
 def is_half(dtype: DType) -> bool:
-    return kind(dtype) == FLOATING and dtype.itemsize == 2
+    return dtype in HALVES
 
 
 def is_wide(dtype: DType) -> bool:
@@ -98,6 +101,8 @@ def as_dtype(dtype: Any, like: DType | None = None) -> DType:
 
     A Python type is the default dtype of its kind, but keeps the 64 bits of `like`, the dtype to be converted.
     """
+    if isinstance(dtype, np.dtype) and dtype in _CANONICAL:
+        return _CANONICAL[dtype]
     if is_python_type(dtype):
         wanted = _PYTHON_KINDS[dtype]
         if like in _WIDE and wanted != BOOLEAN and (wanted == INTEGER) == is_integer(like):
@@ -121,7 +126,7 @@ def complex_of(dtype: DType) -> DType:
 
 def accumulator_of(dtype: DType) -> DType:
     """The dtype in which sums of `dtype` are taken."""
-    return float32 if is_half(dtype) else dtype
+    return float32 if dtype in HALVES else dtype
 
 
 def default_float() -> DType:
@@ -191,21 +196,28 @@ def promote_weak(dtype: DType, weak_kind: int) -> DType:
 def scalar_kind(value: Any) -> int | None:
     """The kind of a Python or NumPy scalar; None for anything else."""
     found = _PYTHON_KINDS.get(type(value))
-    if found is None and isinstance(value, np.generic):
+    if found is not None or not isinstance(value, (np.generic, int, float, complex)):
+        return found
+    if isinstance(value, np.generic):
         return _KINDS.get(value.dtype)
-    if found is None and isinstance(value, int | float | complex):
-        return next(of_kind for python, of_kind in _PYTHON_KINDS.items() if isinstance(value, python))
-    return found
+    return next(of_kind for python, of_kind in _PYTHON_KINDS.items() if isinstance(value, python))
 
 
 def to_numpy(value: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
     """A private, read-only copy. NumPy values keep their dtype; Python numbers take the default one."""
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            array = _copy_as(value, dtype)
-    except OverflowError as error:
-        raise bad_type(f"{error}; give a wider dtype, as in ua.asarray(value, dtype=ua.int64).") from None
-    array.flags.writeable = False
+    given = type(value)
+    # The first two cases cannot fail or warn, and are most of the calls.
+    if given is np.ndarray and (dtype is None or dtype is value.dtype) and value.dtype in _CANONICAL:
+        array: NDArray = value.copy()
+    elif (given is int or given is float) and -(2**31) < value < 2**31 and (given, dtype) in _ROOMY:
+        array = np.array(value, dtype)
+    else:
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                array = _copy_as(value, dtype)
+        except OverflowError as error:
+            raise bad_type(f"{error}; give a wider dtype, as in ua.asarray(value, dtype=ua.int64).") from None
+    array.setflags(False)
     return array
 
 
@@ -253,6 +265,6 @@ def _holds_wide(value: Any) -> bool:
 def leaf_types(items: Sequence[Any]) -> set[type]:
     """The types of what nested lists and tuples hold."""
     types = set(map(type, items))
-    if not any(issubclass(found, list | tuple) for found in types):
+    if types <= _PYTHON_KINDS.keys() or not any(issubclass(found, (list, tuple)) for found in types):
         return types
     return set().union(*[leaf_types(item) if isinstance(item, list | tuple) else {type(item)} for item in items])

@@ -26,7 +26,9 @@ def as_ints(values: Any, name: str) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     if type(values) is tuple and _ONLY_INT.issuperset(map(type, values)):
         return values
-    is_sequence = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
+    if type(values) is int:
+        return (values,)
+    is_sequence = isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0
     if not is_sequence:
         return (as_int(values, name),)
     return tuple([value if type(value) is int else as_int(value, name) for value in values])
@@ -34,7 +36,7 @@ def as_ints(values: Any, name: str) -> tuple[int, ...]:
 
 def as_shape(shape: Any) -> Shape:
     sizes = as_ints(shape, "a size")
-    if any(size < 0 for size in sizes):
+    if sizes and min(sizes) < 0:
         raise bad_value(f"sizes must not be negative; got shape {sizes}.")
     return sizes
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
@@ -24,7 +25,6 @@ ArrayLike: TypeAlias = Any
 _new: Callable[[type[Tensor]], Tensor] = object.__new__
 _chosen = chosen_context.get
 _WEAK_TYPES = dtypes.WIDE_SCALARS | {WeakTensor}
-_HALVES = frozenset({dtypes.float16, dtypes.bfloat16})
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
 
@@ -59,7 +59,7 @@ def weak_box(handle: Handle) -> Tensor:
 
 def is_weak(x: ArrayLike) -> bool:
     """Whether `x` is made only of scalars, with a NumPy float64 or complex128 one among them."""
-    if not isinstance(x, list | tuple):
+    if not isinstance(x, (list, tuple)):
         return type(x) in _WEAK_TYPES
     types = dtypes.leaf_types(x)
     others = types - _WEAK_TYPES
@@ -105,7 +105,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def widened(x: Tensor) -> Tensor:
     """A 16-bit float as float32; anything else as it is."""
-    return cast(x, dtypes.float32) if x.dtype in _HALVES else x
+    return cast(x, dtypes.float32) if x.dtype in dtypes.HALVES else x
 
 
 def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
@@ -114,7 +114,11 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
         handle = x.handle
         if dtype is None and type(x) is ScalarStandIn:
             dtype = dtypes.default_of_kind(dtypes.kind(handle.dtype))
-        return handle if dtype is None else cast_handle(handle, dtype)
+        return handle if dtype is None or dtype is handle.spec.dtype else cast_handle(handle, dtype)
+    if type(x) is np.ndarray:
+        return current_context().constant(x, dtype)
+    if dtype is not None and (type(x) is float or type(x) is int):
+        return literal(x, dtype)
     kind = dtypes.scalar_kind(x)
     if kind is not None:
         # As a Python integer, a NumPy one has its range checked.
@@ -132,7 +136,7 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
 
 def adopted(array: NDArray) -> Tensor:
     """A tensor of a NumPy array that nobody else holds, without a copy."""
-    array.flags.writeable = False
+    array.setflags(False)
     return box(current_context().adopt(array))
 
 
@@ -150,7 +154,7 @@ def as_tensor(x: ArrayLike) -> Tensor:
     """An operand as a plain or weak tensor. It may share its handle, so return it to the user only through an op."""
     if type(x) is Tensor:
         return x
-    if isinstance(x, Tensor) and not isinstance(x, LooseTensor):
+    if type(x) is ops.Variable:
         return box(x.handle)
     return weak_box(to_handle(x)) if is_weak(x) else box(to_handle(x))
 
@@ -229,19 +233,30 @@ class _FloatList(NumPyStandIn):
         return self._dtype
 
 
+def _promoted_plainly(operands: Sequence[ArrayLike], floating: bool) -> list[Tensor] | None:
+    """The common case, in a third of the time: ordinary tensors, and real host values that yield to a floating one."""
+    dtype = None
+    for x in operands:
+        kind = type(x)
+        if kind is Tensor or kind is ops.Variable:
+            own = x.handle.spec.dtype if kind is Tensor else x.dtype
+            dtype = own if dtype is None or dtype is own else dtypes.promote(dtype, own)
+        elif kind is float or kind is int or (kind is np.ndarray and x.dtype.kind in "biuf" and x.itemsize <= 8):
+            floating = True
+        else:
+            return None
+    if dtype is None or (floating and not dtypes.is_inexact(dtype)):
+        return None
+    return [x if type(x) is Tensor and x.handle.spec.dtype is dtype else box(to_handle(x, dtype)) for x in operands]
+
+
 def promote(*operands: ArrayLike, floating: bool = False) -> list[Tensor]:
     """The operands as tensors of their common dtype; with `floating`, at least a floating one."""
     if not operands:
         raise bad_value("needs at least one array; got none.")
-    if type(operands[0]) is Tensor and (not floating or operands[0].handle.spec.is_inexact):
-        # The common case, tensors and variables of one dtype, has nothing to work out.
-        dtype, handles = operands[0].handle.spec.dtype, []
-        for x in operands:
-            if not isinstance(x, Tensor) or isinstance(x, LooseTensor) or (handle := x.handle).spec.dtype is not dtype:
-                break
-            handles.append(handle)
-        else:
-            return boxes(handles)
+    plain = _promoted_plainly(operands, floating)
+    if plain is not None:
+        return plain
     classified = [_classified(x) for x in operands]
     dtype = common_dtype(classified)
     if floating and not dtypes.is_inexact(dtype):
@@ -265,6 +280,8 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
     >>> ua.asarray(np.array([1.0, 2.0]))
     Tensor([1., 2.], dtype=float64)
     """
+    if type(obj) is np.ndarray and dtype is None and device is None and copy is not False:
+        return box(current_context().constant(obj))
     # A list of float64 scalars is a result made of them; to ask for one such scalar as a tensor is to fix its width.
     stays_weak = dtypes.is_python_type(dtype) or (dtype is None and isinstance(obj, list | tuple))
     boxed = weak_box if stays_weak and is_weak(obj) else box

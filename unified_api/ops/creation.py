@@ -119,6 +119,8 @@ def empty_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Ten
 
 
 def _real_number(value: Any, name: str) -> int | float:
+    if type(value) is int:
+        return value
     if getattr(value, "shape", None) == ():
         try:
             return float(value) if dtypes.kind(value.dtype) == dtypes.FLOATING else as_int(value, name)
@@ -224,10 +226,11 @@ def linspace(
     )
     share = np.linspace(0, 1, num, endpoint=endpoint).reshape(num, *[1] * max(start.ndim, stop.ndim))
     result: Tensor = start * (1 - share) + stop * share
+    result = weak_box(result.handle) if is_weak(start) else result
     return result if device is None else to_device(result, device)
 
 
-def _compared_with_diagonal(comparison: str, shape: tuple[int, ...], k: int) -> Tensor:
+def compared_with_diagonal(comparison: str, shape: tuple[int, ...], k: int) -> Tensor:
     diagonal = position(max(-shape[0] - 1, min(as_int(k, "k"), shape[1] + 1)))
     return apply(op_of(comparison), apply(op_of("DiagonalNumbers", shape=shape)), diagonal)
 
@@ -242,14 +245,14 @@ def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = N
             [0., 0., 1.]], dtype=float32)
     """
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    on_diagonal = _compared_with_diagonal("Equal", shape, k)
+    on_diagonal = compared_with_diagonal("Equal", shape, k)
     return astype(on_diagonal, dtypes.default_float() if dtype is None else dtype, device=device)
 
 
 def _triangle(x: Tensor, comparison: str, k: int) -> Tensor:
     if x.ndim < 2:
         raise bad_value(f"needs a matrix or a stack of them; got shape {x.shape}.")
-    return apply(op_of("Select"), _compared_with_diagonal(comparison, x.shape[-2:], k), x, zero_for(x))
+    return apply(op_of("Select"), compared_with_diagonal(comparison, x.shape[-2:], k), x, zero_for(x))
 
 
 def tril(x: ArrayLike, /, k: int = 0) -> Tensor:
@@ -290,7 +293,7 @@ def diag(v: ArrayLike, /, k: int = 0) -> Tensor:
         raise bad_value(f"needs a vector or a matrix; got shape {v.shape}. ua.linalg.diagonal takes a stack.")
     size = v.size + abs(k)
     lines = reshape(pad(v, (0, abs(k))) if k else v, (size, 1) if k >= 0 else (1, size))
-    return apply(op_of("Select"), _compared_with_diagonal("Equal", (size, size), k), lines, zero_for(v))
+    return apply(op_of("Select"), compared_with_diagonal("Equal", (size, size), k), lines, zero_for(v))
 
 
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> tuple[Tensor, ...]:

@@ -1,4 +1,4 @@
-"""Elementwise functions of numbers."""
+"""Elementwise arithmetic, rounding, and the parts of a number."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -17,47 +17,14 @@ from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, 
 from unified_api.ops.data_types import finfo
 from unified_api.ops.factories import binary, unary
 from unified_api.ops.logic import isnan, signbit, where
-from unified_api.ops.powers import hypot, pow, power, rsqrt, sqrt, square
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.transcendental import (
-    acos,
-    acosh,
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    exp,
-    expm1,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "ceil", "clip", "conj", "copysign",
-    "cos", "cosh", "divide", "divide_no_nan", "exp", "expm1", "floor", "floor_divide", "hypot", "imag", "log",
-    "log10", "log1p", "log2", "logaddexp", "maximum", "minimum", "multiply", "nan_to_num", "negative", "nextafter",
-    "positive", "pow", "real", "reciprocal", "remainder", "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square",
-    "subtract", "tan", "tanh", "trunc",
+    "abs", "add", "ceil", "clip", "conj", "copysign", "divide", "divide_no_nan", "floor", "floor_divide", "imag",
+    "maximum", "minimum", "multiply", "nan_to_num", "negative", "nextafter", "positive", "real", "reciprocal",
+    "remainder", "round", "sign", "subtract", "trunc",
     # NumPy's older spellings.
-    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "conjugate", "mod",
-    "power", "true_divide",
+    "absolute", "conjugate", "mod", "true_divide",
 ]  # fmt: skip
 
 

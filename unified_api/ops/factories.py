@@ -9,12 +9,15 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
+from unified_api.ops.protocols.numpy_functions import other_operand
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _new = object.__new__
@@ -76,7 +79,7 @@ def binary(
             a = literal(x1, b.spec.dtype)
         if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
             if operator and not is_array_like(x1 if reflected else x2):
-                return NotImplemented
+                return other_operand(operator, x1, x2)
             return ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
         result = _new(tensor)
         result.handle = ctx.run(op, (a, b))[0]
@@ -87,7 +90,11 @@ def binary(
 
 def is_array_like(value: Any) -> bool:
     """Whether an operator should take `value`, rather than leave the operation to it."""
-    if isinstance(value, ops.Tensor | list | tuple) or dtypes.scalar_kind(value) is not None:
+    if (
+        type(value) is np.ndarray
+        or isinstance(value, (ops.Tensor, list, tuple))
+        or dtypes.scalar_kind(value) is not None
+    ):
         return True
     return (hasattr(value, "__array__") and getattr(value, "__array_ufunc__", True) is not None) or (
         current_context().is_native(value)

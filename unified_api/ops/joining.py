@@ -19,9 +19,7 @@ _GROUP = 64
 def _promoted(arrays: Sequence[ArrayLike]) -> list[Tensor]:
     if not hasattr(arrays, "__iter__"):
         raise bad_type(f"expected a list of arrays; got {arrays!r}.")
-    items = list(arrays)
-    are_alike = set(map(type, items)) == {Tensor} and len({x.handle.spec.dtype for x in items}) == 1
-    return items if are_alike else promote(*items)
+    return promote(*arrays)
 
 
 def _join(op_type: str, tensors: Sequence[Tensor], axis: int) -> Tensor:
@@ -65,10 +63,21 @@ def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
     return concat(arrays, axis=axis)
 
 
+def _pieces(x: Tensor, sizes: Sequence[int], axis: int) -> Iterator[Tensor]:
+    """Cuts in levels: no op has more than a group of outputs, and the gradient joins an element once a level."""
+    if len(sizes) <= _GROUP:
+        yield from apply_multiple(op_of("Split", sizes=tuple(sizes), axis=axis), x)
+        return
+    runs = [sizes[at : at + _GROUP] for at in range(0, len(sizes), _GROUP)]
+    for part, run in zip(_pieces(x, [sum(run) for run in runs], axis), runs, strict=True):
+        yield from _pieces(part, run, axis)
+
+
 def _slices(x: Tensor, axis: int) -> Iterator[Tensor]:
     op, size = op_of("Unpack", axis=axis), x.shape[axis]
-    for start in range(0, size, _GROUP):
-        yield from apply_multiple(op, x if size <= _GROUP else narrow(x, axis, start, min(_GROUP, size - start)))
+    sizes = [min(_GROUP, size - start) for start in range(0, size, _GROUP)]
+    for part in _pieces(x, sizes, axis) if size > _GROUP else [x] * len(sizes):
+        yield from apply_multiple(op, part)
 
 
 def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
@@ -107,6 +116,6 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
         parts = [range(at * size // count, (at + 1) * size // count) for at in range(count)]
     sizes = tuple([len(part) for part in parts])
     # Indices that go backwards give parts that overlap.
-    if sum(sizes) != size or len(parts) > _GROUP:
+    if sum(sizes) != size:
         return [narrow(x, axis, part.start, len(part)) for part in parts]
-    return apply_multiple(op_of("Split", sizes=sizes, axis=axis), x)
+    return list(_pieces(x, sizes, axis))

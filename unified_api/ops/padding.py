@@ -52,6 +52,8 @@ def _require_pairs(name: str, shape: Sequence[int], ndim: int) -> None:
 
 
 def _widths(pad_width: Any, ndim: int) -> tuple[tuple[int, int], ...]:
+    if type(pad_width) is int and pad_width >= 0:
+        return ((pad_width, pad_width),) * ndim
     given = dtypes.to_numpy(pad_width)
     if not given.size and not ndim:
         return ()

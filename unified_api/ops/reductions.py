@@ -10,8 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, dtype_for, promote
-from unified_api.ops.convert import widened as widened
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, dtype_for, promote, widened
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.logic import isfinite, isnan
 from unified_api.ops.manipulation import broadcast_to, concat, reshape

@@ -13,12 +13,13 @@ from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
-from unified_api.core.errors import FailedPreconditionError, GradientWarning, InvalidTypeError, bad_type, bad_value
+from unified_api.core.errors import GradientWarning, bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import IDENTITY
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import Axes, as_int
+from unified_api.ops.protocols import numpy_functions
 from unified_api.ops.protocols.numpy_methods import one_correction, refuse_out, require_row_major
 from unified_api.ops.protocols.operators import Operators
 from unified_api.ops.protocols.stand_ins import with_loose_results
@@ -167,8 +168,7 @@ class Tensor(Operators):
         return _single(_escaping(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        refuse_if_recorded(self, "converting it to a NumPy array")
-        return np.array(self.handle.numpy(), dtype=dtype, copy=copy)
+        return numpy_functions.to_array(self, dtype, copy, sys._getframe(1))
 
     def __bool__(self) -> bool:
         return bool(_single(self.handle))
@@ -218,6 +218,13 @@ class Tensor(Operators):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         return ops.ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
+        return numpy_functions.array_function(self, function, types, args, kwargs)
+
+    @property
+    def __pandas_priority__(self) -> int | None:
+        return numpy_functions.pandas_priority(self)
 
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -565,18 +572,6 @@ class WeakTensor(LooseTensor):
     __slots__ = ()
 
 
-class _RecordedValueError(FailedPreconditionError, InvalidTypeError):
-    """A conversion would silently cut a gradient."""
-
-
-def refuse_if_recorded(x: Tensor, conversion: str) -> None:
-    if current_context().is_recording(x.handle):
-        raise _RecordedValueError(
-            f"A tape is recording this tensor, and {conversion} would silently cut its gradient. Use the "
-            "ua function of the same name, or ua.from_jax; to leave the tape on purpose, call .numpy()."
-        )
-
-
 def _escaping(x: Tensor) -> Handle:
     handle = x.handle
     current_context().note_escape(handle)
@@ -595,6 +590,7 @@ def _single(handle: Handle) -> Any:
 
 def _number(x: Tensor, conversion: str) -> Any:
     if current_context().is_recording(x.handle):
+        numpy_functions.refuse_if_storing(sys._getframe(2))
         warn(
             f"A tape is recording this tensor, and {conversion}() cuts its gradient. Keep it a tensor "
             "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose.",

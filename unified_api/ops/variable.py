@@ -197,9 +197,6 @@ class Variable(Tensor):
             assignable(self, box(ctx.run(op, (ctx.read(cell), handle))[0]))
         return self
 
-    def _assignable(self, value: ArrayLike) -> Handle:
-        return assignable(self, value)
-
     def _right_side(self, other: ArrayLike, sign: str) -> ArrayLike:
         if isinstance(other, Tensor) and current_context().is_recording(other.handle):
             warn(

@@ -49,3 +49,20 @@ def test_the_residual_is_jaxs():
 def test_bad_arguments(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call()
+
+
+@pytest.mark.parametrize("key_heads", [1, 2])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mask": np.arange(4) < 3},
+        {"mask": np.broadcast_to(np.arange(4) < 3, (2, 4, 4)), "is_causal": True},
+        {"key_value_seq_lengths": [3]},
+    ],
+)
+def test_nan_in_the_padding_of_keys_and_values_is_left_out(key_heads, options):
+    rng = np.random.default_rng(0)
+    query, memory = rng.normal(size=(1, 4, 2, 3)), rng.normal(size=(1, 4, key_heads, 3))
+    expected = ua.nn.dot_product_attention(query, memory[:, :3], memory[:, :3], is_causal="is_causal" in options)
+    memory[:, 3] = np.nan
+    assert_close(ua.nn.dot_product_attention(query, memory, memory, **options), expected)

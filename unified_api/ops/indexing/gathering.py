@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_index, bad_type
 from unified_api.core.handle import NDArray, literal
-from unified_api.core.op import op_of
+from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.convert import ArrayLike, adopted, apply, as_tensor
 from unified_api.ops.tensor import Tensor, box
@@ -25,6 +26,9 @@ class Bounds(enum.Enum):
     CHECKED = enum.auto()
     FROM_EITHER_END = enum.auto()
     FROM_THE_FRONT = enum.auto()
+
+    # An enum's own is a call in Python, at every lookup of an op.
+    __hash__ = object.__hash__
 
 
 class Addressing(NamedTuple):
@@ -52,16 +56,19 @@ def check_range(index: NDArray, size: int, bounds: Bounds) -> bool:
     """Raises unless every index is valid. Tells whether any is negative."""
     if not index.size:
         return False
-    low, high = int(index.min()), int(index.max())
+    # These take a tenth of the time of `min` and `max` on a small array.
+    low, high = index.item(index.argmin()), index.item(index.argmax())
     if high >= size:
         raise out_of_range(high, size, bounds)
-    if low < (-size if bounds is Bounds.FROM_EITHER_END else 0):
+    if low < 0 and low < (-size if bounds is Bounds.FROM_EITHER_END else 0):
         raise out_of_range(low, size, bounds)
-    return low < 0
+    return bool(low < 0)
 
 
 def as_index_array(value: ArrayLike) -> NDArray | Tensor:
     """Host data as a NumPy array, so that it can be checked at once; anything else as a tensor."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, Tensor) or current_context().is_native(value):
         return as_tensor(value)
     if isinstance(value, list | tuple) and not _is_host_list(value):
@@ -74,7 +81,7 @@ def as_index_array(value: ArrayLike) -> NDArray | Tensor:
 
 
 def _is_host_list(items: Sequence[Any]) -> bool:
-    return all(
+    return set(map(type, items)) == {int} or all(
         _is_host_list(item) if isinstance(item, list | tuple) else isinstance(item, int | np.generic | np.ndarray)
         for item in items
     )
@@ -111,7 +118,7 @@ def _checked(index: NDArray, size: int, bounds: Bounds) -> Tensor:
     has_negatives = check_range(index, size, bounds)
     if not index.ndim:
         return box(literal(int(index) % size, dtypes.int32))
-    private = index.astype(np.int32, order="C")
+    private = index.astype(dtypes.int32, "C")
     if has_negatives:
         private %= size
     return adopted(private)
@@ -121,8 +128,16 @@ def gather(x: Tensor, indices: Sequence[Tensor], addressing: Addressing) -> Tens
     return apply(op_of("GatherNd", addressing=addressing), x, *indices)
 
 
+@cached(128)
+def _gather_op(axis: int, are_checked: bool) -> Op:
+    bounds = Bounds.CHECKED if are_checked else Bounds.FROM_EITHER_END
+    return op_of("GatherNd", addressing=Addressing((axis,), axis, bounds))
+
+
 def gather_along(x: Tensor, indices: NDArray | Tensor, axis: int) -> Tensor:
-    return gather(x, *address(x.shape, [indices], (axis,), axis))
+    if isinstance(indices, Tensor):
+        return apply(_gather_op(axis, False), x, indices)
+    return apply(_gather_op(axis, True), x, _checked(indices, x.shape[axis], Bounds.FROM_EITHER_END))
 
 
 def scatter_into_zeros(values: Tensor, indices: Sequence[Tensor], addressing: Addressing, shape: Shape) -> Tensor:

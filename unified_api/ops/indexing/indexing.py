@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.context import current_context
@@ -12,8 +14,9 @@ from unified_api.core.handle import literal
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec
 from unified_api.ops.arguments import as_int, one_axis
-from unified_api.ops.convert import ArrayLike, as_tensor
+from unified_api.ops.convert import ArrayLike, adopted, apply, as_tensor
 from unified_api.ops.indexing.gathering import (
+    Addressing,
     Bounds,
     address,
     as_integer_indices,
@@ -22,8 +25,8 @@ from unified_api.ops.indexing.gathering import (
     out_of_range,
     scatter_into_zeros,
 )
-from unified_api.ops.indexing.selection import Selection, select
-from unified_api.ops.indexing.slicing import read_window, whole
+from unified_api.ops.indexing.selection import Selection, mask_values, plain_key, select
+from unified_api.ops.indexing.slicing import whole
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor, WeakTensor, box
 
@@ -31,6 +34,8 @@ __all__ = ["segment_sum", "take", "take_along_axis"]
 
 # For `x[t]`: the op that reads one row of such a tensor, and the number of rows.
 _row_readers: Cache[tuple[Op, int]] = Cache(1024)
+# By a shape and a key that has no arrays: the op that reads the block, and its other inputs.
+_block_readers: Cache[tuple[Op, list[Tensor]]] = Cache(2048)
 
 
 def _row_reader(spec: Spec) -> tuple[Op, int]:
@@ -49,17 +54,33 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
         if not -size <= key < size:
             raise out_of_range(key, size)
         return box(current_context().run(op, (handle, literal(key % size, dtypes.int32)))[0])
+    if type(key) is np.ndarray or type(key) is Tensor:
+        if dtypes.is_integer(key.dtype) and x.ndim:
+            return gather_along(x, key, 0)
+        if key.dtype == dtypes.bool_ and key.ndim and key.shape == x.shape[: key.ndim]:
+            columns = [adopted(column.astype(dtypes.int32)) for column in mask_values(key).nonzero()]
+            return gather(x, columns, Addressing(tuple(range(len(columns))), 0, Bounds.CHECKED))
+    plain = plain_key(key)
+    if plain is not None:
+        shape = x.shape
+        reader = _block_readers.get((shape, plain))
+        op, starts = reader or _block_readers.put((shape, plain), _block_reader(select(shape, key)))
+        return apply(op, x, *starts)
     selection = select(x.shape, key)
     if not selection.arrays:
         return read_block(x, selection)
-    indices, addressing, _ = selection.addressed()
-    return gather(block_of(x, selection), indices, addressing)
+    return gather(block_of(x, selection), *selection.addressed())
+
+
+def _block_reader(selection: Selection) -> tuple[Op, list[Tensor]]:
+    if selection.is_whole:
+        return op_of("Reshape", shape=selection.block_shape), []
+    return op_of("StridedSlice", window=selection.window, shape=selection.block_shape), selection.starts
 
 
 def read_block(x: Tensor, selection: Selection) -> Tensor:
-    if selection.is_whole:
-        return reshape(x, selection.block_shape)
-    return read_window(x, selection.window, selection.starts, selection.block_shape)
+    op, starts = _block_reader(selection)
+    return apply(op, x, *starts)
 
 
 def block_of(x: Tensor, selection: Selection) -> Tensor:

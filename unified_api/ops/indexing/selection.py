@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +14,19 @@ from unified_api.core.errors import InvalidIndexError, InvalidTypeError, TracedV
 from unified_api.core.handle import NDArray
 from unified_api.core.spec import Shape
 from unified_api.ops.indexing.gathering import Addressing, address, as_index_array, out_of_range
-from unified_api.ops.indexing.slicing import Span, Window, position
+from unified_api.ops.indexing.slicing import Span, Window, position, whole
 from unified_api.ops.tensor import Tensor
+
+_BOUND_TYPES = frozenset({int, type(None)})
+_PLAIN_TYPES = _BOUND_TYPES | {slice, type(Ellipsis)}
 
 
 class _IndexTypeError(InvalidTypeError, InvalidIndexError):
     """NumPy raises IndexError for an index of a wrong type, and JAX raises TypeError."""
 
 
-class Selection(NamedTuple):
+@dataclass(slots=True)
+class Selection:
     """A key in two steps: integers, slices and None cut out a block, and then arrays pick from the block."""
 
     window: Window
@@ -33,39 +39,61 @@ class Selection(NamedTuple):
     # Where the axes of the arrays come in the result.
     first: int
 
-    def addressed(self) -> tuple[list[Tensor], Addressing, Shape]:
-        """The arrays as inputs of a gather or a scatter, its attribute, and the shape of what they pick."""
+    def addressed(self) -> tuple[list[Tensor], Addressing]:
+        """The arrays as inputs of a gather or a scatter, and its attribute."""
         indices: list[NDArray | Tensor] = []
         axes: list[int] = []
         for axis, array in self.arrays:
-            columns = np.nonzero(_mask_values(array)) if array.dtype == dtypes.bool_ else (array,)
+            columns = mask_values(array).nonzero() if array.dtype == dtypes.bool_ else (array,)
             indices += columns
             axes += range(axis, axis + len(columns))
-        shapes = [index.shape for index in indices]
-        try:
-            batch = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise bad_index(
-                f"index arrays must broadcast together; got shapes {', '.join(map(str, shapes))}."
-            ) from None
-        others = [size for axis, size in enumerate(self.block_shape) if axis not in axes]
-        shape = (*others[: self.first], *batch, *others[self.first :])
-        return *address(self.block_shape, indices, tuple(axes), self.first), shape
+        if len(self.arrays) > 1:
+            _common_shape(indices)
+        return address(self.block_shape, indices, tuple(axes), self.first)
+
+    def picked_shape(self, indices: Sequence[Tensor], addressing: Addressing) -> Shape:
+        """The shape of what the result of `addressed` picks."""
+        others = [size for axis, size in enumerate(self.block_shape) if axis not in addressing.axes]
+        return (*others[: self.first], *_common_shape(indices), *others[self.first :])
 
 
-def _mask_values(mask: NDArray | Tensor) -> NDArray:
+def _common_shape(indices: Sequence[NDArray | Tensor]) -> Shape:
+    shapes = [index.shape for index in indices]
     try:
-        return np.atleast_1d(mask.handle.numpy() if isinstance(mask, Tensor) else mask)
+        return shapes[0] if shapes.count(shapes[0]) == len(shapes) else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise bad_index(f"index arrays must broadcast together; got shapes {', '.join(map(str, shapes))}.") from None
+
+
+def mask_values(mask: NDArray | Tensor) -> NDArray:
+    try:
+        values = mask.handle.numpy() if isinstance(mask, Tensor) else mask
     except TracedValueError:
         raise TracedValueError(
             "Indexing by a traced boolean mask has a data-dependent shape, which cannot be compiled. Use "
             "ua.where(mask, x, fill) to keep the shape, or a NumPy mask made outside; `x[mask] = value` works "
             "for a value that does not depend on how many elements are chosen."
         ) from None
+    return values if values.ndim else values.reshape(1)
+
+
+def plain_key(key: Any) -> tuple[Any, ...] | None:
+    """The key in a form that can be hashed, if it has only Python's integers, slices of those, None and `...`."""
+    items = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = start, stop, step = item.start, item.stop, item.step
+            if type(start) not in _BOUND_TYPES or type(stop) not in _BOUND_TYPES or type(step) not in _BOUND_TYPES:
+                return None
+        elif type(item) not in _PLAIN_TYPES:
+            return None
+        items.append(item)
+    return tuple(items)
 
 
 def select(shape: Shape, key: Any) -> Selection:
-    items = [_classified(item) for item in key] if isinstance(key, tuple) else [_classified(key)]
+    given = key if isinstance(key, tuple) else (key,)
+    items = [item if type(item) in _PLAIN_TYPES else _classified(item) for item in given]
     spare = _axes_left_over(items, len(shape))
     window: list[Span] = []
     starts: list[Tensor] = []
@@ -73,18 +101,26 @@ def select(shape: Shape, key: Any) -> Selection:
     arrays: list[tuple[int, NDArray | Tensor]] = []
     # For each integer or array, its place in the key and in the block.
     pickers: list[tuple[int, int]] = []
+    is_whole = True
     for place, item in enumerate(items):
-        axis = len(window)
-        if type(item) is slice:
-            span = _span(item, shape[axis], starts)
-            window.append(span)
-            block.append(span[1])
-        elif type(item) is int:
-            if not -shape[axis] <= item < shape[axis]:
-                raise out_of_range(item, shape[axis])
+        axis, kind = len(window), type(item)
+        if kind is slice:
+            size = shape[axis]
+            if item.start is None and item.stop is None and item.step is None:
+                window.append((0, size, 1))
+            else:
+                window.append(span := _span(item, size, starts))
+                is_whole = is_whole and span[1] == size and span[2] == 1
+                size = span[1]
+            block.append(size)
+        elif kind is int:
+            size = shape[axis]
+            if not -size <= item < size:
+                raise out_of_range(item, size)
             pickers.append((place, len(block)))
             window.append((None, 1, 1))
-            starts.append(position(item % shape[axis]))
+            starts.append(position(item % size))
+            is_whole = is_whole and size == 1
         elif item is None:
             block.append(1)
         else:
@@ -95,21 +131,20 @@ def select(shape: Shape, key: Any) -> Selection:
                 arrays.append((len(block), item))
                 # A 0-d mask picks from a new axis.
                 block += [] if sizes else [1]
-            window += [(0, size, 1) for size in sizes]
+            window += whole(sizes)
             block += sizes
     for size in shape[len(window) :]:
         window.append((0, size, 1))
         block.append(size)
-    are_adjacent = bool(arrays) and pickers[-1][0] - pickers[0][0] == len(pickers) - 1
-    is_whole = all(count == size and step == 1 for (_, count, step), size in zip(window, shape, strict=True))
+    are_adjacent = arrays and pickers[-1][0] - pickers[0][0] == len(pickers) - 1
     return Selection(tuple(window), starts, tuple(block), is_whole, arrays, pickers[0][1] if are_adjacent else 0)
 
 
 def _classified(item: Any) -> Any:
-    """An integer, a slice, None, an ellipsis, or an array of integers or booleans."""
-    if type(item) is slice or type(item) is int or item is None or item is Ellipsis:
+    """An integer, or an array of integers or booleans."""
+    if type(item) is np.ndarray and item.dtype.kind in "biu":
         return item
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    if isinstance(item, (int, np.integer)) and not isinstance(item, bool):
         return int(item)
     if not hasattr(item, "shape") and not isinstance(item, bool) and hasattr(item, "__index__"):
         return operator.index(item)
@@ -142,7 +177,9 @@ def _axes_left_over(items: list[Any], ndim: int) -> int:
 
 def _check_mask_shape(array: NDArray | Tensor, sizes: Shape) -> None:
     # NumPy lets an empty axis of a mask stand for an axis of any size.
-    if array.dtype == dtypes.bool_ and any(own not in (0, size) for own, size in zip(array.shape, sizes, strict=True)):
+    if array.dtype != dtypes.bool_ or array.shape == sizes:
+        return
+    if any(own not in (0, size) for own, size in zip(array.shape, sizes, strict=True)):
         raise bad_index(f"a boolean mask of shape {array.shape} must match the axes it indexes, of shape {sizes}.")
 
 
@@ -161,7 +198,8 @@ def _span(item: slice, size: int, starts: list[Tensor]) -> Span:
     count = len(chosen)
     if not count:
         return 0, 0, 1
-    lowest, step = min(chosen[0], chosen[-1]), chosen.step if count > 1 else 1
+    step = chosen.step if count > 1 else 1
+    lowest = chosen.start if step > 0 else chosen[-1]
     # With an end left open, a start cannot move without changing the shape.
     if item.start is None or item.stop is None or count == size:
         return lowest, count, step

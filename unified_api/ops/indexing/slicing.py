@@ -37,7 +37,7 @@ def storable(value: ArrayLike, dtype: DType) -> Tensor:
     """`value` in the dtype of the tensor that it is written into."""
     kind = dtypes.scalar_kind(value)
     if kind is None:
-        found = value if isinstance(value, np.ndarray | Tensor) else as_tensor(value)
+        found = value if isinstance(value, (Tensor, np.ndarray)) else as_tensor(value)
         kind = dtypes.kind(found.dtype) if found.size else dtypes.BOOLEAN
     if kind > max(dtypes.kind(dtype), dtypes.INTEGER):
         lost = "imaginary" if kind == dtypes.COMPLEX_KIND else "fractional"

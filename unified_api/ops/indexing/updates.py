@@ -86,7 +86,8 @@ def _updated_block(block: Tensor, selection: Selection, values: Tensor, adds: bo
     if masked is not None:
         mask, values = masked
         return where(mask, add(block, values) if adds else values, block)
-    indices, addressing, shape = selection.addressed()
+    indices, addressing = selection.addressed()
+    shape = selection.picked_shape(indices, addressing)
     return (scatter_add if adds else scatter_update)(block, _fitted(values, shape), indices, addressing)
 
 

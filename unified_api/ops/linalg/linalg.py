@@ -13,7 +13,7 @@ from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floatin
 from unified_api.ops.creation import eye
 from unified_api.ops.elementwise import conj
 from unified_api.ops.linalg import products
-from unified_api.ops.manipulation import broadcast_to, matrix_transpose, stack, unstack
+from unified_api.ops.manipulation import broadcast_to, matrix_transpose, reshape, stack, unstack
 from unified_api.ops.tensor import Tensor
 
 # The names for the top level; `ua.linalg` has all.
@@ -49,12 +49,12 @@ def _columns(a: Tensor, b: Tensor) -> Tensor:
             f"for a matrix of shape {a.shape}, the right side must have shape ({size},) or (..., {size}, K); "
             f"got {b.shape}. Give a stack of vectors as b[..., None]."
         )
-    return b[:, None] if b.ndim == 1 else b
+    return reshape(b, (size, 1)) if b.ndim == 1 else b
 
 
 def _solved(op: Op, a: Tensor, b: Tensor) -> Tensor:
     solution = apply(op, a, _columns(a, b))
-    return solution[..., 0] if b.ndim == 1 else solution
+    return reshape(solution, solution.shape[:-1]) if b.ndim == 1 else solution
 
 
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
@@ -105,7 +105,7 @@ def cho_solve(c_and_lower: tuple[ArrayLike, bool], b: ArrayLike) -> Tensor:
         for adjoint in (not lower, lower)
     )
     solution = apply(second, wide, apply(first, wide, _columns(c, widened(b))))
-    return cast(solution[..., 0] if b.ndim == 1 else solution, c.dtype)
+    return cast(reshape(solution, solution.shape[:-1]) if b.ndim == 1 else solution, c.dtype)
 
 
 def inv(x: ArrayLike, /) -> Tensor:

@@ -90,8 +90,9 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Tensor:
     >>> ua.nn.leaky_relu([-1.0, 2.0])
     Tensor([-0.01,  2.  ], dtype=float32)
     """
-    x = as_floating(x)
-    return where(x >= 0, x, x * negative_slope)
+    x, one, slope = promote(as_floating(x), 1, negative_slope)
+    # Selecting the slope, not the result, spares the tape a mask through the layers behind.
+    return x * where(x >= 0, one, slope)
 
 
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Tensor:

@@ -13,10 +13,11 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import as_ints
 from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, to_handle, widened
-from unified_api.ops.creation import arange
+from unified_api.ops.creation import arange, compared_with_diagonal
 from unified_api.ops.logic import logical_and, where
 from unified_api.ops.manipulation import reshape, swapaxes
 from unified_api.ops.nn.softmax import as_mask
+from unified_api.ops.reductions import reduce
 from unified_api.ops.special import logsumexp
 from unified_api.ops.tensor import Tensor, box
 
@@ -66,8 +67,8 @@ def dot_product_attention(
 
     wide = widened(query)
     scaled = wide * box(to_handle(1 / math.sqrt(max(size, 1)) if scale is None else scale, wide.dtype))
-    left, right = reshape(swapaxes(scaled, -2, -3), (*rows, size)), swapaxes(widened(key), -2, -3)
-    logits = reshape(apply(op_of("BatchMatMul", transpose_b=True), left, right), shape)
+    left, right = _regrouped(swapaxes(scaled, -2, -3), (*rows, size)), swapaxes(widened(key), -2, -3)
+    logits = _regrouped(apply(op_of("BatchMatMul", transpose_b=True), left, right), shape)
     if bias is not None:
         if as_tensor(bias).dtype is dtypes.bool_:
             raise bad_type("bias is added to the logits, so it cannot be boolean; pass a boolean array as mask=.")
@@ -75,15 +76,32 @@ def dot_product_attention(
     masks = [*_position_masks(shape, is_causal, local_window_size, query_seq_lengths, key_value_seq_lengths)]
     if mask is not None:
         masks.append(_fitting(as_mask(mask, "mask"), shape, "mask"))
+    values = swapaxes(value, -2, -3)
     if masks:
-        logits = where(functools.reduce(logical_and, masks), logits, -math.inf)
+        allowed = functools.reduce(logical_and, masks)
+        logits = where(allowed, logits, -math.inf)
+        if mask is not None or key_value_seq_lengths is not None:
+            values = _without_padding(values, allowed, are_heads_shared=heads != key_heads)
 
     weights = cast(apply(op_of("Softmax", axis=-1, allow_empty=True), logits), value.dtype)
-    mixed = reshape(weights, (*rows, keys)) @ swapaxes(value, -2, -3)
-    result = swapaxes(reshape(mixed, (*shape[:-1], value.shape[-1])), -2, -3)
+    mixed = _regrouped(weights, (*rows, keys)) @ values
+    result = swapaxes(_regrouped(mixed, (*shape[:-1], value.shape[-1])), -2, -3)
     if not return_residual:
         return result
     return result, swapaxes(cast(logsumexp(apply(STOP_GRADIENT, logits), -1), value.dtype), -1, -2)
+
+
+def _without_padding(values: Tensor, allowed: Tensor, *, are_heads_shared: bool) -> Tensor:
+    """Blanks the values that no query attends to, since a weight of zero would not cancel a NaN."""
+    of_queries = (-3, -2) if are_heads_shared else (-2,)
+    axes = tuple([axis for axis in of_queries if allowed.ndim >= -axis and allowed.shape[axis] != 1])
+    seen = reduce("Any", allowed, axes, True) if axes else allowed
+    return apply(op_of("Masked"), reshape(seen, (*seen.shape[:-2], *seen.shape[-1:], 1)), values)
+
+
+def _regrouped(x: Tensor, shape: Shape) -> Tensor:
+    """Unless heads are shared, there is nothing to regroup, and no op."""
+    return x if x.shape == shape else reshape(x, shape)
 
 
 def _check_shapes(query: Shape, key: Shape, value: Shape) -> None:
@@ -104,11 +122,11 @@ def _fitting(x: Tensor, shape: Shape, name: str) -> Tensor:
 def _position_masks(
     shape: Shape, is_causal: bool, window: Any, query_lengths: ArrayLike | None, key_lengths: ArrayLike | None
 ) -> Iterator[Tensor]:
-    if not is_causal and window is None and query_lengths is None and key_lengths is None:
+    if is_causal:
+        yield compared_with_diagonal("LessEqual", shape[-2:], 0)
+    if window is None and query_lengths is None and key_lengths is None:
         return
     query, key = reshape(arange(shape[-2], dtype=dtypes.int32), (shape[-2], 1)), arange(shape[-1], dtype=dtypes.int32)
-    if is_causal:
-        yield key <= query
     if window is not None:
         reach = as_ints(window, "local_window_size")
         if len(reach) not in (1, 2):

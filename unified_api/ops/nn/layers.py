@@ -25,15 +25,18 @@ def dropout(x: ArrayLike, rate: ArrayLike, *, generator: Generator | None = None
     >>> ua.nn.dropout(ua.ones(6), 0.5, generator=ua.random.Generator(0))
     Tensor([0., 0., 2., 0., 0., 0.], dtype=float32)
     """
-    if dtypes.scalar_kind(rate) is not None and not 0 <= rate <= 1:
+    is_number = dtypes.scalar_kind(rate) is not None
+    if is_number and not 0 <= rate <= 1:
         raise bad_value(f"rate must be a probability, from 0 to 1; got {rate}.")
     if not (generator is None or isinstance(generator, Generator)):
         raise bad_type(f"generator must be a ua.random.Generator; got {generator!r}.")
     x = as_floating(x)
     wide = widened(x)
-    rate = box(to_handle(rate, dtypes.real_of(wide.dtype)))
+    if not is_number:
+        rate = box(to_handle(rate, dtypes.real_of(wide.dtype)))
     is_dropped = (generator or default_generator()).bernoulli(rate, x.shape)
-    return where(is_dropped, 0, cast(wide / where(rate == 1, 1, 1 - rate), x.dtype))
+    kept_share = (1 - float(rate) or 1) if is_number else where(rate == 1, 1, 1 - rate)
+    return where(is_dropped, 0, cast(wide / kept_share, x.dtype))
 
 
 def embedding_lookup(table: ArrayLike, ids: ArrayLike) -> Tensor:

@@ -21,7 +21,7 @@ def _operands(x: ArrayLike, scale: ArrayLike | None, bias: ArrayLike | None) -> 
 
 
 def _as_epsilon(epsilon: ArrayLike, x: Tensor) -> Tensor:
-    if isinstance(epsilon, int | float) and not epsilon >= 0:
+    if isinstance(epsilon, (int, float)) and not epsilon >= 0:
         raise bad_value(f"epsilon must not be negative; got {epsilon}.")
     return box(to_handle(epsilon, dtypes.accumulator_of(x.dtype)))
 
@@ -39,7 +39,7 @@ def _normalize(
 ) -> Tensor:
     x, scale, bias = _operands(x, scale, bias)
     ndim = x.ndim
-    axes = tuple(sorted(many_axes(axis, ndim)))
+    axes = many_axes(axis, ndim) if type(axis) is int else tuple(sorted(many_axes(axis, ndim)))
     op = op_of("Normalize", axis=axes, center=center)
     return apply(op, x, _along(scale, axes, ndim), _along(bias, axes, ndim), _as_epsilon(epsilon, x))
 

@@ -10,12 +10,17 @@ from unified_api.core.context import current_context
 from unified_api.core.errors import bad_type
 from unified_api.ops.convert import asarray
 from unified_api.ops.placement import held_handle, to_device
-from unified_api.ops.tensor import Tensor, box, refuse_if_recorded
+from unified_api.ops.protocols.numpy_functions import RecordedValueError
+from unified_api.ops.tensor import Tensor, box
 
 
 def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
     """A DLPack capsule that shares the tensor's memory, unless `copy=True`. The consumer must not write to it."""
-    refuse_if_recorded(x, "exporting it by DLPack")
+    if current_context().is_recording(x.handle):
+        raise RecordedValueError(
+            "A tape is recording this tensor, and exporting it by DLPack would silently cut its gradient. Use the "
+            "ua function of the same name, or ua.from_jax; to leave the tape on purpose, call .numpy()."
+        )
     if dtypes.kind(x.dtype) == dtypes.OPAQUE:
         raise bad_type("DLPack has no random keys; use jax.random.key_data(tensor.jax()).")
     handle = x.handle

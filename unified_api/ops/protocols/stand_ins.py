@@ -17,14 +17,15 @@ from unified_api.ops.factories import named
 _Class = TypeVar("_Class", bound=type)
 
 
-def _loosened(result: Any, *, is_of_arrays: bool) -> Any:
+def loosened(result: Any, *, is_of_arrays: bool = True) -> Any:
+    """The tensors of a result, made to promote as NumPy's result would; or as Python's, unless `is_of_arrays`."""
     if type(result) is ops.Tensor:
         if result.ndim:
             return ops.NumPyStandIn(result.handle)
         is_wide = is_of_arrays and result.dtype.type in dtypes.WIDE_SCALARS
         return (ops.WeakTensor if is_wide else ops.ScalarStandIn)(result.handle)
     if isinstance(result, tuple | Iterator):
-        parts = (_loosened(part, is_of_arrays=is_of_arrays) for part in result)
+        parts = (loosened(part, is_of_arrays=is_of_arrays) for part in result)
         return tuple(parts) if isinstance(result, tuple) else parts
     return result
 
@@ -43,12 +44,12 @@ def staying_loose(function: Callable[..., Any]) -> Callable[..., Any]:
         if any(map(_is_firm, operands)):
             return function(*operands, **kwargs)
         if any(isinstance(x, ops.NumPyStandIn | np.ndarray) for x in operands):
-            return _loosened(function(*operands, **kwargs), is_of_arrays=True)
+            return loosened(function(*operands, **kwargs))
         if any(map(ops.convert.is_weak, operands)):
             return function(*operands, **kwargs)
         # Among themselves, scalars keep their full width.
         firm = [ops.Tensor(x.handle) if type(x) is ops.ScalarStandIn else x for x in operands]
-        return _loosened(function(*firm, **kwargs), is_of_arrays=False)
+        return loosened(function(*firm, **kwargs), is_of_arrays=False)
 
     return named(function.__code__.co_qualname)(loose)
 
