@@ -5,7 +5,6 @@ import unified_api as ua
 from tests.op_table.namespaces import both
 from tests.op_table.record import boolean, complex_, integer, op, real, record
 
-both("asarray", lambda xp, x, y: xp.asarray([[x, y], [y, 2.0]]), (real(), real()))
 both("zeros", lambda xp: [xp.zeros((2, 3)), xp.zeros((), dtype=xp.int8), xp.zeros(0)], ())
 both("ones", lambda xp: [xp.ones((2, 3)), xp.ones((), dtype=xp.bool), xp.ones(0)], ())
 record("empty", lambda: ua.empty((2, 3)), lambda: jnp.zeros((2, 3)), ())

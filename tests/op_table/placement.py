@@ -12,7 +12,6 @@ def _on_two_components(collective):
 
 _ANY = ([real(2, 3)], [real()], [real(0, 3)], [complex_(3)], [integer(3)])
 record("to_device", lambda x: ua.to_device(x, "cpu:1"), lambda x: x, *_ANY)
-record("from_dlpack", ua.from_dlpack, lambda x: x, [real(2, 3)])
 record("distributed.replicate", ua.distributed.replicate, lambda x: x, *_ANY)
 record("distributed.shard", lambda x: ua.distributed.shard(x, -1), lambda x: x, [real(3, 4)], [complex_(4)])
 

@@ -6,5 +6,6 @@ import unified_api as ua
 from tests.op_table.record import op, real, record
 
 record("IdentityN", op("IdentityN"), lambda x, y: [x, y], [real(3), real(2, 3)])
+record("Barrier", op("Barrier"), lambda x, y: [x, y], [real(3), real(2, 3)])
 record("CheckNumerics", op("CheckNumerics", message="checked"), lambda x: x, [real(3)])
 record("stop_gradient", lambda x: x * ua.stop_gradient(x), lambda x: x * lax.stop_gradient(x), [real(3)])

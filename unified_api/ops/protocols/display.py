@@ -7,6 +7,7 @@ import html
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.diagram import size_text
 from unified_api.core.errors import Error, TracedValueError
 from unified_api.core.handle import NDArray
 from unified_api.ops.placement import held_handle
@@ -40,14 +41,6 @@ def as_repr(x: Tensor) -> str:
         text += "" if x.name is None else f", name={x.name!r}"
         text += "" if x.trainable else ", trainable=False"
     return f"{opening}{text})"
-
-
-def size_text(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} GB" if count < 999.5 else f"{count:.0f} GB"
 
 
 def as_html(x: Tensor) -> str:
