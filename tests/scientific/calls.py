@@ -75,6 +75,8 @@ NUMPY = _lines("""
     np.cumprod(M, 1)
     np.diff(M, 2)
     np.diff(v, prepend=0)
+    np.gradient(M, grid, axis=1, edge_order=2)  # values
+    np.gradient(M, edge_order=2)
     np.bincount(ids, v, minlength=5)
 
     np.add.reduce(M)

@@ -4,7 +4,7 @@ import scipy.integrate
 
 import unified_api as ua
 from tests.support import assert_close
-from unified_api.scipy.integrate import odeint
+from unified_api.scipy.integrate import odeint, solve_ivp
 
 TIMES = np.array([0.0, 0.3, 0.3, 1.0])
 
@@ -38,3 +38,20 @@ def test_odeint_backwards_and_by_what_the_function_closes_over():
 def test_odeint_gives_up_on_a_stiff_problem():
     with pytest.raises(ua.errors.FailedPreconditionError, match="mxstep"):
         odeint(lambda y, t: -1e6 * y, 1.0, [0, 1], mxstep=5)
+
+
+@pytest.mark.parametrize("t_eval", [None, [0.5, 1.0]])
+def test_solve_ivp(t_eval):
+    rate = ua.Variable(np.array(0.7))
+    with ua.GradientTape() as tape:
+        solution = solve_ivp(lambda t, y, k: 1j * k * y, (0, 1), [1 + 0j], t_eval=t_eval, args=(rate,), rtol=1e-7)
+        last = solution.y[0, -1].imag
+    assert_close(solution.y, np.exp(0.7j * solution.t.numpy())[None])
+    assert_close(tape.gradient(last, rate), np.cos(0.7))
+
+
+def test_other_methods_are_scipys_unless_they_would_cut_a_gradient():
+    assert solve_ivp(lambda t, y: -ua.numpy.sin(y), (0, 1), [1.0], method="BDF").njev > 0
+    rate = ua.Variable(0.7)
+    with ua.GradientTape(), pytest.raises(TypeError, match="cut its gradient"):
+        solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], method="BDF")

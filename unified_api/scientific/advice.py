@@ -28,9 +28,10 @@ def advice(frame: FrameType) -> tuple[str, str]:
         )
     written, callee = _callee(frame)
     path = _path_of(callee)
+    is_mirror = getattr(callee, "__module__", "").startswith("unified_api") if path else False
     if path in _BUILDERS:
         return f"`{written}(...)`", f"Write np.stack([a, b]) for a list, or ua.{path}(...) for anything."
-    if path and is_implemented(path):
+    if path and is_implemented(path) and not is_mirror:
         return f"{path} (`{written}(...)`)", f"Write ua.{path}(...), which takes the same arguments."
     if entered is not None and _package(entered) == "pandas":
         return f"pandas' {entered.f_code.co_qualname}", (

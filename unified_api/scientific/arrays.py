@@ -18,6 +18,7 @@ from unified_api.ops.indexing import indexing
 from unified_api.ops.linalg import products
 from unified_api.ops.manipulation import broadcast_to, concat, moveaxis, reshape, stack
 from unified_api.ops.powers import pow
+from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.protocols.ufuncs import OWN_UFUNCS
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
@@ -59,6 +60,7 @@ numpy.add("deg2rad radians", lambda x: as_floating(x) * (math.pi / 180))
 numpy.add("rad2deg degrees", lambda x: as_floating(x) * (180 / math.pi))
 numpy.add("exp2", lambda x: pow(2.0, as_floating(x)))
 numpy.add("rint", lambda x: elementwise.round(as_floating(x)))
+numpy.add("fix", elementwise.trunc)
 numpy.add("ravel", lambda a: reshape(a, (-1,)))
 numpy.add("ptp", lambda a, **how: reductions.max(a, **how) - reductions.min(a, **how))
 
@@ -323,6 +325,23 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
         x = as_tensor(x)
         dx = reductions.diff(x if x.ndim == 1 else moveaxis(x, axis, -1))
     return reductions.sum(dx * (lines[..., 1:] + lines[..., :-1]) / 2, -1)
+
+
+@numpy
+def gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: int) -> Any:
+    """JAX lacks `edge_order`. Each result weighs three neighbours, whose weights NumPy gives away for three combs."""
+    f = as_floating(f)
+    axes = many_axes(axis, f.ndim)
+    if len(spacings) not in (0, 1, len(axes)) or not are_concrete(spacings) or holds_live(spacings):
+        return NotImplemented
+    results = []
+    for at, spacing in zip(axes, spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes), strict=True):
+        places, residues = np.arange(f.shape[at]), np.arange(3)[:, None]
+        weights = np.gradient(1.0 * (places % 3 == residues), value_of(spacing), axis=1, edge_order=edge_order)
+        first = np.clip(places - 1, 0, len(places) - 3)
+        neighbours = indexing.take(moveaxis(f, at, -1), first + (residues - first) % 3, -1)
+        results.append(moveaxis(reductions.sum(neighbours * weights, -2), -1, at))
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 # Statistics

@@ -42,6 +42,11 @@ _FORWARDED = frozenset(
 _UNKNOWN_TO_METHODS = frozenset({"initial", "mean", "mode", "order", "out", "where"})
 # Where an op gives NaN, these raise an error, LinAlgError above all, that callers catch.
 _RAISING = ("numpy.linalg.", "scipy.linalg.", "scipy.stats.multivariate_normal.", "scipy.stats.dirichlet.")
+# Their results need not be waited for.
+_NEVER_RAISING = frozenset(
+    f"numpy.linalg.{name}"
+    for name in ("cross", "det", "diagonal", "matmul", "multi_dot", "norm", "outer", "slogdet", "trace", "vector_norm")
+)
 # These look only at shapes and dtypes.
 _LOOKING = frozenset(
     f"numpy.{name}" for name in ("can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type", "shape", "size")
@@ -133,7 +138,7 @@ def _as_ops(
             on_values(original, args, kwargs)
         error.args = (f"{path}: {str(error).removeprefix(f'{called_function()}: ')}",)
         raise
-    if path.startswith(_RAISING) and _has_failed(result):
+    if path.startswith(_RAISING) and path not in _NEVER_RAISING and _has_failed(result):
         with np.errstate(all="ignore"):
             on_values(original, args, kwargs)
     return result
@@ -173,7 +178,7 @@ def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kw
             result = implementation(*operands, **options)
             if result is not NotImplemented:
                 return result
-    if path not in ALWAYS_OWN and not any(map(is_live, tensors_in((args, *kwargs.values())))):
+    if not any(map(is_live, tensors_in((args, *kwargs.values())))):
         return mapped(as_result, on_values(original, args, kwargs))
     imported = imported_implementation(path)
     if imported is not None and accepts(imported, len(args), names):

@@ -26,8 +26,8 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
         return kind([mapped(function, item) for item in value])
     if kind is dict:
         return {name: mapped(function, item) for name, item in value.items()}
-    if isinstance(value, tuple) and hasattr(value, "_fields") and len(value) == len(value._fields):
-        return kind(*[mapped(function, item) for item in value])
+    if isinstance(value, tuple) and hasattr(kind, "_make") and not getattr(value, "__dict__", None):
+        return kind._make([mapped(function, item) for item in value])
     return function(value)
 
 
