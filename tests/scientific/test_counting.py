@@ -14,7 +14,7 @@ def test_bincount_sizes():
         ua.bincount([-1, 2])
     with pytest.raises(IndexError, match="5"):
         ua.bincount([5], length=3)
-    with pytest.raises(ua.errors.TracedValueError, match="pass length"):
+    with pytest.raises(TypeError, match="pass length"):
         ua.function(ua.bincount)(ua.asarray([1]))
 
 

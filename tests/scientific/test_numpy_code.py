@@ -201,8 +201,8 @@ def test_what_has_no_derivative_says_so():
         recorded(lambda x: scipy.special.struve(0, x), X)
     with pytest.raises(UnimplementedError, match=r"kv has no derivative by its argument 0"):
         gradient(lambda order: scipy.special.kv(order, 2.0), 1.5)
-    with pytest.raises(UnimplementedError, match=r"numpy\.linalg\.qr .* mode="):
-        recorded(lambda x: np.linalg.qr(np.diag(x), mode="raw"), X)
+    with pytest.raises(UnimplementedError, match=r"scipy\.linalg\.eigh .* subset_by_value="):
+        recorded(lambda x: ua.scipy.linalg.eigh(np.diag(x), subset_by_value=(0, 1)), X)
     with pytest.raises(FailedPreconditionError, match=r"ua\.custom_gradient"):
         recorded(lambda x: ua.scipy.stats.kendalltau(x, X), X)
 

@@ -15,7 +15,8 @@ from unified_api.core.errors import InvalidArgumentError, UnimplementedError
 from unified_api.core.source_lines import called_function
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.protocols.numpy_functions import is_live, numpys_own
-from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor
+from unified_api.ops.protocols.stand_ins import loosened
+from unified_api.ops.tensor import LooseTensor, Tensor
 from unified_api.scientific.catalogue import ALWAYS_OWN, own_implementations
 from unified_api.scientific.imported import imported_implementation
 from unified_api.scientific.operands import (
@@ -94,13 +95,7 @@ def _like_numpys(result: Any, tensors: list[Tensor]) -> Any:
     """Without a floating tensor to say otherwise, a result promotes as the NumPy array would that it stands for."""
     if any(not isinstance(x, LooseTensor) and dtypes.is_inexact(x.dtype) for x in tensors):
         return result
-    return mapped(_loosened, result)
-
-
-def _loosened(y: Any) -> Any:
-    if type(y) is not Tensor:
-        return y
-    return (NumPyStandIn if y.ndim else WeakTensor if y.dtype.type in dtypes.WIDE_SCALARS else ScalarStandIn)(y.handle)
+    return mapped(loosened, result)
 
 
 def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method: str | None = None) -> Any:
