@@ -9,7 +9,19 @@ import shlex
 import sys
 from dataclasses import replace
 
-from benchmarks import baseline, changing, costs, first_look, memory, scaling, startup, steady, transforms
+from benchmarks import (
+    baseline,
+    changing,
+    costs,
+    first_look,
+    jax_models,
+    memory,
+    numpy_models,
+    scaling,
+    startup,
+    steady,
+    transforms,
+)
 from benchmarks.changing import EVERYTHING
 from benchmarks.contenders import BASELINES, CONTENDERS
 from benchmarks.environment import print_environment
@@ -26,6 +38,8 @@ SECTIONS = {
     "memory": memory.measure,
     "scaling": scaling.measure,
     "transforms": transforms.measure,
+    "jax-models": jax_models.measure,
+    "numpy-models": numpy_models.measure,
 }
 
 

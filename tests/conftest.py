@@ -18,11 +18,13 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import MODES, on_backend
 
-# A pytest plugin may have imported JAX before the variable was set.
-jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
-if jax.default_backend() != "cpu":
-    # The tolerances are those of float32; a GPU multiplies in TF32 unless told otherwise.
-    jax.config.update("jax_default_matmul_precision", "highest")
+# Making machine code is most of the tests' time, and their arrays are too small to gain from its being good. These
+# compile two to six times as fast. XLA's passes over the program, fusion among them, stay as they are.
+HASTY = {"xla_backend_optimization_level": 0}
+if jax.__version_info__[:2] == (0, 10):  # XLA refuses an option that it no longer has.
+    HASTY |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+HASTY_FLAGS = " ".join(f"--{name}={value}".lower() for name, value in HASTY.items())
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -31,10 +33,21 @@ _tests_run = itertools.count(1)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--all", action="store_true", help="run every test, and compile as for users")
     parser.addoption(
-        "--op-table-modes", nargs="+", choices=MODES, default=MODES, help="the modes to run the op table in (all)"
+        "--op-table-modes", nargs="+", choices=MODES, help="run every record of the op table in these modes"
     )
+
+
+def pytest_configure(config):
+    flags = os.environ.get("XLA_FLAGS", "")
+    if not config.getoption("all") and HASTY_FLAGS not in flags:
+        os.environ["XLA_FLAGS"] = f"{HASTY_FLAGS} {flags}"
+    # A pytest plugin may have imported JAX before the variable was set.
+    jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
+    if jax.default_backend() != "cpu":
+        # The tolerances are those of float32; a GPU multiplies in TF32 unless told otherwise.
+        jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_collection_modifyitems(config, items):

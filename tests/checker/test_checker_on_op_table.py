@@ -1,8 +1,7 @@
-"""The checker against every rule, true and planted wrong. A fixed sample runs; UA_CHECK_ALL_RULES=1 runs them all."""
+"""The checker against every rule, true and planted wrong. The quick run takes a fixed sample."""
 
 import difflib
 import functools
-import os
 import random
 
 import jax
@@ -17,7 +16,8 @@ from unified_api.tape import default_registry
 
 
 def sampled(items, count):
-    return items if os.environ.get("UA_CHECK_ALL_RULES") else random.Random(5).sample(items, count)
+    quick = random.Random(5).sample(range(len(items)), count)
+    return [pytest.param(item, marks=[] if at in quick else pytest.mark.slow) for at, item in enumerate(items)]
 
 
 def is_floating(x):

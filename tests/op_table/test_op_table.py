@@ -1,6 +1,7 @@
-"""Every record of the op table, against its reference: values and two orders of gradient, in all three modes.
+"""Every record of the op table, against its reference: values and two orders of gradient, in every mode.
 
-All the cases of a record run as one program, since compiling is what takes the time.
+All the cases of a record run as one program, since compiling is what takes the time. The quick run
+takes every record through the first mode, and some of each family through each of the others.
 """
 
 import jax
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 import unified_api as ua
+from tests.conftest import HASTY
 from tests.op_table import RECORDS
-from tests.support import assert_close, on_backend
+from tests.support import MODES, assert_close, on_backend
 
 
 def is_inexact(x):
@@ -68,13 +70,25 @@ def derivatives(function, step, order):
     return program
 
 
+def modes_for(record, config):
+    if chosen := config.getoption("op_table_modes"):
+        return chosen
+    if config.getoption("all"):
+        return MODES
+    # The records lie in the order of their families. One in four gets a second mode, and those take turns.
+    turn, rest = divmod([other.name for other in RECORDS].index(record.name), 4)
+    return MODES[:1] if rest else [MODES[0], MODES[1 + turn % (len(MODES) - 1)]]
+
+
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_agrees_with_reference(record, pytestconfig):
     cases = record.inputs()
     reference = derivatives(record.reference, jax_step, record.order)
     with jax.enable_x64(any(x.dtype.name.endswith(("t64", "128")) for case in cases for x in case)):
-        expected = jax.device_get(jax.jit(reference)(cases) if record.traceable else reference(cases))
-    for mode in pytestconfig.getoption("op_table_modes"):
+        expected = jax.device_get(
+            (jax.jit(reference, compiler_options=HASTY) if record.traceable else reference)(cases)
+        )
+    for mode in modes_for(record, pytestconfig):
         program = on_backend(mode, derivatives(record.function, tape_step, record.order))
         tensors = jax.tree.map(ua.asarray, cases)
         if mode == "traced" and not record.traceable:
@@ -102,11 +116,12 @@ def both_ways(function, inputs):
 
 
 @pytest.mark.parametrize("record", [record for record in RECORDS if record.order], ids=lambda record: record.name)
-def test_forward_mode_is_the_adjoint_of_the_tape(record):
+def test_forward_mode_is_the_adjoint_of_the_tape(record, pytestconfig):
     """This differentiates each rule by its gradient, which the second order above holds constant."""
     cases = record.inputs()
     cases = [cases[0], *[case for case in cases[1:] if any(x.dtype.kind == "c" for x in case)][:1]]
-    program = on_backend("fused", lambda cases: [both_ways(record.function, case) for case in cases])
+    mode = "fused" if pytestconfig.getoption("all") else MODES[0]
+    program = on_backend(mode, lambda cases: [both_ways(record.function, case) for case in cases])
     for sides in program(jax.tree.map(ua.asarray, cases)):
         terms = [[np.conj(a) * b for a, b in zip(*side, strict=False)] for side in sides]
         forward, backward = (sum(np.sum(term.real, dtype=np.float64) for term in side) for side in terms)
