@@ -17,6 +17,7 @@ from unified_api.ops.convert import as_tensor, asarray, promote
 from unified_api.ops.creation import full
 from unified_api.ops.logic import where as select
 from unified_api.ops.manipulation import astype, broadcast_to, concat, expand_dims, moveaxis, reshape, stack, unstack
+from unified_api.ops.protocols.numpy_functions import RecordedValueError
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import accepts, firm, mapped, value_of
 
@@ -39,9 +40,9 @@ _ASSOCIATIVE = frozenset({*_REDUCTIONS, "numpy.fmax", "numpy.fmin", "numpy.hypot
 def write(out: Any, result: Any, mask: Any = True) -> Tensor:
     """`out=`."""
     if not isinstance(out, Tensor):
-        raise bad_type(
-            "a NumPy array cannot hold a recorded or traced value, so out= and `array += x` cannot write there. "
-            "Write `array = array + x`, or make the array with np.zeros_like(x) or ua.numpy.zeros."
+        raise RecordedValueError(
+            "out= and `array += x` would write a recorded or traced value into a NumPy array, and silently cut its "
+            "gradient. Write `array = array + x`, or make the array with np.zeros_like(x) or ua.numpy.zeros."
         )
     out[...] = result if mask is True else select(mask, result, out)
     return out
