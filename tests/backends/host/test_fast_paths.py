@@ -1,0 +1,127 @@
+"""Arrays large enough for the paths that the op table's small ones never take, and what is kept or written."""
+
+import jax
+import numpy as np
+import pytest
+
+import unified_api as ua
+from tests.backends.host.support import call, disagreements, on_host, read_only
+from unified_api.backends.kernels import find_kernel
+from unified_api.core.spec import spec_of
+from unified_api.ops.indexing.gathering import Addressing, Bounds
+
+ROWS = Addressing((0,), 0, Bounds.FROM_EITHER_END)
+
+
+def normal(*shape):
+    return np.random.default_rng(len(shape) + sum(shape)).standard_normal(shape, np.float32)
+
+
+def test_reductions_over_any_axes():
+    x = normal(5, 1100, 3, 4)
+    for axis in [None, 0, 1, -1, (0, 1), (1, 2), (0, 2), (0, 1, 3), (1, 2, 3), ()]:
+        for name, reference in [("Sum", np.sum), ("Mean", np.mean), ("Max", np.max)]:
+            for keep_dims in (False, True):
+                (found,) = on_host(call(name, x, axis=axis, keep_dims=keep_dims))
+                wanted = reference(x.astype(np.float64), axis, keepdims=keep_dims)
+                assert found.shape == wanted.shape and found.dtype == x.dtype
+                np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=2e-4)
+
+
+def test_long_sums_do_not_pile_up_rounding():
+    x = np.full((1_000_000, 2), 0.1, np.float32)
+    np.testing.assert_allclose(on_host(call("Sum", x, axis=0))[0], 1e5, rtol=2e-5)
+    np.testing.assert_allclose(on_host(call("Cumsum", x, axis=0))[0][-1], 1e5, rtol=1e-6)
+
+
+def test_selection_passes_bits_and_stops_nan():
+    x, y = normal(40, 50), normal(50)
+    x[::3], y[::2] = np.nan, -0.0
+    for condition in (normal(40, 1) > 0, normal(2, 40, 50) > 0, np.True_):
+        for a, b in [(x, y), (y, x), (x, np.float32(0)), (np.float32(-0.0), x), (x > 0, y < 0)]:
+            (found,) = on_host(call("Select", condition, a, b))
+            assert found.tobytes() == np.where(condition, a, b).tobytes()
+
+
+@pytest.mark.parametrize("limit", [1, 30, 3000, 100_000])
+@pytest.mark.parametrize("is_skewed", [False, True])
+def test_rows_are_added_wherever_they_fall(limit, is_skewed):
+    rng = np.random.default_rng(limit)
+    index = (rng.zipf(1.5, 700) % limit if is_skewed else rng.integers(-limit, limit, 700)).astype(np.int32)
+    values, wanted = rng.integers(-9, 9, (700, 16)).astype(np.float32), np.zeros((limit, 16), np.float32)
+    np.add.at(wanted, index, values)
+    assert (on_host(call("ScatterNd", values, index, addressing=ROWS, shape=wanted.shape))[0] == wanted).all()
+    assert (on_host(call("TensorScatterAdd", wanted, values, index, addressing=ROWS))[0] == 2 * wanted).all()
+    columns = ROWS._replace(axes=(1,), first=1)
+    assert (on_host(call("TensorScatterAdd", wanted.T, values.T, index, addressing=columns))[0] == 2 * wanted.T).all()
+
+
+@pytest.mark.slow
+def test_layers():
+    x, g, scale, epsilon = normal(6, 10, 64), normal(6, 10, 64)[::-1], normal(64), np.float32(1e-5)
+    (probabilities,), (logarithms,) = on_host(call("Softmax", 5 * x)), on_host(call("LogSoftmax", 5 * x))
+    calls = [call(name, 3 * x, approximate=way) for name in ["Gelu"] for way in (True, False)]
+    calls += [call("GeluGrad", g, 3 * x, approximate=way) for way in (True, False)]
+    calls += [call(name, x) for name in ("Softmax", "LogSoftmax", "Erf", "Erfc", "Lgamma", "Sort", "ArgSort")]
+    calls += [call("SoftmaxGrad", g, probabilities), call("LogSoftmaxGrad", g, logarithms), call("Softmax", x, axis=1)]
+    calls += [call("Erfinv", np.tanh(2 * x)), call("TopKV2", x.round(), k=9, axis=1), call("ReluGrad", g, x)]
+    calls.append(call("SparseSoftmaxCrossEntropyWithLogits", x, g.argmax(-1).astype(np.int32)))
+    for axis, center in [((2,), True), ((2,), False), ((0, 1), True)]:
+        calls.append(call("Normalize", x, scale, scale, epsilon, axis=axis, center=center))
+        calls.append(call("NormalizeGrad", g, x, scale, epsilon, axis=axis, center=center))
+    for channels in (1, 8):
+        images, filters = normal(50, 28, 28, channels), normal(3, 3, channels, 4) / 8
+        outputs = normal(50, 14, 14, 4) / 30
+        layout = {"strides": (2, 2), "padding": "SAME", "dilations": (1, 1), "groups": 1}
+        calls += [
+            call("Conv", images, filters, **layout),
+            call("ConvBackpropFilter", images, outputs, window=(3, 3), **layout),
+        ]
+        calls.append(call("ConvBackpropInput", outputs, filters, sizes=(28, 28), **layout))
+    pooling = {"window": (3, 3), "strides": (2, 2), "padding": "SAME"}
+    images = normal(3, 9, 9, 4).round()
+    for x in (images, np.where(images > 0, images, -np.inf)):
+        calls += [call("MaxPoolGrad", x, normal(3, 5, 5, 4), **pooling), call("MaxPoolGradGrad", x, images, **pooling)]
+    triangle = np.eye(300, dtype=np.float32) + normal(300, 300) / 100
+    calls += [call("MatrixTriangularSolve", triangle, normal(300, 2), adjoint=way) for way in (True, False)]
+    calls += [call(name, normal(3, 6, 6)) for name in ("Svd", "SelfAdjointEigV2", "Qr", "Eig")]
+    assert disagreements(calls, tolerance=3) == []
+
+
+def test_a_small_slice_does_not_keep_a_large_array_alive():
+    x = normal(1000, 64)
+    calls = [
+        call("StridedSlice", x, np.int32(3), window=((None, 1, 1), (0, 64, 1)), shape=(64,)),
+        call("GatherNd", x, np.int32(3), addressing=ROWS),
+        call("Split", x, sizes=(1, 999), axis=0),
+        call("Unpack", x),
+    ]
+    assert not any(np.shares_memory(on_host(made)[0], x) for made in calls)
+
+
+def test_a_huge_fill_takes_no_memory():
+    (ones,) = on_host(call("Fill", np.float32(1), shape=(10**6, 10**6)))
+    assert ones.shape == (10**6, 10**6) and ones[-1, -1] == 1
+    assert np.signbit(on_host(call("Fill", np.float32(-0.0), shape=(10**6,)))[0]).all()
+
+
+def test_a_write_in_place_changes_nothing_until_it_is_called():
+    x, index, rows = normal(500, 64), np.arange(300, dtype=np.int32) % 200, normal(300, 64)
+    calls = [
+        call("Add", x, rows[0]),
+        call("Sub", x[0, 0], x[0, 1]),
+        call("TensorScatterAdd", x, rows, index, addressing=ROWS),
+        call("TensorScatterAdd", x, rows[:2], index[:2], addressing=ROWS),
+        call("TensorScatterUpdate", x, rows, index, addressing=ROWS),
+        call("TensorStridedSliceUpdate", x, rows[0], np.int32(7), window=((None, 1, 1), (0, 64, -1)), shape=(64,)),
+    ]
+    for made in calls:
+        kernel, (first, *others) = find_kernel(made.op.type), made.inputs
+        prepare = kernel.in_place(*[spec_of(x.shape, x.dtype) for x in made.inputs], **made.op.attrs)
+        target = first.copy()
+        write = prepare(target, *map(read_only, others))
+        assert (target == first).all()
+        write()
+        wanted = jax.jit(lambda *inputs: kernel.function(*inputs, **made.op.attrs))(*made.inputs)  # noqa: B023
+        np.testing.assert_allclose(target, wanted, atol=1e-6)
+    assert find_kernel("Add").in_place(spec_of((3,), ua.float32), spec_of((2, 3), ua.float32)) is None
