@@ -27,7 +27,14 @@ def common_shape(a: Shape, b: Shape) -> Shape:
     """The shape that both broadcast to."""
     if len(a) < len(b):
         a, b = b, a
-    return a if a[len(a) - len(b) :] == b else np.broadcast_shapes(a, b)
+    extra = len(a) - len(b)
+    if a[extra:] == b:
+        return a
+    # Not NumPy's function, since under `jax.export` a size may be a symbol.
+    pairs = list(zip(a[extra:], b, strict=True))
+    if any(x != y and x != 1 and y != 1 for x, y in pairs):
+        raise ValueError(f"shapes {a} and {b} do not broadcast")
+    return (*a[:extra], *[y if x == 1 else x for x, y in pairs])
 
 
 def broadcast_to(x: HostArray, shape: Shape) -> HostArray:

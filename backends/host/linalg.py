@@ -99,6 +99,8 @@ def det(x: HostArray) -> HostArray:
 
 def slogdet(x: HostArray) -> tuple[HostArray, HostArray]:
     sign, logarithm = np.linalg.slogdet(x)
+    if logarithm.ndim or logarithm != logarithm:
+        sign = np.where(np.isnan(logarithm), np.nan, sign)
     return sign, logarithm
 
 

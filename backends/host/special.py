@@ -85,7 +85,7 @@ def erfc(x: HostArray) -> HostArray:
 
 def erf_inv(x: HostArray) -> HostArray:
     if x.dtype != dtypes.float32:
-        return _of_scipy("erfinv")(x)
+        return np.copysign(_of_scipy("erfinv")(x), x)
     flat = x.reshape(-1)
     w = -np.log((1 - flat) * (1 + flat))
     ratio = _polynomial(_CENTRAL_ERFINV, w - 2.5)

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unified_api.backends.host import linalg
+from unified_api.backends.host import arrays, linalg
 from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
 from unified_api.backends.kernels.reductions import magnitude
 from unified_api.backends.kernels.table import (
@@ -80,7 +80,7 @@ def _solved(solve: Callable[[Array, Array], Array], a: Array, b: Array) -> Array
     require_same_dtype(a, b)
     if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
         raise ValueError(f"the right side must have shape (..., {a.shape[-1]}, K)")
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = arrays.common_shape(a.shape[:-2], b.shape[:-2])
     b = broadcast_to(b, batch + b.shape[-2:])
     if b.size == 0:
         return b

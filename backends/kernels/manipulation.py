@@ -18,7 +18,6 @@ from unified_api.backends.kernels.table import (
     broadcast_to,
     host_version,
     kernel,
-    require_same_dtype,
 )
 from unified_api.core import dtypes
 from unified_api.core.spec import Shape, Spec
@@ -28,7 +27,6 @@ kernel("ExpandDims")(lambda x, *, axis: xp.expand_dims(x, axis))
 kernel("Transpose")(lambda x, *, perm: lax.transpose(x, perm))
 kernel("BroadcastTo")(lambda x, *, shape: broadcast_to(x, shape))
 kernel("ReverseV2")(lambda x, *, axis: lax.rev(x, axis))
-kernel("Split")(lambda x, *, sizes, axis: lax.split(x, sizes, axis))
 
 
 @kernel("Cast")
@@ -40,35 +38,12 @@ def cast(x: Array, *, dtype: Any) -> Array:
     return lax.convert_element_type(x, dtype)
 
 
-@kernel("Pack")
-def pack(*arrays: Array, axis: int = 0) -> Array:
-    require_same_dtype(*arrays)
-    return xp.stack(arrays, axis)
-
-
-@kernel("Unpack")
-def unpack(x: Array, *, axis: int = 0) -> Sequence[Array]:
-    return xp.unstack(x, axis=axis)
-
-
-@kernel("ConcatV2")
-def concat(*arrays: Array, axis: int) -> Array:
-    require_same_dtype(*arrays)
-    return xp.concatenate(arrays, axis)
-
-
 @kernel("Roll")
 def roll(x: Array, shift: Array, *, axis: int) -> Array:
     """`shift` is from 0 to the size of the axis."""
     size = x.shape[axis]
     twice = lax.concatenate([x, x], axis)
     return lax.dynamic_slice_in_dim(twice, np.int32(size) - shift, size, axis, allow_negative_indices=False)
-
-
-@kernel("PadV2")
-def pad(x: Array, value: Array, *, paddings: Sequence[tuple[int, int]]) -> Array:
-    require_same_dtype(x, value)
-    return lax.pad(x, value, [(before, after, 0) for before, after in paddings])
 
 
 # On the host
@@ -106,16 +81,3 @@ def _broadcast_to_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
 def _cast_on_host(x: Spec, *, dtype: Any) -> HostFunction | None:
     is_plain = dtypes.BOOLEAN <= dtypes.kind(x.dtype) <= dtypes.kind(dtype)
     return operator.methodcaller("astype", dtype) if is_plain else None
-
-
-@host_version("Pack")
-def _pack_on_host(first: Spec, *others: Spec, axis: int = 0) -> HostFunction | None:
-    if axis != 0 or first.dtype not in EVERY_DTYPE or any(x is not first for x in others):
-        return None
-    return lambda *parts: np.array(parts, first.dtype)
-
-
-@host_version("ConcatV2")
-def _concat_on_host(*specs: Spec, axis: int) -> HostFunction | None:
-    require_same_dtype(*specs)
-    return (lambda *parts: np.concatenate(parts, axis)) if specs[0].dtype in EVERY_DTYPE else None

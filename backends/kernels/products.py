@@ -46,7 +46,7 @@ def batch_matmul(
         raise ValueError(f"the sizes to contract, {a.shape[inner_a]} and {b.shape[inner_b]}, must be equal")
     batch: tuple[int, ...] = ()
     if b.ndim > 2 and a.ndim > 1:
-        shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        shape = arrays.common_shape(a.shape[:-2], b.shape[:-2])
         inner_a, inner_b = inner_a - a.ndim + len(shape) + 2, inner_b - b.ndim + len(shape) + 2
         a, b = broadcast_to(a, shape + a.shape[-2:]), broadcast_to(b, shape + b.shape[-2:])
         batch = tuple(range(len(shape)))

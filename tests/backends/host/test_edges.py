@@ -14,12 +14,12 @@ from unified_api.core.op import op_of
 from unified_api.ops.indexing.gathering import Addressing, Bounds
 
 INF, NAN = np.inf, np.nan
-UNARY = """Abs Neg Sign Square Sqrt Rsqrt OneMinusSquare Ceil Floor Trunc Round Exp Expm1 Log Log1p Log2 Log10 Sin Cos Tan
-Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid Logit Erf Erfc Erfinv Lgamma Digamma Entr Ndtr LogNdtr IsFinite
-IsInf IsNan SignBit LogicalNot Invert Relu Gelu"""
-BINARY = """Add Sub Mul Div DivNoNan FloorDiv FloorMod Pow Maximum Minimum Hypot HypotSlope Atan2 LogAddExp LogAddExpSlope
-Xlogy Xdivy Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor
-LeftShift RightShift SqrtGrad TanhSlope ReluGrad GeluGrad"""
+UNARY = """Abs Neg Sign Square Sqrt Rsqrt OneMinusSquare Ceil Floor Trunc Round Exp Expm1 Log Log1p Log2 Log10 Sin Cos
+Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid Logit Erf Erfc Erfinv Lgamma Digamma Entr Ndtr LogNdtr
+IsFinite IsInf IsNan SignBit LogicalNot Invert Relu Gelu"""
+BINARY = """Add Sub Mul Div DivNoNan FloorDiv FloorMod Pow Maximum Minimum Hypot HypotSlope Atan2 LogAddExp
+LogAddExpSlope Xlogy Xdivy Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr BitwiseAnd BitwiseOr
+BitwiseXor LeftShift RightShift SqrtGrad TanhSlope ReluGrad GeluGrad"""
 ELEMENTWISE = [
     *[(op_of(name), 1) for name in UNARY.split()],
     *[(op_of(name), 2) for name in BINARY.split()],
@@ -59,7 +59,9 @@ def disagreements_by_element(calls):
             found, wanted = found.astype(np.float64), wanted.astype(np.float64)
             atol = rtol / 10 if made.op.type in ("Lgamma", "GeluGrad") else tiny
             is_wrong = ~np.isclose(found, wanted, rtol, atol, equal_nan=True)
-            is_wrong |= (found == wanted) & (np.signbit(found) != np.signbit(wanted))
+            # The array API leaves open which of two zeros is the larger.
+            if made.op.type not in ("Maximum", "Minimum"):
+                is_wrong |= (found == wanted) & (np.signbit(found) != np.signbit(wanted))
         if is_wrong.any():
             rows = zip(*[x[is_wrong][:4].tolist() for x in (*made.inputs, found, wanted)], strict=True)
             problems.append(f"{made}: (*inputs, host, XLA) = {list(rows)}")
