@@ -1,5 +1,8 @@
 """float64 is neither narrowed behind the user's back, nor does it creep into float32 programs."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,8 @@ import unified_api as ua
 from tests.op_table import RECORDS
 
 A = np.float64(0.1)
+# To ask for a scalar as a tensor on a device fixes its width.
+FIRM = {"to_device"}
 
 
 def called(function, *args, is_traced):
@@ -44,7 +49,8 @@ def of_scalars(a):
         ua.where(a > 0, a, 0), ua.asarray([a, a]), ua.asarray([[a, 1], [2.0, a]]).sum(axis=0)[0], ua.full((2,), a),
         ua.stack([a, ua.exp(a)]), ua.nn.softplus(a), ua.nn.soft_sign(a), ua.exp(a).astype(float), np.exp(ua.sin(a)),
         ua.exp(a) * [0.1, 0.2], ua.sin(a) * np.arange(2), ua.zeros_like(a), next(iter(ua.asarray([a, a]))),
-        ua.linspace(0, a, 2),
+        ua.linspace(0, a, 2), ua.full(2, a).at[0].set(1), ua.sin(a).to_device("cpu"), ua.fft.fft([a], 2).real,
+        ua.random.permutation([a, a]), copy.deepcopy(ua.sin(a)),
     ]  # fmt: skip
 
 
@@ -76,10 +82,6 @@ def test_every_function_of_scalars_gives_a_weak_result():
     assert tried > 60
 
 
-# To ask for a scalar as a tensor on a device fixes its width.
-FIRM = {"to_device"}
-
-
 @eager_and_traced
 def test_the_width_of_an_array_or_a_named_dtype_is_firm(is_traced):
     def results(a, array):
@@ -100,6 +102,10 @@ def test_statistics_of_numpy_data_scale_a_float32_variable(is_traced):
 
     assert called(rescale, np.array([4.0, 4.0]), is_traced=is_traced).dtype == ua.float64
     assert w.tolist() == [10, 12]
+
+
+def test_a_weak_result_is_weak_after_pickling():
+    assert (pickle.loads(pickle.dumps(ua.exp(A))) * ua.ones(2)).dtype == ua.float32
 
 
 def test_ranges_of_float64_numbers_are_float64():

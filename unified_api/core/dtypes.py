@@ -148,7 +148,7 @@ def default_of_kind(wanted: int) -> DType:
     return default_float() if wanted == FLOATING else complex_of(default_float())
 
 
-def default_dtype(dtype: Any) -> Choice:
+def default_dtype(dtype: Any) -> Choice[DType]:
     """Makes `dtype` that of Python floats and of new tensors, for this block and this thread.
 
     With `float64`, the default integer and complex dtypes are 64-bit too. JAX's configuration is untouched.
@@ -217,7 +217,7 @@ def to_numpy(value: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
                 array = _copy_as(value, dtype)
         except OverflowError as error:
             raise bad_type(f"{error}; give a wider dtype, as in ua.asarray(value, dtype=ua.int64).") from None
-    array.setflags(False)
+    array.setflags(write=False)
     return array
 
 

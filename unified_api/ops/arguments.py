@@ -13,12 +13,19 @@ Axes: TypeAlias = int | Sequence[int] | None
 _ONLY_INT = frozenset({int})
 
 
+def is_symbol(size: Any) -> bool:
+    """Whether a size is one of those that `jax.export` leaves open. It passes for an int in a shape."""
+    return hasattr(size, "dimension_as_value")
+
+
 def as_int(value: Any, name: str) -> int:
     try:
         return operator.index(value)
     except TracedValueError:
         raise
     except TypeError:
+        if is_symbol(value):
+            return value  # type: ignore[no-any-return]
         raise bad_type(f"{name} must be an integer; got {value!r}.") from None
 
 

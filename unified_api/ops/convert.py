@@ -57,6 +57,11 @@ def weak_box(handle: Handle) -> Tensor:
     return box(handle) if spec.is_inexact and not dtypes.is_wide(spec.dtype) else WeakTensor(handle)
 
 
+def as_weak_as(x: ArrayLike, result: Tensor) -> Tensor:
+    """`result`, weak if `x` is: for a function that has its dtype from `x` alone."""
+    return weak_box(result.handle) if type(x) is not Tensor and is_weak(x) else result
+
+
 def is_weak(x: ArrayLike) -> bool:
     """Whether `x` is made only of scalars, with a NumPy float64 or complex128 one among them."""
     if not isinstance(x, (list, tuple)):
@@ -136,7 +141,7 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
 
 def adopted(array: NDArray) -> Tensor:
     """A tensor of a NumPy array that nobody else holds, without a copy."""
-    array.setflags(False)
+    array.setflags(write=False)
     return box(current_context().adopt(array))
 
 

@@ -18,6 +18,7 @@ from unified_api.ops.convert import (
     adopted,
     apply,
     as_tensor,
+    as_weak_as,
     asarray,
     box_type,
     dtype_for,
@@ -88,7 +89,7 @@ def full_like(x: ArrayLike, /, fill_value: ArrayLike, *, dtype: Any = None, devi
     if device is None and held_handle(x).place is not None:
         device = device_of(x)
     result = full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype_for(x, dtype), device=device)
-    return weak_box(result.handle) if dtype is None and is_weak(x) else result
+    return as_weak_as(x, result) if dtype is None else result
 
 
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Tensor:
@@ -155,14 +156,14 @@ def arange(
         raise bad_value(f"there is no finite range from {start} to {stop} in steps of {step}.")
     # Made on the host, so that floats are rounded only once, and indices can be checked without waiting.
     if not are_integers:
-        values = float(start) + float(step) * _counting(_float_count(ends, start, stop, step), dtypes.float64)
-        return _of_numbers(values, ends, dtype, device)
+        steps = _counting(_float_count(ends, start, stop, step), dtypes.float64)
+        return _of_numbers(float(start) + float(step) * steps, ends, dtype, device)
     count = max(0, -int((start - stop) // step))
     dtype = dtypes.default_int() if dtype is None else dtypes.as_dtype(dtype)
     if not (dtypes.is_integer(dtype) and count):
         return asarray(float(start) + float(step) * _counting(count, dtypes.float64), dtype=dtype, device=device)
     if dtype.itemsize >= 4 and 0 <= start < stop < 2**31 and step < 2**31 and device is None:
-        return adopted(np.arange(start, stop, step, dtype))
+        return adopted(np.arange(start, stop, step, dtype=dtype))
     dtypes.to_numpy([start, start + (count - 1) * step], dtype)  # raises if an end does not fit
     # Modulo 2**64, which is exact for every result that fits.
     values = _counting(count, dtypes.uint64) * np.uint64(step % 2**64) + np.uint64(start % 2**64)
@@ -225,8 +226,7 @@ def linspace(
         else [asarray(x, dtype=dtype_for([start, stop], dtype)) for x in (start, stop)]
     )
     share = np.linspace(0, 1, num, endpoint=endpoint).reshape(num, *[1] * max(start.ndim, stop.ndim))
-    result: Tensor = start * (1 - share) + stop * share
-    result = weak_box(result.handle) if is_weak(start) else result
+    result = as_weak_as(start, start * (1 - share) + stop * share)
     return result if device is None else to_device(result, device)
 
 

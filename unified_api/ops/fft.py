@@ -10,10 +10,10 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import Axes, as_int, as_ints, many_axes
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, widened
-from unified_api.ops.creation import arange, zeros
+from unified_api.ops.creation import arange
 from unified_api.ops.elementwise import conj
 from unified_api.ops.logic import where
-from unified_api.ops.manipulation import concat, roll
+from unified_api.ops.manipulation import pad, roll
 from unified_api.ops.tensor import Tensor
 
 Sizes = Sequence[int] | None
@@ -65,7 +65,7 @@ def _resized(x: Tensor, axis: int, size: int) -> Tensor:
     """`x` cut short, or padded with zeros, along an axis."""
     missing = size - x.shape[axis]
     if missing > 0:
-        return concat([x, zeros((*x.shape[:axis], missing, *x.shape[axis + 1 :]), dtype=x.dtype)], axis=axis)
+        return pad(x, [(0, missing if at == axis else 0) for at in range(x.ndim)])
     return x[(*[slice(None)] * axis, slice(size))] if missing else x
 
 

@@ -31,12 +31,11 @@ def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
     """`x` on `device`. Its gradient comes back to the device of `x`."""
     if stream is not None:
         raise bad_value(f"XLA chooses its own streams, so stream must be None; got {stream!r}.")
-    ctx, handle = current_context(), x.handle
+    handle = x.handle
+    op, inputs = IDENTITY, [handle]
     if device is not None:
         there = backend.anchor(device)
-        if not handle.is_concrete:
-            return box(ctx.run(place.TO_DEVICE, (handle, there, handle))[0])
-        back = place.anchor_of(handle)
+        back = place.anchor_of(handle) if handle.is_concrete else handle
         if there is not back:
-            return box(ctx.run(place.TO_DEVICE, (handle, there, back))[0])
-    return box(ctx.run(IDENTITY, (handle,))[0])
+            op, inputs = place.TO_DEVICE, [handle, there, back]
+    return ops.convert.as_weak_as(x, box(current_context().run(op, inputs)[0]))

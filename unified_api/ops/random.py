@@ -20,7 +20,7 @@ from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Shape
 from unified_api.core.upstream import stateful_op
 from unified_api.ops.arguments import as_int, as_shape, one_axis
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, to_handle
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, as_weak_as, to_handle
 from unified_api.ops.distributions import Distributions
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable, cell_of, variable_of
@@ -168,7 +168,7 @@ class Generator(Distributions):
             x = np.arange(count, dtype=dtypes.default_int())
         x = as_tensor(x)
         op = op_of("StatelessShuffle", axis=one_axis(axis, x.ndim), independent=bool(independent))
-        return self._draw(op, x.handle)
+        return as_weak_as(x, self._draw(op, x.handle))
 
 
 def _first_state(seed: Any) -> NDArray | Tensor:

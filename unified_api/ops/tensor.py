@@ -19,7 +19,7 @@ from unified_api.core.op import IDENTITY
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import Axes, as_int
-from unified_api.ops.protocols import numpy_functions
+from unified_api.ops.protocols import numpy_functions, temporaries
 from unified_api.ops.protocols.numpy_methods import one_correction, refuse_out, require_row_major
 from unified_api.ops.protocols.operators import Operators
 from unified_api.ops.protocols.stand_ins import with_loose_results
@@ -121,6 +121,8 @@ class Tensor(Operators):
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
+        if sys.getrefcount(self) <= temporaries.TEMPORARY_COUNT and not isinstance(self, ops.Variable):
+            temporaries.warn_of_lost_write(sys._getframe(1))
         ops.updates.setitem(self, key, value)
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -206,7 +208,7 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (portable_value(_escaping(self)),)
+        return _restore, (portable_value(_escaping(self)), type(self) is WeakTensor)
 
     # Other libraries
 
@@ -608,8 +610,8 @@ def portable_value(handle: Handle) -> Any:
     return handle.native() if dtypes.kind(handle.dtype) == dtypes.OPAQUE else handle.numpy()
 
 
-def _restore(value: Any) -> Tensor:
-    return Tensor(current_context().constant(value))
+def _restore(value: Any, is_weak: bool = False) -> Tensor:
+    return (WeakTensor if is_weak else Tensor)(current_context().constant(value))
 
 
 _new: Callable[[type[Tensor]], Tensor] = object.__new__

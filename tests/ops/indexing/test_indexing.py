@@ -4,6 +4,7 @@ import pytest
 
 import unified_api as ua
 from tests.support import assert_close, gradient, on_backend
+from unified_api.ops.protocols.temporaries import TEMPORARY_COUNT
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 ROWS, MASK = np.array([True, False, True]), X[0] % 3 == 0
@@ -244,3 +245,31 @@ def test_random_keys_can_be_indexed():
 
 def test_segment_sum_counts_its_segments():
     assert_close(ua.segment_sum([1.0, 2, 4], ua.asarray([2, 0, 2])), [2, 0, 5])
+
+
+@pytest.mark.skipif(not TEMPORARY_COUNT, reason="this Python counts a temporary as it does a name")
+@pytest.mark.parametrize(
+    "statement", ["x[0][1] = 5", "x[0][1] += 5", "x.T[0] = 5", "x.reshape(-1)[:2] = 5", "w[0][1] = 5"]
+)
+def test_a_write_that_is_lost_with_a_temporary_warns(statement):
+    with pytest.warns(UserWarning, match=r"is lost.*x\[i, j\] = v"):
+        exec(statement, {"x": ua.zeros((2, 2)), "w": ua.Variable(ua.zeros((2, 2)))})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_write_to_a_tensor_that_something_holds_does_not_warn():
+    x, rows = ua.zeros(3), [ua.zeros(2)]
+    for _ in range(20):  # until the interpreter has specialised the loop
+        x[0] += 1
+        rows[0][1] = 2
+        x.__setitem__(1, 3)
+    assert (x.tolist(), rows[0].tolist()) == ([20, 3, 0], [0, 2])
+
+
+def test_keys_that_are_equal_in_python_stay_apart():
+    x = ua.asarray([[1, 2], [3, 4]])
+    assert (x[1, :].shape, x[True, :].shape, x[:1].shape) == ((2,), (1, 2, 2), (1, 2))
+    assert (x[0:1, 1].tolist(), x[(0, 1, 0), 1].tolist()) == ([2], [2, 4, 2])
+    for key in ((1.0, slice(None)), slice(None, 1.0)):
+        with pytest.raises(TypeError):
+            x[key]

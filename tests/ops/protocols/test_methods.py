@@ -67,8 +67,9 @@ def test_other_ufuncs_compute_in_numpy_but_never_cut_a_gradient():
     for function in (np.cbrt, np.add.reduce, add_into):
         assert type(function(ua.asarray(X))) is np.ndarray
         assert_close(function(ua.asarray(X)), function(X))
-        with pytest.raises(ua.errors.FailedPreconditionError, match="silently cut"):
-            gradient(function, X)
+    with pytest.raises(ua.errors.FailedPreconditionError, match="silently cut"):
+        gradient(add_into, X)
+    assert_close([gradient(np.add.reduce, X), gradient(np.cbrt, X)], [np.ones_like(X), np.cbrt(X) / (3 * X)])
 
 
 def test_nothing_is_written_in_place():

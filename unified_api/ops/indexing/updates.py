@@ -8,7 +8,7 @@ from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.spec import Shape
-from unified_api.ops.convert import ArrayLike, as_tensor
+from unified_api.ops.convert import ArrayLike, as_tensor, as_weak_as
 from unified_api.ops.elementwise import add
 from unified_api.ops.indexing.gathering import scatter_add, scatter_update
 from unified_api.ops.indexing.indexing import block_of, getitem
@@ -59,13 +59,13 @@ class Elements:
 
     def set(self, values: ArrayLike) -> Tensor:
         """`x` with these elements replaced. If an index repeats, its last value stays."""
-        return _updated(self._x, self._key, values, adds=False)
+        return as_weak_as(self._x, _updated(self._x, self._key, values, adds=False))
 
     def add(self, values: ArrayLike) -> Tensor:
         """`x` with `values` added to these elements. If an index repeats, all its values are added."""
         if self._x.dtype == dtypes.bool_:
             raise bad_type("booleans cannot be added to; use .set, or convert them with ua.astype.")
-        return _updated(self._x, self._key, values, adds=True)
+        return as_weak_as(self._x, _updated(self._x, self._key, values, adds=True))
 
 
 def _updated(x: Tensor, key: Any, value: ArrayLike, *, adds: bool) -> Tensor:

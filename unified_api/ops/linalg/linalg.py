@@ -9,7 +9,17 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.ops import reductions
 from unified_api.ops.arguments import as_int
-from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_floating, as_tensor, cast, promote, widened
+from unified_api.ops.convert import (
+    ArrayLike,
+    apply,
+    apply_multiple,
+    as_floating,
+    as_tensor,
+    as_weak_as,
+    cast,
+    promote,
+    widened,
+)
 from unified_api.ops.creation import eye
 from unified_api.ops.elementwise import conj
 from unified_api.ops.linalg import products
@@ -155,7 +165,7 @@ def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     n = as_int(n, "n")
     x = square_matrices(as_floating(x) if n < 0 else as_tensor(x))
     if n == 0:
-        return broadcast_to(eye(x.shape[-1], dtype=x.dtype), x.shape)
+        return as_weak_as(x, broadcast_to(eye(x.shape[-1], dtype=x.dtype), x.shape))
     base = inv(widened(x)) if n < 0 else widened(x)
     result = apply(IDENTITY, base)
     for bit in f"{abs(n):b}"[1:]:

@@ -11,7 +11,7 @@ from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
-from unified_api.ops.elementwise import abs, clip
+from unified_api.ops.elementwise import abs, clip, divide
 from unified_api.ops.factories import unary
 from unified_api.ops.joining import split
 from unified_api.ops.logic import where
@@ -90,9 +90,9 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Tensor:
     >>> ua.nn.leaky_relu([-1.0, 2.0])
     Tensor([-0.01,  2.  ], dtype=float32)
     """
-    x, one, slope = promote(as_floating(x), 1, negative_slope)
+    tensor, one, slope = promote(as_floating(x), 1, negative_slope)
     # Selecting the slope, not the result, spares the tape a mask through the layers behind.
-    return x * where(x >= 0, one, slope)
+    return tensor * where(tensor >= 0, one, slope)
 
 
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Tensor:
@@ -174,7 +174,7 @@ def soft_sign(x: ArrayLike) -> Tensor:
     """
     x = as_floating(x)
     if dtypes.is_complex(x.dtype):
-        return x / (1 + abs(x))
+        return divide(x, 1 + abs(x))
     sign = cast(where(x < 0, -1, 1), x.dtype)
     rest = 1 / (1 + sign * x)
     # Far from zero, the two terms of a quotient's gradient would cancel.
