@@ -131,7 +131,7 @@ def _careful_step(
     if gradients[0] is not None and (scale is not None or any(n & SCALE for n in need)):
         passing = MaskPassing(plan, need, stored, gradients, arriving)
         results, scales = scaled_step(ctx, plan, need, stored, gradients[0], scale)
-        results, masks = passing.cleaned(results), passing.input_masks()
+        results, masks = passing.cleaned(results), passing.masks_of(results)
     else:
         results, masks = masked_step(ctx, plan, need, stored, gradients, arriving)
     return [

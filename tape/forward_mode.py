@@ -122,7 +122,7 @@ def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str
     for event in reversed(list(history.events_in(tape.history))):
         is_on_gradient = any(identity in tape.nodes for identity in event.inputs)
         if event.op is history.ESCAPE:
-            return f"reads the gradient's value at {event.site}"
+            return f"reads the gradient's value at {event.line}"
         if feeds_result.isdisjoint(event.outputs) or event.op.type in _READS_NO_VALUE:
             continue
         feeds_result.update(event.inputs)
@@ -130,7 +130,7 @@ def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str
             continue
         record = None if event.node is None else records[event.node]
         if record is None or not _is_linear(ctx, record.plan, tape.stored[record.first_stored :]):
-            return f"applies {event.op.type} to the gradient at {event.site}"
+            return f"applies {event.op.type} to the gradient at {event.line}"
     return None
 
 

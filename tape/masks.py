@@ -45,10 +45,11 @@ def masked_step(
     if isinstance(takes_masks, WithMasks):
         results = takes_masks.with_masks(need, gradients, masks)[0]
     elif plan.masking.factors and passing.mask is not None:
-        return passing.with_blanked_factors(ctx), passing.input_masks()
+        results = passing.with_blanked_factors(ctx)
+        return results, passing.masks_of(results)
     else:
         results = apply_rule(ctx, plan, function, need, gradients)
-    return passing.cleaned(results), passing.input_masks()
+    return passing.cleaned(results), passing.masks_of(results)
 
 
 class MaskPassing:
@@ -75,8 +76,8 @@ class MaskPassing:
             if size != 1
         }
 
-    def input_masks(self) -> Gradients:
-        found = [self._reach(at) if risk_behind(need) else None for at, need in enumerate(self.need)]
+    def masks_of(self, results: Gradients) -> Gradients:
+        found = [self._reach(at) if results[at] and risk_behind(need) else None for at, need in enumerate(self.need)]
         return [None if mask is None else mask.handle for mask in found]
 
     def cleaned(self, results: Gradients) -> Gradients:

@@ -8,6 +8,7 @@ the value has overflowed and the result no longer depends on it, the first facto
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -19,7 +20,7 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops.convert import apply, apply_multiple, cast
 from unified_api.ops.logic import isinf, where
 from unified_api.ops.manipulation import broadcast_to
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape.mask_needs import SCALE, Need, Step
 from unified_api.tape.masking import Risk, reducing
 from unified_api.tape.masks import carried
@@ -116,7 +117,8 @@ def scaled_step(
             own, result = apply(STOP_GRADIENT, own), part.divide(g, divisor)
             if plan.op.type == "Pow":
                 # At an infinite base a root is flat, yet its value is not right.
-                result = where(isinf(box(plan.handles(stored)[-1])), float("nan"), result)
+                base, exponent, _ = boxes(plan.handles(stored))
+                result = where(isinf(base) & (exponent > 0), math.nan, result)
             return _passed(plan, position, need[position], result, own if scale is None else own * factor)
         if plan.masking.risk is Risk.NONE or scale is None:
             return _passed(plan, position, need[position], run(position, g), factor)

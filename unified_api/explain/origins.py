@@ -214,7 +214,7 @@ class Search:
         if step.position is None:
             return Finding(cause, what, fix)
         event = self._replay.events[step.position]
-        return Finding(cause, what, fix, event.site, name_of(event.op), step.position)
+        return Finding(cause, what, fix, event.line, name_of(event.op), step.position)
 
 
 def _direction(step: ReplayedOp) -> str:
