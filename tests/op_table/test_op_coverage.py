@@ -1,9 +1,16 @@
-"""No op type goes without a rule or a mark, and no op type or array function without a record."""
+"""No op type goes without a rule or a mark, and no op type or array function without a record.
 
+An op's function, kernel, rule and record lie in files of one name.
+"""
+
+import ast
+import functools
 import inspect
+from collections import defaultdict
+from pathlib import Path
 
 import unified_api as ua
-from tests.op_table import RECORDS
+from tests.op_table import FAMILY_OF, RECORDS
 from tests.op_table.test_op_table import both_ways, derivatives, tape_step
 from unified_api.backends.jax_interop.bridge import _user_ops
 from unified_api.backends.kernels import KERNELS
@@ -15,6 +22,9 @@ from unified_api.tape import default_registry
 BACKENDS_OWN = {"Call", "Deferred"}
 # These compute nothing that a reference could; each has tests of its own.
 WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "SplitRandomState"}
+# The functions that run these are of other families.
+ONLY_BORROWED = {"Identity", "Masked"}
+PART_OF = {"einsum_plan": "products"}
 NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.
 NOT_OF_ARRAYS = {
@@ -47,25 +57,62 @@ class Noting(ContextWrapper):
                 self.note(node.signature.op)
 
 
-def test_every_op_type_is_run_by_a_record():
-    seen = set()
+@functools.cache
+def op_types_run():
+    """By the name of each file of records, the op types that those run."""
+    seen = defaultdict(set)
     for record in RECORDS:
         # In a trace that is never called, so that nothing is compiled.
         parent = ua.TracingContext("coverage") if record.traceable else ua.ImmediateContext()
-        with ua.use_context(Noting(parent, seen)):
+        with ua.use_context(Noting(parent, seen[FAMILY_OF[record.name]])):
             cases = [[ua.asarray(x) for x in case] for case in record.inputs()]
             derivatives(record.function, tape_step, record.order)(cases)
             if record.order:
                 both_ways(record.function, cases[0])
-    assert built_in_op_types() - WITHOUT_VALUES - seen == set()
+    return seen
 
 
-def test_every_array_function_has_a_record():
-    recorded = {record.name.split()[0] for record in RECORDS}
+def test_every_op_type_is_run_by_a_record():
+    assert built_in_op_types() - WITHOUT_VALUES - set().union(*op_types_run().values()) == set()
+
+
+def files_naming(package):
+    """By each string in the package's code, the names of the files that have it."""
+    files = defaultdict(set)
+    for path in Path(package.__path__[0]).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                files[node.value].add(path.stem)
+    return files
+
+
+def test_an_op_types_function_kernel_rule_and_record_lie_in_files_of_one_name():
+    functions, kernels, rules = map(files_naming, (ua.ops, ua.backends.kernels, ua.tape.rules))
+    apart = {}
+    for op_type in built_in_op_types():
+        places = [kernels[op_type], rules[op_type]]
+        if op_type not in WITHOUT_VALUES:
+            places.append({family for family, seen in op_types_run().items() if op_type in seen})
+        # Many op types have no function, as only rules run them.
+        if functions[op_type] and op_type not in ONLY_BORROWED:
+            places.append({PART_OF.get(name, name) for name in functions[op_type]})
+        if not set.intersection(*places):
+            apart[op_type] = places
+    assert apart == {}
+
+
+def test_every_array_function_has_a_record_in_a_file_of_its_own_files_name():
+    recorded = {(record.name.split()[0], FAMILY_OF[record.name]) for record in RECORDS}
     names = {}
     for prefix, module in [("", ua), *[(f"{name}.", getattr(ua, name)) for name in NAMESPACES]]:
         for name in module.__all__:
             value = getattr(module, name)
-            if inspect.isfunction(value) and value.__code__.co_filename.startswith(ua.ops.__path__[0]):
+            if inspect.isfunction(value) and value.__module__.startswith("unified_api.ops."):
                 names.setdefault(value, set()).add(prefix + name)
-    assert sorted(min(aliases) for aliases in names.values() if not aliases & (recorded | NOT_OF_ARRAYS)) == []
+    lacking = [
+        min(aliases)
+        for function, aliases in names.items()
+        if not aliases & NOT_OF_ARRAYS
+        and not any((alias, function.__module__.rpartition(".")[2]) in recorded for alias in aliases)
+    ]
+    assert sorted(lacking) == []
