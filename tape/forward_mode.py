@@ -32,6 +32,7 @@ from unified_api.tape.tape import Tape
 
 _READS_NO_VALUE = frozenset({"ZerosLike", "OnesLike", "Shape", "Size"})
 _is_transposing: ContextVar[bool] = ContextVar("is_transposing", default=False)
+is_transposing = _is_transposing.get
 
 
 def tangents(

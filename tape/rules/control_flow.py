@@ -11,6 +11,7 @@ from unified_api.core.graph import Graph, make_graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.forward_mode import is_transposing
 from unified_api.tape.mask_needs import Need
 from unified_api.tape.nested import (
     CARRIES_GRAPHS,
@@ -30,6 +31,7 @@ from unified_api.tape.registry import (
     not_differentiable,
     rule,
 )
+from unified_api.tape.rules.imported_loops import standing_for_backward
 from unified_api.tape.rules.shared import Backward
 from unified_api.tape.selection import chosen, spread
 
@@ -114,6 +116,8 @@ def while_loop(op: ForwardOperation) -> Backward:
     body, bound, registry = op.attrs["body"], op.attrs["max_iterations"], op.registry
 
     def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
+        if bound is None and not steps.handle.is_concrete and is_transposing():
+            return standing_for_backward(body, inputs, list(map(bool, need)), gradients[:-1]), [None] * len(need)
         _, pullback = taped(_as_scan(body, _length(steps, bound)), inputs, need, registry)
         return pullback.with_masks(gradients[:-1], masks[:-1])
 
