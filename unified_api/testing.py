@@ -29,7 +29,12 @@ _STEP = 6e-6
 def run_model(
     model: Model, ctx: AbstractContext, inputs: Sequence[Handle], use_function: bool = False
 ) -> list[Handle | None]:
-    """Runs the model in `ctx`; with `use_function`, as a traced function. Outputs that are None keep their places."""
+    """Runs `model` on `inputs` in `ctx`; with `use_function`, as a traced function. None stays among the outputs.
+
+    >>> ctx = ua.current_context()
+    >>> ua.testing.run_model(lambda ctx, xs: ctx.execute("Neg", xs), ctx, [ctx.constant(2.0)])[0].numpy()
+    array(-2., dtype=float32)
+    """
     _require_model_and_context(model, ctx)
     handles = _handles(inputs)
     if not use_function:
@@ -52,7 +57,15 @@ def _traced(model: Model, ctx: AbstractContext, inputs: Sequence[Handle]) -> tup
 
 
 def build_grad_model(forward: Model, registry: GradientRegistry | None = None) -> Model:
-    """A model that gives, for each input, the gradient of the sum of all of `forward`'s outputs, or None."""
+    """A model that gives, for each input, the gradient of the sum of all of `forward`'s outputs, or None.
+
+    The rules are those of `registry`, or else the built-in ones.
+
+    >>> ctx = ua.current_context()
+    >>> gradients = ua.testing.build_grad_model(lambda ctx, xs: ctx.execute("Square", xs))
+    >>> gradients(ctx, [ctx.constant(3.0)])[0].numpy()
+    array(6., dtype=float32)
+    """
 
     def gradients(ctx: AbstractContext, inputs: Sequence[Handle]) -> list[Handle | None]:
         tape = Tape()
@@ -69,9 +82,14 @@ def build_grad_model(forward: Model, registry: GradientRegistry | None = None) -
 def numerical_gradient(
     ctx: AbstractContext, model: Model, inputs: Sequence[Handle], input_index: int, use_function: bool = False
 ) -> Handle:
-    """The gradient of the sum of the model's outputs for one input, by central differences in float64.
+    """The gradient of the sum of `model`'s outputs for `inputs[input_index]`, by central differences in float64.
 
-    It has that input's shape and dtype. The model's ops are run twice for each element, and no variable changes.
+    It has that input's shape and dtype. The model's ops are run in `ctx` twice for each element, and no variable
+    changes. With `use_function`, they are those of its trace.
+
+    >>> ctx = ua.current_context()
+    >>> ua.testing.numerical_gradient(ctx, lambda ctx, xs: ctx.execute("Square", xs), [ctx.constant(3.0)], 0).numpy()
+    array(6., dtype=float32)
     """
     from unified_api.checker.differences import wide
     from unified_api.checker.program import Recorder
@@ -123,9 +141,11 @@ def _central_differences(function: Callable[[NDArray], float], point: NDArray, s
 
 
 def check_tensor_value(tensor: Any, values: Any, dims: Sequence[int] | None = None, abs_error: float = 1e-2) -> None:
-    """Raises an AssertionError unless the handle or tensor has shape `dims` and these values, flat or nested.
+    """Raises an AssertionError unless `tensor`, or a handle, has shape `dims` and these `values`, flat or nested.
 
     Without `dims` the shape is that of `values`. An `abs_error` of 0 asks for equality. None never passes.
+
+    >>> ua.testing.check_tensor_value(ua.ones((2, 1)), [1, 1], dims=(2, 1))
     """
     if tensor is None:
         raise AssertionError("Expected a tensor, and got None; if it is a gradient, tape.explain says why.")

@@ -52,6 +52,7 @@ for name in ["and", "or", "xor"]:
 for name in ["fma", "fmuladd"]:
     if hasattr(lax, name):
         record(name, getattr(lax, name), real(3), real(3), real(3))
+record("polynomial", jnp.polyval, real(3), real(4))
 record("log2", jnp.log2, positive(4))
 record("not", lambda x, a: x * ~a, real(6), boolean(6))
 record("acosh", lambda x: lax.acosh(x + 1), positive(4))

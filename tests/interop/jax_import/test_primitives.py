@@ -1,14 +1,18 @@
+import re
 import zlib
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import Primitive, jaxprs_in_params, primitives
+from jax.interpreters import ad
 
 import unified_api as ua
 from tests.interop.jax_import.primitives import RECORDS
 from tests.interop.jax_import.support import jax_cannot_differentiate
 from tests.support import assert_close
+from unified_api.interop.jax_import.table import PRIMITIVES
 
 QUICK = ("gather fill", "scatter drop", "dot_general batched", "pad", "scan", "custom_jvp_call", "custom_vjp_call")
 # JAX has no second derivative of these.
@@ -62,3 +66,48 @@ def test_a_primitive_agrees_with_jax_to_second_order(name):
     with jax_cannot_differentiate():
         found = ua.function(lambda xs: derivatives(imported, xs, ua, ua.grad, order))(tensors)
     assert_close(found, expected, rtol=2e-4, atol=2e-4)
+
+
+def primitives_in(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from primitives_in(inner)
+
+
+def test_every_translated_primitive_has_a_record():
+    # Other spellings of a call, which no function of JAX's leaves in a jaxpr.
+    unrecorded = set(PRIMITIVES) - {name.split()[0] for name in RECORDS} - {"call", "closed_call", "eval_jaxpr"}
+    assert unrecorded & {primitive.name for primitive in ad.primitive_jvps} == set()
+
+
+@pytest.mark.slow
+def test_each_record_runs_its_primitive():
+    in_this_version = {primitive.name for primitive in ad.primitive_jvps}
+    for name, (function, _) in RECORDS.items():
+        if name.split()[0] in in_this_version:
+            assert name.split()[0] in primitives_in(jax.make_jaxpr(function)(*inputs_of(name)).jaxpr), name
+
+
+# JAX differentiates these for us. docs/from-jax.md has the same list.
+OPAQUE = {
+    *("bessel_i0e", "bessel_i1e", "igamma", "igammac", "regularized_incomplete_beta", "random_gamma"),
+    *("lu", "tridiagonal_solve", "ragged_dot_general", "approx_top_k", "reduce", "reduce_window"),
+    *("select_and_gather_add", "select_and_scatter_add", "custom_vmap_call", "linear_call", "remat_opt"),
+}
+# These have a rule in JAX too, but it only gives zero, raises, or passes a tangent to another device or buffer.
+NOT_OF_NUMBERS = re.compile(
+    r"random_(bits|fold_in|seed|split|unwrap|wrap|poisson|gamma_grad)|raw_bits|shift_|mulhi|(eq|le|lt)_to|bitcast"
+    r"|.*(callback|debug_|_ref$|box|_log$|edtype|shard|layout|reduced|all_gather|all_to_all|metadata|memory_space)"
+    r"|log_(extend|read)|p(broadcast|permute|sum|vary)|(get|swap|addupdate|freeze|run_state|stage|tie|check|dce_sink)$"
+    r"|reduce_scatter|ffi_call|composite|call_hi_primitive"
+)
+
+
+def test_the_differentiable_primitives_that_stay_opaque():
+    public = {x.name for x in (*vars(jax.lax).values(), *vars(jax.lax.linalg).values(), *vars(primitives).values())
+              if isinstance(x, Primitive)}  # fmt: skip
+    with_rules = {primitive.name for primitive in ad.primitive_jvps}
+    left = {name for name in with_rules - set(PRIMITIVES) if not NOT_OF_NUMBERS.match(name)}
+    # Other libraries add primitives of their own when they are imported.
+    assert left & (public | OPAQUE) == OPAQUE

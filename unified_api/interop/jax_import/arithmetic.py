@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -139,19 +141,12 @@ def polygamma(e: Equation, order: Handle, x: Handle) -> Handle | None:
     return run("PolygammaOfOrder", x, order=int(order.numpy())) if order.numpy() else run("Digamma", x)
 
 
-@primitive("reduce_precision")
-def reduce_precision(e: Equation, x: Handle) -> Handle:
-    (value,) = left_to_jax(e, [run("StopGradient", x)])
-    return with_gradient_of(x, value)
+def _horner(x: Any, *coefficients: Any) -> Any:
+    return functools.reduce(lambda total, c: total * x + c, coefficients[-2::-1], coefficients[-1])
 
 
-def with_gradient_of(smooth: Handle, value: Handle) -> Handle:
-    """`value`, which has no gradient, with that of `smooth` wherever that is finite."""
-    zero = run("Sub", smooth, run("StopGradient", smooth))
-    return broadcast(run("Select", run("IsFinite", smooth), run("Add", value, zero), value), value.spec.shape)
-
-
-_FORMULAS = {
+# Each is the primitive's function, but for rounding.
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "acospi": lambda x: lax.acos(x) / math.pi,
     "asinpi": lambda x: lax.asin(x) / math.pi,
     "atanpi": lambda x: lax.atan(x) / math.pi,
@@ -159,9 +154,26 @@ _FORMULAS = {
     "exp2m1": lambda x: lax.expm1(x * math.log(2)),
     "log2p1": lambda x: lax.log1p(x) / math.log(2),
     "fmuladd": lambda x, y, z: x * y + z,
+    "polynomial": _horner,
+}
+# These exist for how they round, so JAX gives the value, and the formula only the gradient.
+_SMOOTH_TWINS: dict[str, Callable[..., Any]] = {
+    "cospi": lambda x: lax.cos(x * math.pi),
+    "sinpi": lambda x: lax.sin(x * math.pi),
+    "tanpi": lambda x: lax.tan(x * math.pi),
+    "fma": _FORMULAS["fmuladd"],
+    "reduce_precision": lambda x: x,
 }
 
 
 @primitive(*_FORMULAS)
-def formula(e: Equation, *inputs: Handle) -> Sequence[Handle]:
-    return inlined(_FORMULAS[e.name], *inputs)
+def formula(e: Equation, *inputs: Handle) -> Handle:
+    return broadcast(inlined(_FORMULAS[e.name], *inputs)[0], e.spec.shape)
+
+
+@primitive(*_SMOOTH_TWINS)
+def with_gradient_of_twin(e: Equation, *inputs: Handle) -> Handle:
+    (value,) = left_to_jax(e, [run("StopGradient", x) for x in inputs])
+    (twin,) = inlined(_SMOOTH_TWINS[e.name], *inputs)
+    zero = run("Sub", run("StopGradient", twin), twin)
+    return run("Select", run("IsFinite", twin), run("Sub", value, zero), value)
