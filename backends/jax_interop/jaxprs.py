@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -80,19 +81,20 @@ def scan_counts(params: Any) -> tuple[int, int]:
 
 # Whose code it is
 
-_JAX = str(Path(jax.__file__).parent) + "/"
-_OURS = tuple(str(Path(__file__).parents[2] / folder) + "/" for folder in ("unified_api", "backends", "tape"))
+_JAX = Path(jax.__file__).parent
+_OURS = ("unified_api", "unified_api.backends", "unified_api.tape")
 _INSTALLED = ("site-packages", "dist-packages")
 
 
 @cached(1024)
 def _standing(filename: str) -> int:
     """2 for the user's own file, 1 for that of an installed library, 0 for JAX's and Python's, -1 for ours."""
-    if filename.startswith(_OURS) or "unified_api" in Path(filename).parts[-4:-1]:
+    path = Path(filename)
+    if any(path.is_relative_to(sys.modules[package].__path__[0]) for package in _OURS):
         return -1
-    if Path(filename).is_relative_to(_JAX):
+    if path.is_relative_to(_JAX):
         return 0
-    if any(part in _INSTALLED for part in Path(filename).parts):
+    if any(part in _INSTALLED for part in path.parts):
         return 1
     return 0 if filename.startswith((sysconfig.get_path("stdlib"), "<frozen ")) else 2
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -65,7 +66,7 @@ class _Trace(NamedTuple):
 
     @property
     def layout(self) -> Any:
-        return self.results.key(id), self.imported.graph.output_specs
+        return self.results.key(repr), self.imported.graph.output_specs
 
 
 class _Call:
@@ -131,6 +132,12 @@ class ImportedFunction:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # As a decorator it has taken the function's name, and is pickled by that.
+        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
+            return self._name
+        return ImportedFunction, (self.jax_function, self.is_opaque)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         ctx, call = current_context(), _Call(args, kwargs)

@@ -15,9 +15,10 @@ from tests.op_table.record import boolean, complex_, integer, positive, real
 RECORDS = {}
 
 
-def record(name, function, *inputs):
+def record(name, function, *inputs, reference=None):
+    """`jax.grad` is given `reference` where it cannot take `function`."""
     assert name not in RECORDS
-    RECORDS[name] = (function, inputs)
+    RECORDS[name] = (function, inputs, reference or function)
 
 
 def small(*shape):
@@ -177,7 +178,7 @@ record("fft", lambda z: jnp.fft.ifft(jnp.fft.fft2(z) ** 2), complex_(2, 3))
 record("fft of reals", lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) ** 2), real(3, 4))
 record(
     "custom_linear_solve",
-    lambda a, b: jax.scipy.linalg.solve(a @ a.mT, b, assume_a="pos"),
+    lambda a, b: jax.scipy.linalg.solve(a[0] @ a[0].T, b[0], assume_a="pos"),
     well_conditioned,
     real(2, 3, 2),
 )
@@ -196,6 +197,12 @@ record("jit", jax.jit(lambda x: jnp.sin(x) * np.float32([1, 2, 3])), real(3))
 record("remat2", jax.checkpoint(lambda x, y: jnp.sin(x * y) * 2), real(3), real(3))
 record(
     "scan", lambda w, xs: lax.scan(lambda h, x: (jnp.tanh(w * h + x), h * 2), w, xs, reverse=True), real(2), real(3, 2)
+)
+record(
+    "while",
+    lambda x: lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, jnp.sin(s[1]) * x), (0, x))[1],
+    real(3),
+    reference=lambda x: jnp.sin(jnp.sin(jnp.sin(x) * x) * x) * x,
 )
 for index in (0, 1, 5):
     switch = lambda i, x: lax.switch(i, [jnp.sin, lambda y: y * x, lambda y: y**3 + 1], x)

@@ -59,12 +59,12 @@ def conjugate_of_jax_grad(f):
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in RECORDS])
 def test_a_primitive_agrees_with_jax_to_second_order(name):
-    function, inputs, order = RECORDS[name][0], inputs_of(name), 1 if name in FIRST_ORDER else 2
-    expected = jax.jit(lambda xs: derivatives(function, xs, jnp, conjugate_of_jax_grad, order))(inputs)
+    (function, _, reference), inputs, order = RECORDS[name], inputs_of(name), 1 if name in FIRST_ORDER else 2
+    expected = jax.jit(lambda xs: derivatives(reference, xs, jnp, conjugate_of_jax_grad, order))(inputs)
     imported, tensors = ua.from_jax(function), [ua.asarray(x) for x in inputs]
     assert imported.opaque_parts(*tensors) == []
     with jax_cannot_differentiate():
-        found = ua.function(lambda xs: derivatives(imported, xs, ua, ua.grad, order))(tensors)
+        found = derivatives(imported, tensors, ua, ua.grad, order)
     assert_close(found, expected, rtol=2e-4, atol=2e-4)
 
 
@@ -84,7 +84,7 @@ def test_every_translated_primitive_has_a_record():
 @pytest.mark.slow
 def test_each_record_runs_its_primitive():
     in_this_version = {primitive.name for primitive in ad.primitive_jvps}
-    for name, (function, _) in RECORDS.items():
+    for name, (function, _, _) in RECORDS.items():
         if name.split()[0] in in_this_version:
             assert name.split()[0] in primitives_in(jax.make_jaxpr(function)(*inputs_of(name)).jaxpr), name
 

@@ -1,5 +1,7 @@
 """Imported code has the values, the dtypes and the number of traces that it has under `jax.jit`."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,6 +120,16 @@ def test_dicts_keep_their_order():
     for bridge in (ua.from_jax, ua.to_jax):
         assert list(bridge(function)({"b": X, "a": X})) == ["z", "a"]
     assert seen == [["b", "a"]] * 2
+
+
+@ua.from_jax
+def doubled(x):
+    return 2 * x
+
+
+def test_it_can_be_pickled():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(ua.from_jax(jnp.negative)))(X)[0].item() == -1
 
 
 def test_it_binds_as_a_method():
