@@ -57,7 +57,7 @@ def is_plain(variable: Any) -> bool:
     aval = variable.aval
     if not isinstance(aval, jax.core.ShapedArray) or any(aval.sharding.spec):
         return False
-    return dtypes.kind(aval.dtype) != dtypes.OPAQUE or jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
+    return dtypes.kind(aval.dtype) != dtypes.OPAQUE or jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 def binding(equation: Any) -> Callable[..., Sequence[Any]]:
@@ -137,10 +137,15 @@ def _zero_tangent(equation: Any, primal: Any) -> Any:
     return np.zeros(aval.shape, aval.dtype) if aval.dtype == jax.dtypes.float0 else jax.numpy.zeros_like(primal)
 
 
+_ARRAYS = (jax.Array, np.ndarray, np.generic, int, float, complex)
+
+
 def _chosen(values: Sequence[Any], like: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    """The wanted values, with real zeros for JAX's symbolic ones."""
     triples = zip(values, like, wanted, strict=True)
-    is_array = lambda x: isinstance(x, jax.Array | np.ndarray | np.generic | int | float | complex)
-    return [jax.numpy.asarray(x, y.dtype) if is_array(x) else jax.numpy.zeros_like(y) for x, y, w in triples if w]
+    return [
+        jax.numpy.asarray(x, y.dtype) if isinstance(x, _ARRAYS) else jax.numpy.zeros_like(y) for x, y, w in triples if w
+    ]
 
 
 def pushing_forward(equation: Any, needed: Sequence[bool], present: Sequence[bool]) -> Callable[..., list[Any]]:

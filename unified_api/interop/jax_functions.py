@@ -84,7 +84,7 @@ class _Call:
             tuple(self.floats),
             dtypes.default_float(),
             jax.enable_x64.value,
-            jax.config.jax_default_matmul_precision,
+            jax.default_matmul_precision.value,
             jax.sharding.get_abstract_mesh(),
             *self.specs,
             *map(type, self.arrays),

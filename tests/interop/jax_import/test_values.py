@@ -129,7 +129,7 @@ def doubled(x):
 
 def test_it_can_be_pickled():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
-    assert pickle.loads(pickle.dumps(ua.from_jax(jnp.negative)))(X)[0].item() == -1
+    assert pickle.loads(pickle.dumps(ua.from_jax(abs)))(-X)[0].item() == 1
 
 
 def test_it_binds_as_a_method():

@@ -12,7 +12,7 @@ from unified_api.backends.jax_interop.jaxprs import closed, scan_counts
 from unified_api.core import dtypes
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.spec import spec_of
-from unified_api.interop.jax_import.building import nested, number, run, run_multiple
+from unified_api.interop.jax_import.building import nested, number, reshaped, run, run_multiple
 from unified_api.interop.jax_import.library import from_library
 from unified_api.interop.jax_import.table import Equation, import_jaxpr, primitive
 
@@ -62,13 +62,17 @@ def while_loop(e: Equation, *inputs: Handle) -> Sequence[Handle]:
         after = _call(e["body_jaxpr"], *inputs[middle:end], *before)
         if first.spec.shape:
             each, _ = goes_on(before)
-            lined_up = lambda x: run("Reshape", each, shape=each.spec.shape + (1,) * (x.spec.ndim - each.spec.ndim))
-            after = [run("Select", lined_up(new), new, old) for new, old in zip(after, before, strict=True)]
+            after = [_per_example(each, new, old) for new, old in zip(after, before, strict=True)]
         return [goes_on(after)[1], *after]
 
     first, starts = goes_on(inputs[end:])
     (body,), captures = nested([step], [starts.spec, *e.specs])
     return run_multiple("While", starts, *inputs[end:], *captures, body=body, max_iterations=None)[1:-1]
+
+
+def _per_example(condition: Handle, x: Handle, y: Handle) -> Handle:
+    shape = condition.spec.shape
+    return run("Select", reshaped(condition, shape + (1,) * (x.spec.ndim - len(shape))), x, y)
 
 
 @primitive("cond", passes_keys=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -21,7 +22,7 @@ _REDUCTIONS = {
     "reduce_sum": "Sum", "reduce_prod": "Prod", "reduce_max": "Max", "reduce_min": "Min",
     "reduce_and": "All", "reduce_or": "Any",
 }  # fmt: skip
-_RUNNING = {"cummax": lax.max, "cummin": lax.min, "cumlogsumexp": jnp.logaddexp}
+_RUNNING: dict[str, Callable[..., Any]] = {"cummax": lax.max, "cummin": lax.min, "cumlogsumexp": jnp.logaddexp}
 
 
 @primitive(*_REDUCTIONS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -122,9 +123,8 @@ _functions: Interner[JaxFunction] = Interner(limit=1024)
 
 def left_to_jax(e: Equation, inputs: Sequence[Handle]) -> Sequence[Handle]:
     """The equation as one op, which JAX computes and, if need be, differentiates."""
-    make = lambda: JaxFunction(binding(e.jax), e["name"] if e.name == "jit" else e.name, e.specs)
-    try:
-        function = _functions.get((e.jax.primitive, *e.params.items(), e.jax.ctx, *[x.spec for x in inputs]), make)
-    except TypeError:
-        function = make()  # a parameter has no hash
+    function = JaxFunction(binding(e.jax), e["name"] if e.name == "jit" else e.name, e.specs)
+    key = (e.jax.primitive, *e.params.items(), e.jax.ctx, *[x.spec for x in inputs])
+    with contextlib.suppress(TypeError):  # a parameter may have no hash
+        function = _functions.get(key, lambda: function)
     return run_multiple("JaxEffect" if e.jax.effects else "JaxFunction", *inputs, function=function)
