@@ -26,6 +26,7 @@ from unified_api.tape.masking import (
 )
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.rules.spectra import Spectral, guarded
 
 not_differentiable("CoincidentValues")
 
@@ -122,14 +123,15 @@ def eigh(op: ForwardOperation) -> Backward:
     values: Tensor = op.outputs[0]
     vectors: Tensor = op.outputs[1]
 
-    def backward(g_values: Tensor, g_vectors: Tensor | None) -> Tensor:
+    def backward(g_values: Tensor, g_vectors: Tensor | None) -> Spectral:
         if g_vectors is None:
-            return (vectors * _row(g_values)) @ _h(vectors)
+            return Spectral((vectors * _row(g_values)) @ _h(vectors), values, [vectors])
         spectrum = _Spectrum(values, vectors)
-        turns = _skew(_h(vectors) @ _undefined_where(_row(spectrum.is_repeated), g_vectors))
-        return vectors @ _with_values(spectrum.over_gaps(turns) / 2, g_values, spectrum) @ _h(vectors)
+        within = _h(vectors) @ _undefined_where(_row(spectrum.is_repeated), g_vectors)
+        inner = _with_values(spectrum.over_gaps(_skew(within)) / 2, g_values, spectrum)
+        return Spectral(vectors @ inner @ _h(vectors), values, [vectors], within)
 
-    return backward
+    return guarded(backward)
 
 
 def _before_normalising(vectors: Tensor, g: Tensor) -> Tensor:
@@ -143,9 +145,9 @@ def _before_normalising(vectors: Tensor, g: Tensor) -> Tensor:
 def eig(op: ForwardOperation) -> Backward:
     values, vectors = op.outputs
 
-    def backward(g_values: Tensor | None, g_vectors: Tensor | None) -> Tensor:
+    def backward(g_values: Tensor | None, g_vectors: Tensor | None) -> Spectral:
         if not vectors.size:
-            return zeros_like(vectors)
+            return Spectral(zeros_like(vectors), values, [vectors])
         spectrum = _Spectrum(values, vectors)
         # A repeated value that lacks vectors, as in a Jordan block, has no derivative either.
         condition = vector_norm(inv(apply(STOP_GRADIENT, vectors)), axis=-1)
@@ -159,9 +161,9 @@ def eig(op: ForwardOperation) -> Backward:
             lacks_basis = reductions.any(is_defective, -1, keepdims=True)
             g_vectors = _undefined_where(_row(spectrum.is_repeated | lacks_basis), g_vectors)
             inner += spectrum.over_gaps(_h(vectors) @ _before_normalising(vectors, g_vectors))
-        return solve(_h(vectors), inner @ _h(vectors))
+        return Spectral(solve(_h(vectors), inner @ _h(vectors)), values, [vectors])
 
-    return backward
+    return guarded(backward)
 
 
 def _turns_complement(complement: Tensor, g: Tensor) -> Tensor:
@@ -190,24 +192,25 @@ def _without_complement(basis: Tensor, g: Tensor | None, count: int) -> tuple[Te
 
 
 def _singular_side(basis: Tensor, g: Tensor | None, spectrum: _Spectrum) -> tuple[Tensor, Tensor | None]:
-    """The gradient of one side's vectors: as turns among them, and as the part that leaves their span."""
+    """The gradient of one side's vectors: as its part within their span, and as the part that leaves their span."""
     if g is None:
         return zeros_like(spectrum.is_same, dtype=basis.dtype), None
     is_tall = basis.shape[-2] > basis.shape[-1]
     g = _undefined_where(_row(spectrum.is_repeated | spectrum.is_zero if is_tall else spectrum.is_repeated), g)
     within = _h(basis) @ g
     outside = _quotient(g - basis @ within, _row(spectrum.values), _row(spectrum.is_zero)) if is_tall else None
-    return _skew(within), outside
+    return within, outside
 
 
 def _svd_gradient(
     s: Tensor, u: Tensor, v: Tensor, g_s: Tensor | None, g_u: Tensor | None, g_v: Tensor | None
-) -> Tensor:
+) -> Spectral:
     (u, g_u), (v, g_v) = _without_complement(u, g_u, s.shape[-1]), _without_complement(v, g_v, s.shape[-1])
     if g_u is None and g_v is None and g_s is not None:
-        return (u * _row(g_s)) @ _h(v)
+        return Spectral((u * _row(g_s)) @ _h(v), s, [u, v])
     spectrum = _Spectrum(s, u, v)
-    (turns_u, outside_u), (turns_v, outside_v) = _singular_side(u, g_u, spectrum), _singular_side(v, g_v, spectrum)
+    (within_u, outside_u), (within_v, outside_v) = _singular_side(u, g_u, spectrum), _singular_side(v, g_v, spectrum)
+    turns_u, turns_v = _skew(within_u), _skew(within_v)
     # The diagonal is the phase of complex vectors, which `u` takes alone, as in JAX.
     opposed = where(_identity(turns_u), 2 * turns_u, turns_u - turns_v)
     both_zero = _row(spectrum.is_zero) & _column(spectrum.is_zero)
@@ -218,25 +221,26 @@ def _svd_gradient(
         needs_vector = lacks_vector & (abs(g_s) > _tolerance(g_s, -1))
         inner = _plus_diagonal(inner, g_s, spectrum.tells_repeats_apart(g_s) | needs_vector)
     result = (u @ inner if outside_u is None else u @ inner + outside_u) @ _h(v)
-    return result if outside_v is None else result + u @ _h(outside_v)
+    return Spectral(result if outside_v is None else result + u @ _h(outside_v), s, [u, v], within_u + within_v)
 
 
 def _thin_svd(x: Tensor) -> list[Tensor]:
     return apply_multiple(op_of("Svd", full_matrices=False), x)
 
 
+def _of_singular_values(x: Tensor, g: Tensor) -> Spectral:
+    s, u, v = _thin_svd(x)
+    return _svd_gradient(s, u, v, g, None, None)
+
+
 @rule("Svd", PER_MATRIX)
 def svd(op: ForwardOperation) -> Backward:
     if op.attrs.get("compute_uv", True):
         s, u, v = op.outputs
-        return lambda g_s, g_u, g_v: _svd_gradient(s, u, v, g_s, g_u, g_v)
+        return guarded(lambda g_s, g_u, g_v: _svd_gradient(s, u, v, g_s, g_u, g_v))
     (x,) = op.inputs
 
-    def backward(g: Tensor) -> Tensor:
-        _, u, v = _thin_svd(x)
-        return (u * _row(g)) @ _h(v)
-
-    return backward
+    return guarded(lambda g: _of_singular_values(x, g))
 
 
 def _from_householder_complement(q: Tensor, complement: Tensor, g: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
@@ -127,16 +127,18 @@ def log_determinant(op: ForwardOperation) -> Backward:
     return backward
 
 
+def by_block(function: Callable[[Tensor], Tensor], x: Tensor, g: Tensor, unit: Tensor | float = 1.0) -> Tensor:
+    """The gradient of an analytic function of a matrix is a block of the same function of one twice as large.
+
+    A large `g` would spoil the accuracy of that, so it is brought to the size of `unit`.
+    """
+    a, g, size = hermitian_transpose(widened(x)), widened(g), x.shape[-1]
+    scale = apply(op_of("MatrixMagnitude"), g)
+    block = concat([concat([a, g / scale * unit], axis=-1), concat([zeros_like(a), a], axis=-1)], axis=-2)
+    return function(block)[..., :size, size:] / unit * scale
+
+
 @rule("MatrixExponential", PER_MATRIX)
 def exponential(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
-    size = x.shape[-1]
-
-    def backward(g: Tensor) -> Tensor:
-        # The derivative is a block of a larger exponential, whose accuracy a large `g` would spoil.
-        a, g = hermitian_transpose(widened(x)), widened(g)
-        scale = apply(op_of("MatrixMagnitude"), g)
-        block = concat([concat([a, g / scale], axis=-1), concat([zeros_like(a), a], axis=-1)], axis=-2)
-        return expm(block)[..., :size, size:] * scale
-
-    return backward
+    return lambda g: by_block(expm, x, g)
