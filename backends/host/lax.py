@@ -19,7 +19,7 @@ add, sub, mul, neg, abs, square = np.add, np.subtract, np.multiply, np.negative,
 max, min, ceil, floor, rem = np.maximum, np.minimum, np.ceil, np.floor, np.fmod
 eq, ne, lt, le, gt, ge = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
-exp, exp2, expm1, log, log1p, sqrt, cbrt, pow = np.exp, np.exp2, np.expm1, np.log, np.log1p, np.sqrt, np.cbrt, np.power
+exp, exp2, log, sqrt, cbrt, pow = np.exp, np.exp2, np.log, np.sqrt, np.cbrt, np.power
 sin, cos, tan, asin, acos, atan, atan2 = np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2
 sinh, cosh, tanh, asinh, acosh, atanh = np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh
 conj, imag, is_finite, shift_left = np.conj, np.imag, np.isfinite, np.left_shift
@@ -69,7 +69,7 @@ def rsqrt(x: HostArray) -> HostArray:
 
 
 def logistic(x: HostArray) -> HostArray:
-    return 1 / (1 + np.exp(-x))
+    return np.reciprocal(np.exp(-x) + 1)
 
 
 def integer_pow(x: HostArray, y: int) -> HostArray:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.host import arrays, reducing, sorting
+from unified_api.backends.host import arrays, reducing, sorting, special
 from unified_api.backends.host.arrays import HostArray
 from unified_api.core import dtypes
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 sort, argsort = sorting.sort, sorting.argsort
+expm1, log1p, logaddexp = special.expm1, special.log1p, special.logaddexp
 
 
 def _axis(axis: Any) -> reducing.Axis:
@@ -89,7 +90,9 @@ def squeeze(x: HostArray, axis: Any = None) -> HostArray:
 
 
 def unstack(x: HostArray, axis: int = 0) -> tuple[HostArray, ...]:
-    return tuple([arrays.detached(part, x) for part in np.moveaxis(x, axis, 0)])
+    parts = x if axis == 0 else np.moveaxis(x, axis, 0)
+    is_copied = len(parts) and arrays.is_sliver(x.size // len(parts), x.size)
+    return tuple([part.copy() for part in parts] if is_copied else parts)
 
 
 def floor_divide(x: HostArray, y: HostArray) -> HostArray:

@@ -46,7 +46,7 @@ def _maker(function: Callable[..., _Function]) -> None:
 
 # Elementwise
 
-_SAME_NAME = """add sub mul div neg abs sign square max min ceil floor eq ne lt le gt ge exp exp2 expm1 log log1p
+_SAME_NAME = """add sub mul div neg abs sign square max min ceil floor eq ne lt le gt ge exp exp2 log
 sqrt rsqrt cbrt sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh logistic conj real imag complex
 is_finite shift_left shift_right_logical"""
 for _name in _SAME_NAME.split():

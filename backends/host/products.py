@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from unified_api.backends.host.arrays import HostArray, widened
+from unified_api.core.spec import Shape
+
+# The axes to contract, then those of the batch; each for the left side and for the right.
+_Numbers = Sequence[Sequence[Sequence[int]]]
 
 
 def matmul(a: HostArray, b: HostArray) -> HostArray:
@@ -21,22 +25,24 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     return np.matmul(a, b)
 
 
-def dot_general(
-    a: HostArray,
-    b: HostArray,
-    dimension_numbers: Sequence[Sequence[Sequence[int]]],
-    precision: Any = None,
-    preferred_element_type: Any = None,
-) -> HostArray:
-    (inner_a, inner_b), (batch_a, batch_b) = dimension_numbers
-    batch, inner = [a.shape[at] for at in batch_a], [a.shape[at] for at in inner_a]
-    if batch != [b.shape[at] for at in batch_b] or inner != [b.shape[at] for at in inner_b]:
+def contraction(a: Shape, b: Shape, numbers: _Numbers) -> Callable[[HostArray, HostArray], HostArray]:
+    """`dot_general` for operands of these shapes."""
+    (inner_a, inner_b), (batch_a, batch_b) = numbers
+    batch, inner = [a[at] for at in batch_a], [a[at] for at in inner_a]
+    if batch != [b[at] for at in batch_b] or inner != [b[at] for at in inner_b]:
         raise ValueError("the sizes of the batch, and those to contract, must be equal on both sides")
-    outer_a = [at for at in range(a.ndim) if at not in inner_a and at not in batch_a]
-    outer_b = [at for at in range(b.ndim) if at not in inner_b and at not in batch_b]
-    rows, columns = [a.shape[at] for at in outer_a], [b.shape[at] for at in outer_b]
+    outer_a = [at for at in range(len(a)) if at not in inner_a and at not in batch_a]
+    outer_b = [at for at in range(len(b)) if at not in inner_b and at not in batch_b]
+    rows, columns, count = [a[at] for at in outer_a], [b[at] for at in outer_b], math.prod(inner)
+    order_a, left = (*batch_a, *outer_a, *inner_a), (*batch, math.prod(rows), count)
+    order_b, right = (*batch_b, *inner_b, *outer_b), (*batch, count, math.prod(columns))
+    shape = (*batch, *rows, *columns)
+    return lambda a, b: matmul(a.transpose(order_a).reshape(left), b.transpose(order_b).reshape(right)).reshape(shape)
+
+
+def dot_general(
+    a: HostArray, b: HostArray, dimension_numbers: _Numbers, precision: Any = None, preferred_element_type: Any = None
+) -> HostArray:
     dtype = a.dtype if preferred_element_type is None else preferred_element_type
-    left = a.transpose(*batch_a, *outer_a, *inner_a).reshape(*batch, math.prod(rows), math.prod(inner))
-    right = b.transpose(*batch_b, *inner_b, *outer_b).reshape(*batch, math.prod(inner), math.prod(columns))
-    product = matmul(widened(left.astype(dtype, copy=False)), widened(right.astype(dtype, copy=False)))
-    return product.reshape((*batch, *rows, *columns)).astype(dtype, copy=False)
+    operands = [widened(x.astype(dtype, copy=False)) for x in (a, b)]
+    return contraction(a.shape, b.shape, dimension_numbers)(*operands).astype(dtype, copy=False)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.host.arrays import SMALL, HostArray, in_chunks, lies_within, select
 from unified_api.core import dtypes
 
 __all__ = [
-    "bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "igammac", "lgamma", "polygamma",
-    "regularized_incomplete_beta", "zeta",
+    "bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "expm1", "igamma", "igammac", "lgamma",
+    "log1p", "polygamma", "regularized_incomplete_beta", "zeta",
 ]  # fmt: skip
 
 # Up to this many elements, Python's own functions will do.
@@ -27,6 +27,8 @@ _SCALED_ERFC = (
     -0.0601541617, 0.289662659, -0.497266082, 0.288999574, -0.0337215007, 0.205491744, 0.242447569, 0.282458017,
     0.282082131,
 )  # fmt: skip
+# Taylor's series of erf(x) / x by x², for x below one half.
+_ERF_SERIES = tuple((-1) ** k * 2 / (math.sqrt(math.pi) * math.factorial(k) * (2 * k + 1)) for k in range(5, -1, -1))
 # Giles's approximation of erfinv(x) / x, which XLA uses too: by w - 2.5 and by √w - 3, where w = -log(1 - x²).
 _CENTRAL_ERFINV = (
     2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164,
@@ -50,7 +52,7 @@ def _one_by_one(function: Callable[[float], float], x: HostArray) -> HostArray:
     return np.array([*map(function, x.reshape(-1).tolist())], x.dtype).reshape(x.shape)
 
 
-def _polynomial(coefficients: Sequence[float], x: HostArray) -> Any:
+def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
     """The highest coefficient comes first."""
     result = x * coefficients[0]
     for coefficient in coefficients[1:-1]:
@@ -68,10 +70,18 @@ def scaled_erfc(z: HostArray) -> HostArray:
     return result
 
 
+@in_chunks
 def erf(x: HostArray) -> HostArray:
-    return _one_by_one(math.erf, x) if x.size <= _FEW else _of_scipy("erf")(x)
+    if x.size <= _FEW:
+        return _one_by_one(math.erf, x)
+    if x.dtype != dtypes.float32:
+        return _of_scipy("erf")(x)
+    square = x * x
+    far = np.copysign(1 - scaled_erfc(np.abs(x)) * np.exp(-square), x)
+    return select(square < 0.25, x * _polynomial(_ERF_SERIES, square), far)
 
 
+@in_chunks
 def erfc(x: HostArray) -> HostArray:
     if x.size <= _FEW:
         return _one_by_one(math.erfc, x)
@@ -83,9 +93,20 @@ def erfc(x: HostArray) -> HostArray:
     return np.abs(np.multiply(x < 0, 2, dtype=x.dtype) - tail)
 
 
+def _erf_inv_of_number(x: float) -> float:
+    if not abs(x) < 1:
+        return x * math.inf if abs(x) == 1 else math.nan
+    w = -math.log1p(-x * x)
+    ratio: float = _polynomial(_CENTRAL_ERFINV, w - 2.5) if w < 5 else _polynomial(_TAIL_ERFINV, math.sqrt(w) - 3)
+    return x * ratio
+
+
+@in_chunks
 def erf_inv(x: HostArray) -> HostArray:
     if x.dtype != dtypes.float32:
         return np.copysign(_of_scipy("erfinv")(x), x)
+    if x.size <= _FEW // 2:
+        return _one_by_one(_erf_inv_of_number, x)
     flat = x.reshape(-1)
     w = -np.log((1 - flat) * (1 + flat))
     ratio = _polynomial(_CENTRAL_ERFINV, w - 2.5)
@@ -94,6 +115,33 @@ def erf_inv(x: HostArray) -> HostArray:
         w = w[tails]
         ratio[tails] = np.where(w == np.inf, w, _polynomial(_TAIL_ERFINV, np.sqrt(w) - 3))
     return (ratio * flat).reshape(x.shape)
+
+
+# NumPy vectorises these three only for processors with AVX-512, but `exp`, `log` and `tanh` for all.
+
+
+def _is_long_float32(x: HostArray) -> bool:
+    return bool(x.size >= SMALL and x.dtype == dtypes.float32)
+
+
+@in_chunks
+def expm1(x: HostArray) -> HostArray:
+    return np.tanh(0.5 * x) * (np.exp(x) + 1) if _is_long_float32(x) else np.expm1(x)
+
+
+@in_chunks
+def log1p(x: HostArray) -> HostArray:
+    if not (_is_long_float32(x) and lies_within(x, 2.0**-24 - 1, 1e38)):
+        return np.log1p(x)
+    # The second term makes up for the rounding of the sum.
+    whole = 1 + x
+    return np.copysign(np.log(whole) + (x - (whole - 1)) / whole, x)
+
+
+def logaddexp(x: HostArray, y: HostArray) -> HostArray:
+    if not (_is_long_float32(x) or _is_long_float32(y)):
+        return np.logaddexp(x, y)
+    return np.maximum(x, y) + log1p(np.exp(np.fmin(-np.abs(x - y), 0)))
 
 
 def lgamma(x: HostArray) -> HostArray:

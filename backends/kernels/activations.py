@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from unified_api.backends.host import arrays
+from unified_api.backends.host import arrays, special
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.softmax import require_real_floating
@@ -41,7 +41,7 @@ def relu_grad(gradients: Array, features: Array) -> Array:
     return xp.where(features > 0, gradients, 0)
 
 
-host_version("Relu")(directly(lambda x: arrays.kept(~(x <= 0), x), FLOATS))
+host_version("Relu")(directly(lambda x: np.maximum(x, 0), FLOATS))
 host_version("ReluGrad")(directly(lambda g, x: arrays.kept(x > 0, g), FLOATS, 2))
 
 
@@ -73,6 +73,11 @@ def gelu_grad(gradients: Array, features: Array, *, approximate: bool = True) ->
     return xp.multiply(*broadcast(widened(gradients), slope)).astype(gradients.dtype)
 
 
+def _flattened(x: HostArray) -> HostArray:
+    is_inside = arrays.lies_within(x, -GELU_FLAT_BEYOND, GELU_FLAT_BEYOND)
+    return x if is_inside else np.clip(x, -GELU_FLAT_BEYOND, GELU_FLAT_BEYOND)
+
+
 def _gate_reciprocal(x: HostArray, square: HostArray) -> HostArray:
     """One over the approximate gate. It is written over `square`."""
     square *= -GELU_CUBIC
@@ -83,18 +88,18 @@ def _gate_reciprocal(x: HostArray, square: HostArray) -> HostArray:
     return square
 
 
-def _gelu_on_numpy(x: HostArray) -> HostArray:
-    if not x.min() >= -GELU_FLAT_BEYOND:
+@arrays.in_chunks
+def _approximate_gelu(x: HostArray) -> HostArray:
+    if not x.item(x.argmin()) >= -GELU_FLAT_BEYOND:
         x = np.maximum(x, -GELU_FLAT_BEYOND)
     reciprocal = _gate_reciprocal(x, x * x)
     return np.divide(x, reciprocal, reciprocal)
 
 
-def _gelu_grad_on_numpy(gradients: HostArray, x: HostArray) -> HostArray:
+@arrays.in_chunks
+def _approximate_gelu_grad(gradients: HostArray, x: HostArray) -> HostArray:
+    x = _flattened(x)
     square = x * x
-    if not square.max() <= GELU_FLAT_BEYOND**2:
-        x = np.clip(x, -GELU_FLAT_BEYOND, GELU_FLAT_BEYOND)
-        square = x * x
     slope = square * (3 * GELU_CUBIC)
     slope += GELU_LINEAR
     slope *= x
@@ -106,17 +111,45 @@ def _gelu_grad_on_numpy(gradients: HostArray, x: HostArray) -> HostArray:
     return slope
 
 
+@arrays.in_chunks
+def _exact_gelu(x: HostArray) -> HostArray:
+    z = np.abs(_flattened(x))
+    z *= math.sqrt(0.5)
+    # How far it lies below relu.
+    gap = special.scaled_erfc(z)
+    gap *= z
+    gap *= np.exp(-z * z)
+    gap *= math.sqrt(0.5)
+    return np.copysign(np.maximum(x, 0) - gap, x)
+
+
+@arrays.in_chunks
+def _exact_gelu_grad(gradients: HostArray, x: HostArray) -> HostArray:
+    z = np.abs(_flattened(x))
+    z *= math.sqrt(0.5)
+    # The slope on the left. On the right it is 1 less that.
+    left = special.scaled_erfc(z)
+    left *= 0.5
+    left -= z * math.sqrt(1 / math.pi)
+    left *= np.exp(-z * z)
+    return gradients * arrays.select(x > 0, 1 - left, left)
+
+
 @host_version("Gelu")
 def _gelu_on_host(features: Spec, *, approximate: bool = True) -> HostFunction | None:
-    return _gelu_on_numpy if approximate and features.dtype in FLOATS and features.size > 1 else None
+    if features.dtype not in FLOATS or features.size < 2:
+        return None
+    return _approximate_gelu if approximate else _exact_gelu if features.dtype is dtypes.float32 else None
 
 
 @host_version("GeluGrad")
 def _gelu_grad_on_host(gradients: Spec, features: Spec, *, approximate: bool = True) -> HostFunction | None:
-    return _gelu_grad_on_numpy if gradients is features and _gelu_on_host(features, approximate=approximate) else None
+    if gradients is not features or not _gelu_on_host(features, approximate=approximate):
+        return None
+    return _approximate_gelu_grad if approximate else _exact_gelu_grad
 
 
-def _channel_axis(value: Array, data_format: str) -> int:
+def _channel_axis(value: Array | Spec, data_format: str) -> int:
     if data_format not in ("NHWC", "NCHW"):
         raise ValueError('data_format must be "NHWC", for channels last, or "NCHW"')
     if value.ndim < 2:
@@ -131,6 +164,12 @@ def bias_add(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
     if bias.shape != (value.shape[axis],):
         raise ValueError(f"the bias must have shape ({value.shape[axis]},), one element for each channel")
     return value + xp.expand_dims(bias, [at for at in range(value.ndim) if at != axis])
+
+
+@host_version("BiasAdd")
+def _bias_add_on_host(value: Spec, bias: Spec, *, data_format: str = "NHWC") -> HostFunction | None:
+    fits = _channel_axis(value, data_format) == value.ndim - 1 and bias.shape == value.shape[-1:]
+    return np.add if fits and value.dtype is bias.dtype and value.dtype in FLOATS else None
 
 
 @kernel("BiasAddGrad")

@@ -209,8 +209,7 @@ class _HostPlaces:
         columns = []
         for index, axis in zip(indices, self.indexed, strict=True):
             if self.bounds is not Bounds.CHECKED and index.size:
-                size, flat = self.shape[axis], index.ravel()
-                low, high = flat[flat.argmin()].item(), flat[flat.argmax()].item()
+                size, (low, high) = self.shape[axis], arrays.extremes(index)
                 if high >= size or low < (-size if self.bounds is Bounds.FROM_EITHER_END else 0):
                     return None
                 if low < 0:

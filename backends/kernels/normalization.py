@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from unified_api.backends.host import reducing
+from unified_api.backends.host import arrays, reducing
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.softmax import require_real_floating
@@ -74,10 +74,10 @@ def _standardized_plainly(
     mean = reducing.total(x, axis, True) / count if center else 0
     centered = x - mean
     variance = reducing.total_of_products(centered, centered, axis) / count
-    if center and (mean * mean > _MOST_OFFSET * variance).any():
+    if center and np.count_nonzero(mean * mean > _MOST_OFFSET * variance):
         return None
     variance += epsilon
-    if not _LEAST_VARIANCE < variance.min() <= variance.max() < _MOST_VARIANCE:
+    if not arrays.lies_within(variance, _LEAST_VARIANCE, _MOST_VARIANCE):
         return None
     inverse = 1 / np.sqrt(variance)
     centered *= inverse

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
 )
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.spec import Spec
 
 
@@ -81,20 +83,36 @@ def _batch_matmul_on_host(
     return (lambda a, b: product(a, b.mT)) if transpose_b and b.ndim > 1 else product
 
 
-@kernel("Einsum")
-def einsum(a: Array, b: Array, *, equation: str) -> Array:
-    """A contraction of two operands, in which each letter is in two or three terms, once in each."""
-    require_same_dtype(a, b)
+@cached(256)
+def _contraction(equation: str, rank_a: int, rank_b: int) -> tuple[Any, tuple[int, ...]]:
+    """The dimension numbers of `dot_general`, and the order in which its result's axes are the equation's."""
     inputs, _, output = equation.partition("->")
     left, _, right = inputs.partition(",")
     terms = left, right, output
-    if (len(left), len(right)) != (a.ndim, b.ndim) or any(
+    if (len(left), len(right)) != (rank_a, rank_b) or any(
         sorted(term.count(letter) for term in terms)[1:] != [1, 1] for letter in left + right + output
     ):
         raise ValueError("each axis needs a letter of its own that another term has too; ua.einsum takes any equation")
     batch = [letter for letter in output if letter in left and letter in right]
     summed = [letter for letter in left if letter not in output]
-    contracting, batching = [([*map(left.index, group)], [*map(right.index, group)]) for group in (summed, batch)]
-    product = lax.dot_general(a, b, (contracting, batching), preferred_element_type=dtypes.accumulator_of(a.dtype))
+    numbers = tuple((tuple(map(left.index, group)), tuple(map(right.index, group))) for group in (summed, batch))
     found = batch + [letter for letter in left + right if letter not in batch + summed]
-    return lax.transpose(product.astype(a.dtype), [found.index(letter) for letter in output])
+    return numbers, tuple(map(found.index, output))
+
+
+@kernel("Einsum")
+def einsum(a: Array, b: Array, *, equation: str) -> Array:
+    """A contraction of two operands, in which each letter is in two or three terms, once in each."""
+    require_same_dtype(a, b)
+    numbers, order = _contraction(equation, a.ndim, b.ndim)
+    product = lax.dot_general(a, b, numbers, preferred_element_type=dtypes.accumulator_of(a.dtype))
+    return lax.transpose(product.astype(a.dtype), order)
+
+
+@host_version("Einsum")
+def _einsum_on_host(a: Spec, b: Spec, *, equation: str) -> HostFunction | None:
+    if a.dtype is not b.dtype or a.dtype not in FLOATS:
+        return None
+    numbers, order = _contraction(equation, a.ndim, b.ndim)
+    contract = products.contraction(a.shape, b.shape, numbers)
+    return lambda a, b: contract(a, b).transpose(order)

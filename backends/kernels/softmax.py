@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from unified_api.backends.host import reducing
+from unified_api.backends.host import arrays, reducing
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.table import (
@@ -142,7 +142,7 @@ def _softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = False
         # Finding the maximum of each short row would take longer than all the rest.
         weights = np.exp(logits)
         total = reducing.total(weights, axis, True)
-        if not _LEAST_TOTAL < total.min() <= total.max() < _MOST_TOTAL:
+        if not arrays.lies_within(total, _LEAST_TOTAL, _MOST_TOTAL):
             top = reducing.extremum(np.maximum, logits, axis, True)
             np.subtract(logits, np.maximum(top, np.finfo(top.dtype).min) if allow_empty else top, weights)
             total = reducing.total(np.exp(weights, weights), axis, True)
@@ -220,7 +220,7 @@ def _log_softmax_grad_on_host(gradients: Spec, log_softmax: Spec, *, axis: Axis 
 def _sparse_cross_entropy_on_host(features: Spec, labels: Spec) -> HostFunction | None:
     def run(features: HostArray, labels: HostArray) -> tuple[HostArray, HostArray]:
         classes, wide = features.shape[-1], labels.astype(np.intp)[..., None]
-        if wide.view(np.uintp).max() >= classes:
+        if not arrays.lies_within(wide, 0, classes - 1):
             results: tuple[HostArray, HostArray] = on_numpy(sparse_cross_entropy)(features, labels)
             return results
         places = _places_of(wide, classes)

@@ -82,6 +82,15 @@ def test_elementwise_ops(dtype):
     assert disagreements_by_element([made for made in calls if specs_on_host(made)]) == []
 
 
+def test_long_arrays_of_functions_that_the_host_writes_out():
+    sizes = np.geomspace(1e-30, 80, 30_000, dtype=np.float32)
+    x = np.concatenate([-sizes, sizes, edges(ua.float32)])
+    calls = [call(name, x) for name in ("Expm1", "Log1p", "Erf", "Erfc", "Erfinv", "Relu", "Gelu")]
+    calls += [call("Log1p", x[(x > -1) & (x < INF)]), call("Erfinv", x[-9:]), call("Erfinv", x[::4000])]
+    calls += [call("LogAddExp", x, y) for y in (np.float32(0), x + 1000, np.float32(-INF))]
+    assert disagreements_by_element(calls) == []
+
+
 def test_casts_saturate():
     floats = np.array([NAN, INF, -INF, 1e30, -1e30, 2**31, 2**31 - 128, -(2**31), 2**63, 300.7, -0.9, -1.5, 127.5])
     with np.errstate(over="ignore"):
