@@ -127,12 +127,11 @@ def _exact_gelu(x: HostArray) -> HostArray:
 def _exact_gelu_grad(gradients: HostArray, x: HostArray) -> HostArray:
     z = np.abs(_flattened(x))
     z *= math.sqrt(0.5)
-    # The slope on the left. On the right it is 1 less that.
-    left = special.scaled_erfc(z)
-    left *= 0.5
-    left -= z * math.sqrt(1 / math.pi)
-    left *= np.exp(-z * z)
-    return gradients * arrays.select(x > 0, 1 - left, left)
+    # How far the slope lies above 1 on the right, and below 0 on the left.
+    excess = z * math.sqrt(1 / math.pi)
+    excess -= 0.5 * special.scaled_erfc(z)
+    excess *= np.exp(-z * z)
+    return gradients * arrays.select(x > 0, 1 + excess, 0 - excess)
 
 
 @host_version("Gelu")

@@ -47,6 +47,7 @@ def _polygamma(x: Array, order: int) -> Array:
     # XLA's series holds only to the right of about -9, so the left is reflected.
     is_left = x < 0
     right = lax.polygamma(xp.full_like(x, order), xp.where(is_left, 1 - x, x))
+    right = xp.where(xp.isinf(x), 0, right)
     cotangent = 1 / lax.tan(math.pi * xp.where(is_left, x - xp.rint(x), 0.25))
     # Each derivative of the cotangent is a polynomial in it; these are the coefficients, the lowest first.
     terms = [0, 1]

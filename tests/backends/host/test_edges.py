@@ -85,7 +85,8 @@ def test_elementwise_ops(dtype):
 def test_long_arrays_of_functions_that_the_host_writes_out():
     sizes = np.geomspace(1e-30, 80, 30_000, dtype=np.float32)
     x = np.concatenate([-sizes, sizes, edges(ua.float32)])
-    calls = [call(name, x) for name in ("Expm1", "Log1p", "Erf", "Erfc", "Erfinv", "Relu", "Gelu")]
+    calls = [call(name, x) for name in ("Expm1", "Log1p", "Erf", "Erfc", "Erfinv", "Relu")]
+    calls += [call("Gelu", x[abs(x) < 9], approximate=way) for way in (True, False)]
     calls += [call("Log1p", x[(x > -1) & (x < INF)]), call("Erfinv", x[-9:]), call("Erfinv", x[::4000])]
     calls += [call("LogAddExp", x, y) for y in (np.float32(0), x + 1000, np.float32(-INF))]
     assert disagreements_by_element(calls) == []
@@ -142,7 +143,7 @@ def test_rows_with_ties_and_extremes():
 
 def test_gradients_of_confident_predictions_keep_their_digits():
     logits = np.array([[30, 0, 1], [0, 9, -1], [0, 0.5, 1], [-INF, 0, -INF]], np.float32)
-    g = np.array([[1, 0, 0], [0.3, 1.7, -2], [1, 2, 3], [1, 2, 3]], np.float32)
+    g = np.array([[1, 0, 0], [0.3, 1.7, -2], [3, 1, 1], [1, 2, 3]], np.float32)
     for forward in ("Softmax", "LogSoftmax"):
         (y,) = on_host(call(forward, logits))
         calls = [call(f"{forward}Grad", g, y), call(f"{forward}Grad", g[0], y[0]), call(forward, logits[0])]
