@@ -23,7 +23,8 @@ from unified_api.core.handle import NDArray
 from unified_api.core.spec import Spec
 
 
-def _check(values: Any, rows: Any, columns: Any, x: Any, shape: tuple[int, int]) -> None:
+def _check(*inputs: Any, shape: tuple[int, int]) -> None:
+    values, rows, columns, x = inputs
     require_same_dtype(values, x)
     if not (values.ndim == 1 and values.shape == rows.shape == columns.shape):
         raise ValueError("the values, rows and columns must be vectors of one length")
@@ -33,7 +34,7 @@ def _check(values: Any, rows: Any, columns: Any, x: Any, shape: tuple[int, int])
 
 @kernel("SparseTensorDenseMatMul", portable=False)
 def product(values: Array, rows: Array, columns: Array, x: Array, *, shape: tuple[int, int]) -> Array:
-    _check(values, rows, columns, x, shape)
+    _check(values, rows, columns, x, shape=shape)
     result = jnp.zeros((shape[0], *x.shape[1:]), dtypes.accumulator_of(x.dtype))
     if values.size:
         result = result.at[rows].add(widened(values).reshape(-1, *[1] * (x.ndim - 1)) * widened(x)[columns])
@@ -69,7 +70,7 @@ def _solved(values: NDArray, rows: NDArray, columns: NDArray, b: NDArray, *, sha
 
 @kernel("SparseSolve", portable=False)
 def solve(values: Array, rows: Array, columns: Array, b: Array, *, shape: tuple[int, int]) -> Array:
-    _check(values, rows, columns, b, shape)
+    _check(values, rows, columns, b, shape=shape)
     require_inexact(b)
     return called_back(
         functools.partial(_solved, shape=shape), b.shape, b.dtype, "sequential", values, rows, columns, b

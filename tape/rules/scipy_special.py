@@ -53,6 +53,7 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "rgamma": (_rgamma,),
     "beta": (lambda y, a, b: y * (digamma(a) - digamma(a + b)), lambda y, a, b: y * (digamma(b) - digamma(a + b))),
     "betaln": (lambda y, a, b: digamma(a) - digamma(a + b), lambda y, a, b: digamma(b) - digamma(a + b)),
+    "poch": (lambda y, z, m: y * (digamma(z + m) - digamma(z)), lambda y, z, m: y * digamma(z + m)),
     "stdtr": (None, lambda y, df, t: _t_density(df, t)),
     "stdtrit": (None, lambda y, df, p: 1 / _t_density(df, y)),
     "erf": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(-square(z)),),

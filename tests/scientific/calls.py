@@ -297,6 +297,7 @@ SCIPY = _lines("""
     special.digamma(p)
     special.beta(p, q)
     special.betaln(p, 100 * q)
+    special.poch(p, q)
     special.xlogy(v, p)
     special.xlog1py(v, p)
     special.entr(q)
@@ -372,6 +373,9 @@ SCIPY = _lines("""
     stats.logistic.logpdf(v, w, p)  # mirror
     stats.uniform.pdf(c, 0, p)  # mirror
     stats.expon.cdf(v, scale=p)  # mirror
+    stats.gumbel_r.logsf(v, w, p)  # mirror
+    stats.pareto.logpdf(2 * p, q)  # mirror
+    stats.cauchy.ppf(q, w)  # mirror
     stats.halfnorm.ppf(q, scale=p)  # mirror
     stats.lognorm.pdf(v, p)  # mirror
     stats.weibull_min.logsf(p, q, scale=2)  # mirror
@@ -413,7 +417,6 @@ IMPORTED_SCIPY = _lines("""
     special.betainc(2.0, 3.5, q)
     special.ndtri(q)
     special.rel_entr(p, q)
-    special.poch(p, q)
     special.multigammaln(p + 2, 3)  # mirror
     linalg.lu(A)  # mirror
     linalg.lu_solve(linalg.lu_factor(A), v)  # mirror

@@ -279,13 +279,13 @@ def _count_of_possible(weights: Tensor, size: int) -> int:
 def _of_default_generator(
     method: Callable[Concatenate[Distributions, _Parameters], Tensor],
 ) -> Callable[_Parameters, Tensor]:
-    @functools.wraps(method)
     def draw(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
         # Not at the top, since `Generator` is made from this file.
         from unified_api.ops.random import default_generator
 
         return method(default_generator(), *args, **kwargs)
 
+    functools.update_wrapper(draw, method)
     signature = inspect.signature(method)
     vars(draw)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
     draw.__code__ = draw.__code__.replace(co_name=method.__name__, co_qualname=method.__name__)

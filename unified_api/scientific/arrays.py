@@ -277,7 +277,7 @@ def unique(ar: Any, return_index: bool = False, axis: int | None = None, **optio
 
 
 @numpy
-def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
     if as_tensor(filt).ndim != 1 or not are_concrete(filt):
         return NotImplemented
     values = value_of(filt)
@@ -328,7 +328,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
 
 
 @numpy
-def gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: int) -> Any:
+def gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: Any) -> Any:
     """JAX lacks `edge_order`. Each result weighs three neighbours, whose weights NumPy gives away for three combs."""
     f = as_floating(f)
     axes = many_axes(axis, f.ndim)

@@ -110,8 +110,8 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
     if needs_ops and not is_implemented(path):
         result = original(*args, **kwargs) if any(map(is_live, tensors)) else on_values(original, args, kwargs)
     elif needs_ops or (has_own and any(dtypes.is_inexact(x.dtype) for x in tensors)):
-        spelt = canonical(original, args, kwargs) if method is None else (args, kwargs)
-        result = _as_ops(path, original, *spelt, tensors, method)
+        args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
+        result = _as_ops(path, original, args, kwargs, tensors, method)
     else:
         result = on_values(original, args, kwargs)
     return mapped(as_result, result)

@@ -31,7 +31,7 @@ _NEEDS_A_VALUE = (
 # files, or give other values.
 _UNLIKE = frozenset({
     *("numpy.apply_over_axes", "numpy.fromfunction", "numpy.frompyfunc", "numpy.load", "numpy.save", "numpy.savez"),
-    *("numpy.array_repr", "numpy.array_str", "scipy.linalg.funm", "scipy.stats.mode", "scipy.special.hyp1f1"),
+    *("numpy.array_repr", "numpy.array_str", "scipy.linalg.funm", "scipy.stats.mode", "scipy.stats.bernoulli.ppf"),
 })  # fmt: skip
 
 

@@ -58,7 +58,7 @@ def _as_sparse(matrix: Any, dtype: DType) -> SparseMatrix:
         owner = weakref.ref(matrix, lambda _, pop=_entries.pop: pop(key, None))  # type: ignore[misc]
         found = _entries.put(key, _Entries(owner, [x.copy() for x in stored], entries))
     values, rows, columns = [box(current_context().adopt(x)) for x in found.entries]
-    return SparseMatrix(values, rows, columns, (1, *matrix.shape)[-2:])
+    return SparseMatrix(values, rows, columns, matrix.shape if matrix.ndim == 2 else (1, matrix.shape[0]))
 
 
 def _operands(matrix: Any, x: Any) -> tuple[SparseMatrix, Tensor]:

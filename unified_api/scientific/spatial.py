@@ -80,7 +80,7 @@ class Rotation:
 
     @property
     def single(self) -> bool:
-        return self._quat.ndim == 1
+        return bool(self._quat.ndim == 1)
 
     @classmethod
     def identity(cls, num: int | None = None) -> Rotation:

@@ -68,8 +68,7 @@ scipy.add("log_expit", lambda x: -activations.softplus(-as_floating(x)))
 
 @scipy
 def log_softmax(x: Any, axis: Axes = None) -> Tensor:
-    x = as_floating(x)
-    return x - special.logsumexp(x, axis, keepdims=True)
+    return as_floating(x) - special.logsumexp(x, axis, keepdims=True)
 
 
 @scipy
@@ -80,8 +79,8 @@ def softmax(x: Any, axis: Axes = None) -> Tensor:
 
 @scipy
 def xlog1py(x: Any, y: Any) -> Tensor:
-    x, y = promote(x, y, floating=True)
-    return x * log1p(where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y))
+    factor, y = promote(x, y, floating=True)
+    return factor * log1p(where((factor == 0) & ((y <= -1) | (y == math.inf)), 0, y))
 
 
 @scipy
@@ -102,7 +101,8 @@ def boxcox(x: Any, lmbda: Any) -> Tensor:
     x, power = promote(x, lmbda, floating=True)
     logarithm = log(x)
     is_small = abs(power * logarithm) < 1
-    return where(is_small, logarithm * exprel(power * logarithm), where(power == 0, logarithm, (x**power - 1) / power))
+    far = where(power == 0, logarithm, expm1(power * logarithm) / power)
+    return where(is_small, logarithm * exprel(power * logarithm), far)
 
 
 @scipy

@@ -13,7 +13,7 @@ from unified_api.ops import reductions
 from unified_api.ops.arguments import Axes
 from unified_api.ops.convert import as_floating, promote
 from unified_api.ops.elementwise import abs, floor
-from unified_api.ops.logic import where
+from unified_api.ops.logic import logical_and, where
 from unified_api.ops.nn.activations import softplus
 from unified_api.ops.powers import square
 from unified_api.ops.scipy_special import scipy_special
@@ -80,7 +80,7 @@ def _special(name: str, *arguments: Any) -> Any:
 
 
 def _all_positive(*shapes: Tensor) -> Any:
-    return functools.reduce(lambda valid, shape: valid & (shape > 0), shapes, True)
+    return functools.reduce(logical_and, [shape > 0 for shape in shapes]) if shapes else True
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class _Family:
 
     def register(self, name: str) -> None:
         density = "pmf" if self.is_discrete else "pdf"
-        methods = {f"log{density}": self._logpdf, density: lambda *given: exp(self._logpdf(*given))}
+        methods: dict[str, Formula] = {f"log{density}": self._logpdf, density: lambda *given: exp(self._logpdf(*given))}
         for method in ("cdf", "sf", "logcdf", "logsf"):
             methods[method] = functools.partial(self._probability, method)
         if self.ppf is not None:
@@ -136,7 +136,11 @@ class _Family:
         formula, ends = getattr(self, method), [0.0, 1.0] if "cdf" in method else [1.0, 0.0]
         if method.startswith("log"):
             ends = [0.0 if end else -math.inf for end in ends]
-        inside = log(getattr(self, method[3:])(z, *shapes)) if formula is None else formula(z, *shapes)
+        if formula is None:
+            own, other = [f(z, *shapes) for f in ((self.cdf, self.sf) if method == "logcdf" else (self.sf, self.cdf))]
+            inside = where(other < 0.5, log1p(-other), log(own))
+        else:
+            inside = formula(z, *shapes)
         is_before = z < self.support[0] if self.is_discrete else z <= self.support[0]
         return where(is_before, ends[0], where(z >= self.support[1], ends[1], inside))
 
@@ -193,7 +197,7 @@ _FAMILIES = {
         "",
         lambda z: -log1p(square(z)) - math.log(math.pi),
         lambda z: atan2(1, -z) / math.pi,
-        lambda q: tan(math.pi * (q - 0.5)),
+        lambda q: where(q < 0.5, -1 / tan(math.pi * q), 1 / tan(math.pi * (1 - q))),
     ),
     "laplace": _symmetric(
         "",
@@ -205,6 +209,23 @@ _FAMILIES = {
     "uniform": _Family("", _UNIT, lambda z: 0 * z, lambda z: z, lambda z: 1 - z, lambda q: q),
     "expon": _Family(
         "", _HALF_LINE, lambda z: -z, lambda z: -expm1(-z), lambda z: exp(-z), lambda q: -log1p(-q), logsf=lambda z: -z
+    ),
+    "gumbel_r": _Family(
+        "",
+        _LINE,
+        lambda z: -z - exp(-z),
+        lambda z: exp(-exp(-z)),
+        lambda z: -expm1(-exp(-z)),
+        lambda q: -log(-log(q)),
+        lambda z: -exp(-z),
+    ),
+    "pareto": _Family(
+        "b",
+        (1.0, math.inf),
+        lambda z, b: log(b) - (b + 1) * log(z),
+        lambda z, b: 1 - z**-b,
+        lambda z, b: z**-b,
+        lambda q, b: (1 - q) ** (-1 / b),
     ),
     "halfnorm": _Family(
         "",
@@ -300,8 +321,8 @@ for _name, _family in _FAMILIES.items():
 
 @scipy
 def zscore(a: Any, axis: Axes = 0, ddof: int = 0) -> Tensor:
-    a = as_floating(a)
-    return (a - reductions.mean(a, axis, keepdims=True)) / reductions.std(a, axis, correction=ddof, keepdims=True)
+    x = as_floating(a)
+    return (x - reductions.mean(x, axis, keepdims=True)) / reductions.std(x, axis, correction=ddof, keepdims=True)
 
 
 @scipy
