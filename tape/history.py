@@ -38,10 +38,6 @@ class Event(Step):
     # The node of the first output, if a tape tracks it. For a mark, its id.
     node: int | None = None
 
-    @property
-    def site(self) -> SourceLine:
-        return self.line
-
 
 def lasting(op: Op) -> Op:
     """The op without a closure that it may carry, since the history outlives the backward pass."""

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.scipy import special
 
 import unified_api as ua
 from tests.explain.support import line_marked
@@ -51,6 +52,30 @@ def test_our_rules_serve_the_functions_of_jaxs_library():
     assert_close(gradient(ua.from_jax(jnp.linalg.norm), zero), zero)
     assert_close(gradient(ua.from_jax(lambda x: jnp.logaddexp(x, x)), np.float32([-np.inf, 0])), [0, 1])
     assert_close(gradient(ua.from_jax(jnp.linalg.det), np.outer(*[np.float32([1, 0, 0, 0])] * 2)), np.zeros((4, 4)))
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "op_type"),
+    [
+        *[(f, 1, "Relu") for f in (jax.nn.relu, jax.vmap(jax.nn.relu))],
+        *[(f, 1, "EuclideanNorm") for f in (jnp.linalg.norm, jax.vmap(jnp.linalg.norm, 1))],
+        *[(jax.nn.softplus, 1, "LogAddExp"), (jnp.logaddexp, 2, "LogAddExp"), (jnp.hypot, 2, "Hypot")],
+        *[(special.logit, 1, "Logit"), (special.xlogy, 2, "Xlogy"), (special.log_ndtr, 1, "LogNdtr")],
+        *[(jnp.linalg.inv, 1, "MatrixInverse"), (jnp.linalg.solve, 2, "MatrixSolve")],
+        *[(jnp.linalg.det, 1, "MatrixDeterminant"), (jnp.linalg.slogdet, 1, "LogMatrixDeterminant")],
+    ],
+)
+def test_a_function_of_jaxs_library_is_our_op(function, count, op_type):
+    assert f"= {op_type}" in str(ua.function(ua.from_jax(function)).graph(*[ua.ones((3, 3))] * count))
+
+
+def test_a_library_function_under_vmap_is_not_taken_for_the_plain_one():
+    def function(a, b, cube):
+        crossed = [jax.vmap(f, axes)(a, b) for f in (jnp.logaddexp, jnp.hypot) for axes in ((0, 1), (1, 0))]
+        return *crossed, jax.vmap(jnp.linalg.solve, (None, 0))(a, b), jax.vmap(jnp.linalg.det, 2)(cube)
+
+    arrays = [np.random.default_rng(at).normal(size=(3,) * rank).astype("f") for at, rank in enumerate((2, 2, 3))]
+    assert_close(ua.function(ua.from_jax(function))(*arrays), jax.jit(function)(*arrays), 1e-4)
 
 
 def test_a_tapes_own_rule_reaches_inside(run):
@@ -138,6 +163,15 @@ def test_both_modes_through_a_while_loop():
     with jax_cannot_differentiate():
         assert_close(ua.jvp(ua.from_jax(newton_root), (ua.asarray(2.0),), (ua.asarray(1.0),))[1], expected)
         assert_close(gradient(ua.from_jax(jax.vmap(newton_root)), np.float32([1.21, 16])), [0.5 / 1.1, 0.125], 1e-4)
+
+
+def test_forward_mode_through_a_while_loop_that_is_traced(run):
+    def function(a):
+        return lax.map(newton_root, a) * newton_root(a[0])
+
+    a, direction = np.float32([2, 9]), np.float32([1, -3])
+    expected = jax.jvp(function, (a,), (direction,))
+    assert_close(run(lambda a: ua.jvp(ua.from_jax(function), (a,), (direction,)), ua.asarray(a)), expected)
 
 
 def test_an_unknown_primitive_is_a_small_opaque_op():

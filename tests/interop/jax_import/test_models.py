@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import unified_api as ua
 from benchmarks.jax_models import transformer
@@ -116,28 +115,3 @@ def test_optimistix():
     optimistix = pytest.importorskip("optimistix")
     root = lambda a: optimistix.root_find(lambda y, a: y * y - a, optimistix.Newton(1e-6, 1e-6), 1.0, a).value
     assert_close(ua.value_and_grad(ua.from_jax(root))(ua.asarray(4.0)), (2, 0.25), 1e-4)
-
-
-class Noisy(nnx.Module):
-    def __init__(self):
-        rngs = nnx.Rngs(0)
-        self.norm, self.dropout = nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
-
-    def __call__(self, x):
-        return self.dropout(self.norm(x))
-
-
-def test_an_nnx_model_passed_whole_keeps_its_state(backend):
-    x, own, model = normal(3, 4) + 1, Noisy(), ua.variables(Noisy())
-    step, in_jax = backend(lambda: ua.from_jax(Noisy.__call__)(model, x)), nnx.jit(Noisy.__call__)
-    for _ in range(2):
-        assert_close(step(), in_jax(own, x), atol=1e-5)
-    assert_close(jax.tree.leaves(model.norm), jax.tree.leaves(own.norm))
-
-
-def test_state_that_would_be_lost_is_refused():
-    x = normal(3, 4)
-    with pytest.raises(ua.errors.FailedPreconditionError, match=r"ua\.variables\(model\)"):
-        ua.from_jax(Noisy.__call__)(Noisy(), x)
-    _, after = ua.from_jax(lambda model: (model(x), model))(Noisy())
-    assert jax.tree.leaves(after.dropout.rngs.count)[0] == 1

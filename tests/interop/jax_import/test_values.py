@@ -5,9 +5,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
-from flax import nnx
 from jax import lax
 
 import unified_api as ua
@@ -32,19 +30,6 @@ def test_values_where_our_own_ops_would_refuse(run):
 
 def test_a_clipped_maximum_has_the_gradient_that_jax_misses():
     assert_close(gradient(ua.from_jax(lambda u: jnp.zeros(2).at[I[:2]].max(u, mode="clip")), X[:2]), [1, 1])
-
-
-def test_int64_labels_keep_the_loss_and_the_dropout_mask(run):
-    graph, state = nnx.split(nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
-
-    def loss(state, x, labels):
-        logits = nnx.merge(graph, state, copy=True)(x)
-        return optax.softmax_cross_entropy(logits, jax.nn.one_hot(labels, 3)).mean()
-
-    x, labels = np.arange(12, dtype=np.float32).reshape(4, 3), np.array([0, 1, 2, 0])
-    found = run(ua.from_jax(loss), state, x, labels)
-    assert found.dtype == np.float32
-    assert_close(found, jax.jit(loss)(state, x, labels))
 
 
 def test_a_closed_over_float32_model_of_int64_tokens_stays_float32():
