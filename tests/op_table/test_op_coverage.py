@@ -23,7 +23,7 @@ BACKENDS_OWN = {"Call", "Deferred"}
 # These compute nothing that a reference could; each has tests of its own.
 WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "SplitRandomState"}
 # The functions that run these are of other families.
-ONLY_BORROWED = {"Identity", "Masked"}
+ONLY_BORROWED = {"Identity", "Masked", "Vmap"}
 PART_OF = {"einsum_plan": "products"}
 NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.

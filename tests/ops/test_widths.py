@@ -50,7 +50,7 @@ def of_scalars(a):
         ua.stack([a, ua.exp(a)]), ua.nn.softplus(a), ua.nn.soft_sign(a), ua.exp(a).astype(float), np.exp(ua.sin(a)),
         ua.exp(a) * [0.1, 0.2], ua.sin(a) * np.arange(2), ua.zeros_like(a), next(iter(ua.asarray([a, a]))),
         ua.linspace(0, a, 2), ua.full(2, a).at[0].set(1), ua.sin(a).to_device("cpu"), ua.fft.fft([a], 2).real,
-        ua.random.permutation([a, a]), copy.deepcopy(ua.sin(a)),
+        ua.random.permutation([a, a]), copy.deepcopy(ua.sin(a)), ua.fft.fftfreq(2, a),
     ]  # fmt: skip
 
 

@@ -206,6 +206,8 @@ def scalar_kind(value: Any) -> int | None:
 def to_numpy(value: Any, dtype: DType | None = None) -> np.ndarray[Any, Any]:
     """A private, read-only copy. NumPy values keep their dtype; Python numbers take the default one."""
     given = type(value)
+    if dtype is None and (given is int or given is float):
+        dtype = default_of_kind(_PYTHON_KINDS[given])
     # The first two cases cannot fail or warn, and are most of the calls.
     if given is np.ndarray and (dtype is None or dtype is value.dtype) and value.dtype in _CANONICAL:
         array: NDArray = value.copy()

@@ -9,7 +9,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import Axes, as_int, as_ints, many_axes
-from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, widened
+from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, as_weak_as, cast, dtype_for, widened
 from unified_api.ops.creation import arange
 from unified_api.ops.elementwise import conj
 from unified_api.ops.logic import where
@@ -196,10 +196,11 @@ def ihfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | Non
 
 
 def _frequencies(cycles: Tensor, n: int, d: ArrayLike, dtype: Any) -> Tensor:
-    dtype = dtypes.default_float() if dtype is None else dtypes.as_dtype(dtype)
+    given, dtype = dtype, dtype_for(d, float if dtype is None else dtype)
     if dtypes.kind(dtype) != dtypes.FLOATING:
         raise bad_type(f"dtype must be a real floating one; got {dtype}.")
-    return cast(cast(cycles, dtypes.accumulator_of(dtype)) / (n * d), dtype)
+    result = cast(cast(cycles, dtypes.accumulator_of(dtype)) / (n * d), dtype)
+    return as_weak_as(d, result) if given is None else result
 
 
 def fftfreq(n: int, /, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:

@@ -121,9 +121,9 @@ class Tensor(Operators):
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
-        if sys.getrefcount(self) <= temporaries.TEMPORARY_COUNT and not isinstance(self, ops.Variable):
-            temporaries.warn_of_lost_write(sys._getframe(1))
         ops.updates.setitem(self, key, value)
+        if sys.getrefcount(self) <= temporaries.TEMPORARY_COUNT:
+            temporaries.warn_of_lost_write(sys._getframe(1))
 
     def __iter__(self) -> Iterator[Tensor]:
         """The slices along the first axis, of the value that the tensor has now."""

@@ -199,13 +199,18 @@ class Variable(Tensor):
 
     def _right_side(self, other: ArrayLike, sign: str) -> ArrayLike:
         if isinstance(other, Tensor) and current_context().is_recording(other.handle):
+            statement, instead = (f"h {sign}= u", f"h = h {sign} u") if sign else ("h[i] = u", "h = h.at[i].set(u)")
             warn(
-                f"`{sign}=` overwrites the {self._cell}, and no gradient passes through that, though a tape is "
-                f"recording the right side. To compute a new value, write `h = h {sign} u`; to change the variable "
-                "on purpose, call its assign, assign_add or assign_sub.",
+                f"`{statement}` overwrites the {self._cell}, and no gradient passes through that, though a tape is "
+                f"recording the right side. To compute a new value, write `{instead}`; to change the variable "
+                "on purpose, use ua.stop_gradient(u), or its assign, assign_add or assign_sub.",
                 GradientWarning,
             )
         return other
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        """Assigns to these elements."""
+        self.assign(self.at[key].set(self._right_side(value, "")))
 
     def _promoted(self, other: ArrayLike) -> ArrayLike:
         """An array of a narrower dtype in the variable's, as an operator would have it."""

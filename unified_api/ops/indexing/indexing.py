@@ -32,6 +32,7 @@ from unified_api.ops.tensor import Tensor, WeakTensor, box
 
 __all__ = ["segment_sum", "take", "take_along_axis"]
 
+_ARRAY_TYPES = (np.ndarray, Tensor)
 # For `x[t]`: the op that reads one row of such a tensor, and the number of rows.
 _row_readers: Cache[tuple[Op, int]] = Cache(1024)
 # By a shape and a key that has no arrays: the op that reads the block, and its other inputs.
@@ -47,19 +48,24 @@ def _row_reader(spec: Spec) -> tuple[Op, int]:
 
 
 def getitem(x: Tensor, key: Any, /) -> Tensor:
-    """`x[key]`, by NumPy's rules. The result is never a view."""
+    """`x[key]`, by NumPy's rules. The result is never a view.
+
+    The commonest keys take short cuts to the op that `select` would lead to.
+    """
     if type(key) is int and type(x) is not WeakTensor:
         handle = x.handle
         op, size = _row_readers.get(handle.spec) or _row_reader(handle.spec)
         if not -size <= key < size:
             raise out_of_range(key, size)
         return box(current_context().run(op, (handle, literal(key % size, dtypes.int32)))[0])
-    if type(key) is np.ndarray or type(key) is Tensor:
+    if type(key) in _ARRAY_TYPES:
         if dtypes.is_integer(key.dtype) and x.ndim:
             return gather_along(x, key, 0)
         if key.dtype == dtypes.bool_ and key.ndim and key.shape == x.shape[: key.ndim]:
             columns = [adopted(column.astype(dtypes.int32)) for column in mask_values(key).nonzero()]
             return gather(x, columns, Addressing(tuple(range(len(columns))), 0, Bounds.CHECKED))
+    elif type(key) is tuple and len(key) == 2 and _is_row_and_column(*key) and x.ndim > 1:
+        return gather(x, *address(x.shape, key, (0, 1), 0))
     plain = plain_key(key)
     if plain is not None:
         shape = x.shape
@@ -70,6 +76,13 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     if not selection.arrays:
         return read_block(x, selection)
     return gather(block_of(x, selection), *selection.addressed())
+
+
+def _is_row_and_column(rows: Any, columns: Any) -> bool:
+    """As in `scores[arange(n), labels]`."""
+    if type(rows) not in _ARRAY_TYPES or type(columns) not in _ARRAY_TYPES:
+        return False
+    return rows.shape == columns.shape and dtypes.is_integer(rows.dtype) and dtypes.is_integer(columns.dtype)
 
 
 def _block_reader(selection: Selection) -> tuple[Op, list[Tensor]]:

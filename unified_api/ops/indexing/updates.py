@@ -17,14 +17,10 @@ from unified_api.ops.indexing.slicing import storable, write_window
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor, box
-from unified_api.ops.variable import Variable
 
 
 def setitem(x: Tensor, key: Any, value: ArrayLike, /) -> None:
     """`x[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
-    if isinstance(x, Variable):
-        x.assign(_updated(x, key, value, adds=False))
-        return
     if not current_context().can_update(x.handle):
         raise FailedPreconditionError(
             "`x[i] = v` cannot change an argument or a captured tensor inside a traced function, since the caller "

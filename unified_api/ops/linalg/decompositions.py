@@ -77,7 +77,7 @@ def qr(x: ArrayLike, /, mode: str = "reduced") -> QRResult:
 def eigh(x: ArrayLike, /) -> EighResult:
     """The ascending eigenvalues of `(x + xᴴ) / 2`, and its eigenvectors as columns.
 
-    The gradient is NaN if the target depends on a vector of a repeated eigenvalue.
+    The gradient is NaN if the target depends on a vector of a repeated eigenvalue; `matrix_function` has no such limit.
 
     >>> ua.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues
     Tensor([1., 3.], dtype=float32)
