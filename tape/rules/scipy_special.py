@@ -10,7 +10,7 @@ from unified_api.ops.elementwise import maximum, sign
 from unified_api.ops.logic import where
 from unified_api.ops.powers import square
 from unified_api.ops.scipy_special import scipy_special as f
-from unified_api.ops.special import digamma, xlogy
+from unified_api.ops.special import digamma, gammaln, xlogy
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import cos, exp, log1p, sin
 from unified_api.tape.registry import ForwardOperation, Masking, rule
@@ -47,6 +47,8 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "kv": (None, lambda y, v, x: _neighbours("kv", v, x, -0.5, -0.5)),
     "ive": (None, lambda y, v, x: _neighbours("ive", v, x, 0.5, 0.5) - sign(x) * y),
     "kve": (None, lambda y, v, x: _neighbours("kve", v, x, -0.5, -0.5) + y),
+    "hankel1": (None, lambda y, v, z: _neighbours("hankel1", v, z, 0.5, -0.5)),
+    "hankel2": (None, lambda y, v, z: _neighbours("hankel2", v, z, 0.5, -0.5)),
     "spherical_jn": (None, lambda y, n, x: _spherical("spherical_jn", n, x)),
     "spherical_yn": (None, lambda y, n, x: _spherical("spherical_yn", n, x)),
     "gamma": (lambda y, x: y * digamma(x),),
@@ -54,6 +56,12 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "beta": (lambda y, a, b: y * (digamma(a) - digamma(a + b)), lambda y, a, b: y * (digamma(b) - digamma(a + b))),
     "betaln": (lambda y, a, b: digamma(a) - digamma(a + b), lambda y, a, b: digamma(b) - digamma(a + b)),
     "poch": (lambda y, z, m: y * (digamma(z + m) - digamma(z)), lambda y, z, m: y * digamma(z + m)),
+    "binom": (
+        lambda y, n, k: y * (digamma(n + 1) - digamma(n - k + 1)),
+        lambda y, n, k: y * (digamma(n - k + 1) - digamma(k + 1)),
+    ),
+    "gammaincinv": (None, lambda y, a, p: exp(gammaln(a) + y - xlogy(a - 1, y))),
+    "betaincinv": (None, None, lambda y, a, b, p: exp(f("betaln", a, b) - xlogy(a - 1, y) - xlogy(b - 1, 1 - y))),
     "stdtr": (None, lambda y, df, t: _t_density(df, t)),
     "stdtrit": (None, lambda y, df, p: 1 / _t_density(df, y)),
     "erf": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(-square(z)),),

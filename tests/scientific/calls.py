@@ -56,6 +56,7 @@ NUMPY = _lines("""
     np.vecdot(M, v)
     np.trace(T, 1, 1, 2)
     np.polyval(v, w)
+    np.roots(np.append(0, v) * [0, 1, 1, 1, 1])  # values
     np.polyval([1.0, 2.0, 3.0], v)
     np.trapezoid(M, grid)
     np.trapezoid(M, dx=s, axis=0)
@@ -247,8 +248,8 @@ IMPORTED_NUMPY = _lines("""
     np.interp(s, [0, 1, 2], [1.0, 3.0, 2.0])
     np.convolve(v, w[:3], "same")
     np.correlate(v, [1.0, 2.0], "full")
-    np.cross(M.T, v[:3])
-    np.polyfit(grid, v, 2)
+    np.cross(M.T, v[:3]) + np.cross(v[:3], [0, 0, 1])
+    np.polyfit(ids, v, 1, w=p)
     np.polyder(v)
     np.polymul(v, w)
     np.vander(v, 3)
@@ -317,6 +318,8 @@ SCIPY = _lines("""
     special.yn(2, p)
     special.iv(c, p)
     special.ive(1.5, p)
+    special.hankel1(1, p)
+    special.binom(5 + p, q)
     special.kv(1.5, p)
     special.kn(2, p)
     special.stdtr(3.5, v)
@@ -381,6 +384,8 @@ SCIPY = _lines("""
     stats.weibull_min.logsf(p, q, scale=2)  # mirror
     stats.gamma.logpdf(p, q, scale=s)  # mirror
     stats.chi2.pdf(v, p)  # mirror
+    stats.chi2.ppf(q, 3, scale=s)  # mirror
+    stats.beta.ppf(q, 2, 0.5)  # mirror
     stats.invgamma.logpdf(p, q)  # mirror
     stats.beta.logpdf(q, p, s)  # mirror
     stats.poisson.logpmf(ids, p)  # mirror

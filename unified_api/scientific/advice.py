@@ -13,7 +13,7 @@ from unified_api.scientific.dispatch import is_implemented
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "matplotlib", "unified_api"})
 _NAMES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 _BUILDERS = frozenset({"numpy.array", "numpy.asarray", "numpy.asanyarray"})
-_OWN_DERIVATIVE = "Write it with functions that record, or give it a derivative with ua.custom_gradient."
+_OWN_DERIVATIVE = "Write it with functions that record, as those of ua.numpy and ua.scipy do, or give it a derivative with ua.custom_gradient."
 
 
 def advice(frame: FrameType) -> tuple[str, str]:
@@ -42,7 +42,7 @@ def advice(frame: FrameType) -> tuple[str, str]:
     if written:
         return f"{path} (`{written}(...)`)" if path else f"`{written}(...)`", _OWN_DERIVATIVE
     call = "this line" if entered is None else f"{entered.f_globals['__name__']}.{entered.f_code.co_qualname}"
-    return call, f"Use the function of the same name in ua.numpy or ua.scipy. Or: {_OWN_DERIVATIVE}"
+    return call, _OWN_DERIVATIVE
 
 
 def _package(frame: FrameType) -> str:

@@ -18,7 +18,6 @@ from unified_api.ops.indexing import indexing
 from unified_api.ops.linalg import products
 from unified_api.ops.manipulation import broadcast_to, concat, moveaxis, reshape, stack
 from unified_api.ops.powers import pow
-from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.protocols.ufuncs import OWN_UFUNCS
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
@@ -289,7 +288,7 @@ def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
 
 
 @numpy
-def einsum(subscripts: Any, *operands: Any, optimize: Any = True, dtype: Any = None) -> Tensor:
+def einsum(subscripts: Any, *operands: Any, optimize: Any = True, dtype: Any = None, order: Any = None) -> Tensor:
     return _as(dtype, products.einsum(subscripts, *operands))
 
 
@@ -310,38 +309,6 @@ def kron(a: Any, b: Any) -> Tensor:
     left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
     spread = reshape(a, [n for size in left for n in (size, 1)]) * reshape(b, [n for size in right for n in (1, size)])
     return reshape(spread, [m * n for m, n in zip(left, right, strict=True)])
-
-
-@numpy
-def polyval(p: Any, x: Any) -> Tensor:
-    coefficients, x = promote(p.coeffs if isinstance(p, np.poly1d) else p, x)
-    return functools.reduce(lambda y, c: y * x + c, coefficients, creation.zeros_like(x))
-
-
-@numpy
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
-    lines = moveaxis(as_floating(y), axis, -1)
-    if x is not None:
-        x = as_tensor(x)
-        dx = reductions.diff(x if x.ndim == 1 else moveaxis(x, axis, -1))
-    return reductions.sum(dx * (lines[..., 1:] + lines[..., :-1]) / 2, -1)
-
-
-@numpy
-def gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: Any) -> Any:
-    """JAX lacks `edge_order`. Each result weighs three neighbours, whose weights NumPy gives away for three combs."""
-    f = as_floating(f)
-    axes = many_axes(axis, f.ndim)
-    if len(spacings) not in (0, 1, len(axes)) or not are_concrete(spacings) or holds_live(spacings):
-        return NotImplemented
-    results = []
-    for at, spacing in zip(axes, spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes), strict=True):
-        places, residues = np.arange(f.shape[at]), np.arange(3)[:, None]
-        weights = np.gradient(1.0 * (places % 3 == residues), value_of(spacing), axis=1, edge_order=edge_order)
-        first = np.clip(places - 1, 0, len(places) - 3)
-        neighbours = indexing.take(moveaxis(f, at, -1), first + (residues - first) % 3, -1)
-        results.append(moveaxis(reductions.sum(neighbours * weights, -2), -1, at))
-    return tuple(results) if len(results) > 1 else results[0]
 
 
 # Statistics

@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FILES = {
     "numpy.linalg.": ("linalg",),
     "numpy.fft.": ("spectra",),
-    "numpy.": ("arrays", "moving"),
+    "numpy.": ("arrays", "calculus", "moving"),
     "scipy.linalg.": ("scipy_linalg", "moving"),
     "scipy.special.": ("special",),
     "scipy.stats.": ("stats", "multivariate"),

@@ -44,10 +44,17 @@ def imported_implementation(path: str) -> Implementation | None:
     importlib.import_module(f"jax.{path.partition('.')[0]}")
     for name in path.split("."):
         found = getattr(found, name, None)
-    return through_jax(found) if callable(found) and not isinstance(found, type) else None
+    return _through_jax(found) if callable(found) and not isinstance(found, type) else None
 
 
-def through_jax(function: Callable[..., Any]) -> Implementation:
+def in_jax(path: str, *args: Any, **kwargs: Any) -> Any:
+    """Calls JAX's function of this path, which it is known to have."""
+    implementation = imported_implementation(path)
+    assert implementation is not None
+    return implementation(*args, **kwargs)
+
+
+def _through_jax(function: Callable[..., Any]) -> Implementation:
     """A JAX function that also takes lists and numbers where its annotations ask for arrays."""
     signature = inspect.signature(function)
 
@@ -80,7 +87,8 @@ def through_jax(function: Callable[..., Any]) -> Implementation:
 
 def _argument(value: Any, parameter: inspect.Parameter, dtype: dtypes.DType) -> Any:
     annotation = str(parameter.annotation)
-    if "Array" not in annotation or parameter.kind is parameter.VAR_KEYWORD:
+    is_unsaid = parameter.annotation is parameter.empty and parameter.default is parameter.empty
+    if not ("Array" in annotation or is_unsaid) or parameter.kind is parameter.VAR_KEYWORD:
         return value
     is_sequence = any(word in annotation for word in ("Sequence[Array", "list[Array", "tuple[Array", "ArrayLike]"))
     if isinstance(value, list | tuple) and (is_sequence or parameter.kind is parameter.VAR_POSITIONAL):

@@ -21,7 +21,7 @@ from unified_api.ops.elementwise import abs, clip, maximum
 from unified_api.ops.logic import isfinite, where
 from unified_api.ops.manipulation import concat, moveaxis, reshape, stack, unstack
 from unified_api.ops.tensor import Tensor
-from unified_api.scientific.arrays import trapezoid
+from unified_api.scientific.calculus import trapezoid
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.operands import are_concrete
 

@@ -20,7 +20,7 @@ from unified_api.ops.sparse import SparseMatrix, sparse_solve
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific import linalg as numpys
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.imported import imported_implementation
+from unified_api.scientific.imported import in_jax
 from unified_api.scientific.operands import are_concrete, on_values, value_of
 
 scipy = Namespace("scipy.linalg", __name__)
@@ -132,7 +132,7 @@ def _by_schur(name: str, *matrices: Tensor) -> Tensor:
     """The value of a function that rests on the Schur form, which has no derivative of its own."""
     if are_concrete(matrices):
         return asarray(on_values(getattr(importlib.import_module("scipy.linalg"), name), matrices, {}))
-    result: Tensor = imported_implementation(f"scipy.linalg.{name}")(*matrices)  # type: ignore[misc]
+    result: Tensor = in_jax(f"scipy.linalg.{name}", *matrices)
     return result
 
 

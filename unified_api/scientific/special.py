@@ -23,6 +23,7 @@ from unified_api.ops.scipy_special import scipy_special
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, expm1, log, log1p
 from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.imported import in_jax
 from unified_api.scientific.operands import are_concrete, value_of
 from unified_api.tape.rules.scipy_special import SLOPES
 
@@ -37,19 +38,18 @@ def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _of_complex(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda z: function(as_floating(z) + 0j)
-
-
 for _name in ("entr", "erf", "erfc", "erfinv", "expit", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"):
     scipy.add(_name, _if_real(getattr(special, _name)))
 scipy.add("psi", _if_real(special.digamma))
 scipy.borrow("logsumexp", special)
 
-for _name in SLOPES:
-    _function = functools.partial(scipy_special, _name)
-    # Scaled by the real part of its argument, `ive` has no complex derivative.
-    scipy.add(_name, {"ive": _if_real(_function), "lambertw": _of_complex(_function)}.get(_name, _function))
+for _name in SLOPES.keys() - {"hankel1", "hankel2", "ive", "lambertw"}:
+    scipy.add(_name, functools.partial(scipy_special, _name))
+scipy.add("hankel1", lambda v, z: scipy_special("hankel1", v, as_floating(z) + 0j))
+scipy.add("hankel2", lambda v, z: scipy_special("hankel2", v, as_floating(z) + 0j))
+scipy.add("lambertw", lambda z: scipy_special("lambertw", as_floating(z) + 0j))
+# Scaled by the real part of its argument, it has no complex derivative.
+scipy.add("ive", _if_real(functools.partial(scipy_special, "ive")))
 for _family in "jyik":
     for _order in (0, 1):
         scipy.add(f"{_family}{_order}", functools.partial(scipy_special, f"{_family}v", _order))
@@ -60,6 +60,7 @@ scipy.add("kn", lambda n, x: scipy_special("kv", np.trunc(n), x))
 
 scipy.add("expm1", expm1)
 scipy.add("log1p", log1p)
+scipy.add("cbrt", lambda x: in_jax("numpy.cbrt", x))
 scipy.add("exp2", lambda x: pow(2.0, x))
 scipy.add("exp10", lambda x: pow(10.0, x))
 scipy.add("softplus", lambda x: activations.softplus(x))

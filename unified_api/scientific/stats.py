@@ -21,7 +21,7 @@ from unified_api.ops.special import entr, erf, erfinv, expit, gammaln, log_ndtr,
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import atan2, exp, expm1, log, log1p, tan
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.imported import imported_implementation
+from unified_api.scientific.imported import in_jax
 from unified_api.scientific.mirrors import mirror_of
 from unified_api.scientific.special import xlog1py
 
@@ -76,7 +76,7 @@ class Frozen:
 
 def _special(name: str, *arguments: Any) -> Any:
     """One of JAX's special functions."""
-    return imported_implementation(f"scipy.special.{name}")(*arguments)  # type: ignore[misc]
+    return in_jax(f"scipy.special.{name}", *arguments)
 
 
 def _all_positive(*shapes: Tensor) -> Any:
@@ -255,7 +255,12 @@ _FAMILIES = {
         logsf=lambda z, c: -(z**c),
     ),
     "gamma": _Family(
-        "a", _HALF_LINE, _gamma, lambda z, a: _special("gammainc", a, z), lambda z, a: _special("gammaincc", a, z)
+        "a",
+        _HALF_LINE,
+        _gamma,
+        lambda z, a: _special("gammainc", a, z),
+        lambda z, a: _special("gammaincc", a, z),
+        lambda q, a: scipy_special("gammaincinv", a, q),
     ),
     "chi2": _Family(
         "df",
@@ -263,6 +268,7 @@ _FAMILIES = {
         lambda z, df: _gamma(z / 2, df / 2) - math.log(2),
         lambda z, df: _special("gammainc", df / 2, z / 2),
         lambda z, df: _special("gammaincc", df / 2, z / 2),
+        lambda q, df: 2 * scipy_special("gammaincinv", df / 2, q),
     ),
     "invgamma": _Family(
         "a",
@@ -277,6 +283,7 @@ _FAMILIES = {
         lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - scipy_special("betaln", a, b),
         lambda z, a, b: _special("betainc", a, b, z),
         lambda z, a, b: _special("betainc", b, a, 1 - z),
+        lambda q, a, b: scipy_special("betaincinv", a, b, q),
     ),
     "poisson": _Family(
         "mu",
