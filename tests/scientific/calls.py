@@ -353,7 +353,9 @@ SCIPY = _lines("""
     linalg.eigh(K, A @ A.T, subset_by_index=[1, 2])  # mirror values
     linalg.eigvalsh(H, lower=False)  # mirror
     linalg.qr(M.T, mode="economic")  # mirror
-    linalg.sqrtm(K)  # mirror values
+    linalg.sqrtm(K)  # mirror
+    linalg.sqrtm(A + A.T - 6 * np.eye(4))  # mirror values
+    linalg.logm(K)  # mirror
     linalg.solve_sylvester(A, K, M.T @ M)  # mirror
     linalg.solve_continuous_lyapunov(H, K)  # mirror
     linalg.svdvals(M)  # mirror

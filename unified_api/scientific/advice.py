@@ -13,7 +13,10 @@ from unified_api.scientific.dispatch import is_implemented
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "sklearn", "matplotlib", "unified_api"})
 _NAMES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 _BUILDERS = frozenset({"numpy.array", "numpy.asarray", "numpy.asanyarray"})
-_OWN_DERIVATIVE = "Write it with functions that record, as those of ua.numpy and ua.scipy do, or give it a derivative with ua.custom_gradient."
+_OWN_DERIVATIVE = (
+    "Write it with functions that record, as those of ua.numpy and ua.scipy do, or give it a derivative with "
+    "ua.custom_gradient."
+)
 
 
 def advice(frame: FrameType) -> tuple[str, str]:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from unified_api.autodiff.custom_gradients import custom_gradient
+from unified_api.core.context import current_context
 from unified_api.core.errors import bad_value
 from unified_api.ops.convert import as_floating, asarray, promote
 from unified_api.ops.creation import tril, triu
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.indexing.indexing import take
-from unified_api.ops.linalg import decompositions, linalg, norms
+from unified_api.ops.linalg import decompositions, linalg, matrix_functions, norms
 from unified_api.ops.linalg.linalg import hermitian_transpose, solve_triangular, square_matrices
 from unified_api.ops.manipulation import matrix_transpose
 from unified_api.ops.sparse import SparseMatrix, sparse_solve
@@ -159,7 +160,9 @@ def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
 
 @scipy
 def sqrtm(A: Any) -> Any:
-    """Real where SciPy's is. A trace cannot know, and gives a complex one."""
+    """Complex where SciPy's is. A trace cannot know, and gives NaN there."""
+    if current_context().is_tracing or not are_concrete(A):
+        return matrix_functions.sqrtm(A)
 
     @custom_gradient
     def root(a: Tensor) -> Any:
@@ -167,3 +170,11 @@ def sqrtm(A: Any) -> Any:
         return x, lambda g: _sylvester(hermitian_transpose(x), hermitian_transpose(x), g)
 
     return root(square_matrices(as_floating(A)))
+
+
+@scipy
+def logm(A: Any) -> Any:
+    result = matrix_functions.logm(A)
+    if are_concrete(result) and np.isrealobj(result) and np.isnan(value_of(result)).any():
+        raise bad_value("only a real logarithm can be recorded for a real matrix; make the matrix complex first.")
+    return result
