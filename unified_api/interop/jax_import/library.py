@@ -21,6 +21,7 @@ _SAME_OP = {
     ("scipy/special", "logit"): ("jax.scipy.special", "Logit"),
     ("scipy/special", "xlogy"): ("jax.scipy.special", "Xlogy"),
     ("scipy/special", "log_ndtr"): ("jax.scipy.special", "LogNdtr"),
+    ("scipy/special", "_log_ndtr"): ("jax.scipy.special", "LogNdtr"),
     ("numpy/linalg", "inv"): ("jax.numpy.linalg", "MatrixInverse"),
     ("numpy/linalg", "det"): ("jax.numpy.linalg", "MatrixDeterminant"),
     ("numpy/linalg", "slogdet"): ("jax.numpy.linalg", "LogMatrixDeterminant"),
@@ -52,7 +53,7 @@ def from_library(e: Equation, jaxpr: Any, inputs: Sequence[Handle]) -> Sequence[
 @cached(256)
 def _plain_forms(module: str, name: str, avals: tuple[Any, ...], is_wide: bool) -> frozenset[str]:
     """The text of each jaxpr of this name that a plain call on such inputs makes."""
-    function = getattr(importlib.import_module(module), name)
+    function = getattr(importlib.import_module(module), name.lstrip("_"))
     try:
         whole = make_closed(lambda *arrays: function(*arrays), avals, is_wide=is_wide).jaxpr
     except (TypeError, ValueError):
