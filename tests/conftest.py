@@ -63,6 +63,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Other libraries import JAX's private names, and so may not load for some days after a release of JAX."""
+    try:
+        return (yield)
+    except ImportError as error:
+        if not str(error.name).startswith("jax._src"):
+            raise
+        pytest.skip(f"a library does not load with JAX {jax.__version__}: {error}")
+
+
 @pytest.fixture(params=MODES)
 def mode(request):
     return request.param
