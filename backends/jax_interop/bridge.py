@@ -14,6 +14,7 @@ from unified_api.backends.jax_interop.jaxprs import Closed, conjugated, make_clo
 from unified_api.backends.kernels import KERNELS, kernel
 from unified_api.backends.kernels.lowering import kernels_replaced, lower
 from unified_api.core import dtypes
+from unified_api.core.caches import clear_caches
 from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
@@ -149,5 +150,6 @@ def add_user_kernel(op_type: str, function: Callable[..., Any], replace: bool) -
     if replace and op_type in _user_ops:
         del KERNELS[op_type]
         forget_ops(op_type)
+        clear_caches()  # a trace of JAX code that called the op holds its old kernel, and no op
     kernel(op_type, is_foreign=True)(run)
     _user_ops.add(op_type)

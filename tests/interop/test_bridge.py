@@ -148,3 +148,12 @@ def test_an_op_of_ones_own(run, mode):
 def test_a_built_in_kernel_cannot_be_replaced():
     with pytest.raises(ua.errors.AlreadyExistsError):
         ua.register_op("Exp", jnp.sin, replace=True)
+
+
+def test_nothing_cached_goes_on_using_a_replaced_op():
+    scaled = ua.register_op("Replaced", lambda x: 2 * x, replace=True)
+    looped = lambda x: ua.scan(lambda h, _: (scaled(h), None), x, length=1)[0]
+    callers = [scaled, looped, ua.from_jax(lambda x: scaled(x)), ua.function(scaled), ua.to_jax(scaled)]
+    for factor in (2, 3):
+        ua.register_op("Replaced", lambda x, factor=factor: factor * x, replace=True)
+        assert [float(call(ua.asarray(1.0))) for call in callers] == [factor] * len(callers)

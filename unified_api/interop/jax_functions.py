@@ -78,7 +78,6 @@ class _Call:
         self.arrays = [leaf for leaf in self.leaves if type(leaf) is not float] if self.floats else self.leaves
         self.handles = operands(self.arrays)
         self.specs = [x.spec for x in self.handles]
-        self.shardings = [x.place and explicit_sharding(x) for x in self.handles]
         self.key = (
             self.skeleton.key(static_key),
             tuple(self.floats),
@@ -89,8 +88,12 @@ class _Call:
             *self.specs,
             *map(type, self.arrays),
             *map(is_weak, self.arrays),
-            *self.shardings,
         )
+
+    @functools.cached_property
+    def shardings(self) -> list[Any]:
+        """Asking runs what is queued."""
+        return list(map(explicit_sharding, self.handles))
 
     def long_integers(self) -> list[int]:
         return [at for at, spec in enumerate(self.specs) if spec.dtype in NARROWER]
@@ -110,8 +113,14 @@ class _Traces:
     # The floats that are inputs, and those whose values the function needs.
     changing: list[int] = field(default_factory=list)
     needed: set[int] = field(default_factory=set)
+    # Whether the function needs to know how its arguments are spread, as `shard_map` does.
+    needs_shardings: bool = False
     known: Cache[_Trace] = field(default_factory=lambda: Cache(64))
     layouts: dict[bool, Any] = field(default_factory=dict)
+
+    def key(self, call: _Call, is_narrowed: bool) -> Any:
+        floats = [None if at in self.changing else repr(x) for at, x in call.floats.items()]
+        return is_narrowed, *floats, *(call.shardings if self.needs_shardings else ())
 
 
 # By function, so that `ua.from_jax(f)(x)` in a loop traces once.
@@ -187,7 +196,7 @@ class ImportedFunction:
         is_narrowed = bool(traces.narrowed) and all(may_fit_32_bits(handles[at]) for at in traces.narrowed)
         if is_narrowed:
             handles = [narrowed(x) if at in traces.narrowed else x for at, x in enumerate(handles)]
-        trace = traces.known.get(_variant(call, traces.changing, is_narrowed)) or self._add(call, traces, is_narrowed)
+        trace = traces.known.get(traces.key(call, is_narrowed)) or self._add(call, traces, is_narrowed)
         width = dtypes.float64 if trace.is_wide else dtypes.float32
         return trace, handles + [literal(call.floats[at], width) for at in traces.changing]
 
@@ -215,30 +224,43 @@ class ImportedFunction:
         trace = None
         if moved and is_narrowed in traces.layouts:
             for group in [moved, *[[at] for at in moved if len(moved) > 1]]:
-                attempt = self._with_floats_as_inputs(call, specs, sorted({*traces.changing, *group}))
+                attempt = self._with_floats_as_inputs(call, specs, traces, group)
                 # A function that returns a float, or asks whether it has one, needs it too.
                 if attempt is not None and attempt.layout == traces.layouts[is_narrowed]:
                     trace, traces.changing = attempt, sorted({*traces.changing, *group})
                     if group is moved:
                         break
             traces.needed.update(at for at in moved if at not in traces.changing)
-        trace = trace or self._trace(call, specs, traces.changing)
+        try:
+            trace = trace or self._trace(call, specs, traces.changing, traces.needs_shardings)
+        except Exception:
+            if traces.needs_shardings or not any(call.shardings):
+                raise
+            traces.needs_shardings = True
+            return self._add(call, traces, is_narrowed)
         traces.layouts.setdefault(is_narrowed, trace.layout)
         # What it closed over in a JAX transform around it will be gone at the next call.
         if all(constant.is_concrete for constant in trace.imported.constants):
-            traces.known.put(_variant(call, traces.changing, is_narrowed), trace)
+            traces.known.put(traces.key(call, is_narrowed), trace)
         return trace
 
-    def _with_floats_as_inputs(self, call: _Call, specs: Sequence[Spec], changing: Sequence[int]) -> _Trace | None:
+    def _with_floats_as_inputs(
+        self, call: _Call, specs: Sequence[Spec], traces: _Traces, more: list[int]
+    ) -> _Trace | None:
         try:
-            trace = self._trace(call, specs, changing)
+            trace = self._trace(call, specs, sorted({*traces.changing, *more}), traces.needs_shardings)
         except Exception:
             return None  # it is traced again with their values, and raises there if they are not the cause
         rules = [node.signature.op.attrs.get("backward") for node in all_nodes(trace.imported.graph)]
         return trace if all(rule.is_self_contained() for rule in rules if rule is not None) else None
 
     def _trace(
-        self, call: _Call, specs: Sequence[Spec], changing: Sequence[int], cells: Sequence[StateCell] = ()
+        self,
+        call: _Call,
+        specs: Sequence[Spec],
+        changing: Sequence[int],
+        is_sharded: bool,
+        cells: Sequence[StateCell] = (),
     ) -> _Trace:
         """Variables that the function turns out to read are made inputs, by tracing it again."""
         outer, found = current_context(), []
@@ -248,6 +270,8 @@ class ImportedFunction:
             rest = iter(traced)
             arrays, floats = [next(rest) for _ in specs], {**call.floats, **{at: next(rest) for at in changing}}
             values.update(zip(cells, map(outer.root().constant, rest), strict=True))
+            if is_sharded:
+                arrays = [jax.sharding.reshard(x, s) if s else x for x, s in zip(arrays, call.shardings, strict=True)]
             remaining = iter(arrays)
             arguments = call.skeleton.fill(
                 [floats[at] if at in floats else next(remaining) for at in range(len(call.leaves))]
@@ -265,22 +289,11 @@ class ImportedFunction:
         number = abstract(spec_of((), dtypes.float64 if is_wide else dtypes.float32), is_weak=True)
         inputs = [abstract(spec, is_weak=is_weak(leaf)) for spec, leaf in zip(specs, call.arrays, strict=True)]
         inputs += [*[number] * len(changing), *[abstract(cell.spec) for cell in cells]]
-        try:
-            closed = make_closed(flat, inputs, is_wide=is_wide)
-        except Exception:
-            if not any(call.shardings):
-                raise
-            # It needs to know how its arguments are spread, as `shard_map` does; and so it stays opaque.
-            inputs[: len(specs)] = [x.update(sharding=s) for x, s in zip(inputs, call.shardings, strict=False)]
-            closed = make_closed(flat, inputs, is_wide=is_wide)
+        closed = make_closed(flat, inputs, is_wide=is_wide)
         if len(values) > len(cells):
-            return self._trace(call, specs, changing, list(values))
+            return self._trace(call, specs, changing, is_sharded, list(values))
         imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
         return _Trace(imported, cells, *found[-1], is_wide, result_type(call.arrays) is WeakTensor)
-
-
-def _variant(call: _Call, changing: Sequence[int], is_narrowed: bool) -> Any:
-    return is_narrowed, *[None if at in changing else repr(x) for at, x in call.floats.items()]
 
 
 def _narrow(spec: Spec) -> Spec:

@@ -21,7 +21,7 @@ _SAME_OP = {
     ("scipy/special", "logit"): ("jax.scipy.special", "Logit"),
     ("scipy/special", "xlogy"): ("jax.scipy.special", "Xlogy"),
     ("scipy/special", "log_ndtr"): ("jax.scipy.special", "LogNdtr"),
-    ("scipy/special", "_log_ndtr"): ("jax.scipy.special", "LogNdtr"),
+    ("lax/erf", "_log_ndtr"): ("jax.scipy.special", "LogNdtr"),
     ("numpy/linalg", "inv"): ("jax.numpy.linalg", "MatrixInverse"),
     ("numpy/linalg", "det"): ("jax.numpy.linalg", "MatrixDeterminant"),
     ("numpy/linalg", "slogdet"): ("jax.numpy.linalg", "LogMatrixDeterminant"),
