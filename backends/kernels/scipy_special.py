@@ -37,7 +37,7 @@ def called_back(function: Callable[..., NDArray], shape: Shape, dtype: DType, ba
     """
     given = [x.dtype for x in arrays]
 
-    def on_words(*inputs: Any) -> NDArray:
+    def on_words(_: Any, *inputs: Any) -> NDArray:
         pairs = zip(map(np.asarray, inputs), given, strict=True)
         result = function(
             *[np.ascontiguousarray(x).view(own)[..., 0] if dtypes.is_wide(own) else x for x, own in pairs]
@@ -45,7 +45,10 @@ def called_back(function: Callable[..., NDArray], shape: Shape, dtype: DType, ba
         return np.ascontiguousarray(result[..., None]).view(np.uint32) if dtypes.is_wide(dtype) else result
 
     words = ((*shape, dtype.itemsize // 4), dtypes.uint32) if dtypes.is_wide(dtype) else (shape, dtype)
-    returned = jax.pure_callback(on_words, jax.ShapeDtypeStruct(*words), *map(_words, arrays), vmap_method=batching)
+    # Words have no tangent, so `jax.grad` would find zero. With this input it refuses instead.
+    witness = sum(x.real.ravel()[:1].sum().astype(dtypes.float32) for x in arrays if dtypes.is_inexact(x.dtype))
+    result_type = jax.ShapeDtypeStruct(*words)
+    returned = jax.pure_callback(on_words, result_type, witness, *map(_words, arrays), vmap_method=batching)
     return _from_words(returned, dtype)
 
 

@@ -248,6 +248,45 @@ def test_the_mirrors_give_float64_tensors():
     assert unp.shape([[1, 2]]) == (1, 2) and unp.allclose(X, X) is True
 
 
+def test_integers_of_the_mirror_become_float64():
+    steps = unp.arange(4)
+    for found in (
+        steps / 10,
+        0.1 * steps,
+        (steps[::-1].reshape(2, 2).T + 1) * 0.1,
+        np.exp(steps),
+        next(iter(steps)) / 3,
+    ):
+        assert isinstance(found, ua.Tensor) and found.dtype == ua.float64
+    assert (steps * ua.ones(4)).dtype == ua.float32
+
+
+def test_the_mirror_writes_into_arrays_where_nothing_records():
+    total, matrix = np.zeros(2), np.zeros((2, 2))
+    unp.add(1, ua.ones(2), out=total)
+    unp.multiply.at(total, [0, 0], 3)
+    unp.fill_diagonal(matrix, 1)
+    assert total.tolist() == [18, 2] and matrix.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("function", "curvature"),
+    [
+        (lambda x: ua.scipy.linalg.sqrtm(np.diag(x)), lambda x: -0.25 * x**-1.5),
+        (lambda x: ua.scipy.linalg.solve_continuous_lyapunov(np.diag(x), np.eye(2)), lambda x: x**-3),
+        (lambda x: ua.scipy.sparse.linalg.cg(np.diag(x), np.ones(2), rtol=1e-12)[0], lambda x: 2 * x**-3),
+    ],
+)
+def test_second_derivatives_of_what_scipy_computes(function, curvature):
+    x = np.array([1.0, 4.0])
+    assert_close(ua.hessian(lambda x: function(x).sum())(x), np.diag(curvature(x)))
+
+
+def test_jax_refuses_to_differentiate_a_callback():
+    with jax.enable_x64(True), pytest.raises(ValueError, match="JVP"):
+        jax.grad(ua.to_jax(scipy.special.j0))(np.float64(1))
+
+
 def test_a_buffer_of_the_mirror_takes_recorded_values(run):
     def f(x):
         buffer = unp.zeros(unp.prod(x.shape))

@@ -19,6 +19,7 @@ from unified_api.ops.protocols.stand_ins import loosened
 from unified_api.ops.tensor import LooseTensor, Tensor
 from unified_api.scientific.catalogue import ALWAYS_OWN, own_implementations
 from unified_api.scientific.imported import imported_implementation
+from unified_api.scientific.integers import as_integers
 from unified_api.scientific.operands import (
     accepts,
     are_concrete,
@@ -105,26 +106,22 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
     is_native = current_context().is_native
     args, kwargs = mapped(lambda x: as_tensor(x) if is_native(x) else x, (args, kwargs))
     tensors = tensors_in((args, *kwargs.values()))
-    has_own = bool(own_implementations(path))
-    needs_ops = path in ALWAYS_OWN or method == "at" or "out" in kwargs or any(map(is_live, tensors))
-    if needs_ops and not is_implemented(path):
-        result = original(*args, **kwargs) if any(map(is_live, tensors)) else on_values(original, args, kwargs)
-    elif needs_ops or (has_own and any(dtypes.is_inexact(x.dtype) for x in tensors)):
+    has_live, target = any(map(is_live, tensors)), kwargs.get("out", args[0] if method == "at" else None)
+    # Where nothing needs ops, those that are ours still keep floating tensors on their devices.
+    prefers_ops = path in ALWAYS_OWN or any(dtypes.is_inexact(x.dtype) for x in tensors)
+    if is_implemented(path) if has_live or tensors_in([target]) else prefers_ops and own_implementations(path):
         args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
         result = _as_ops(path, original, args, kwargs, tensors, method)
     else:
-        result = on_values(original, args, kwargs)
-    return mapped(as_result, result)
+        result = original(*args, **kwargs) if has_live else on_values(original, args, kwargs)
+    return mapped(lambda y: as_integers(as_result(y)), result)
 
 
 def _as_ops(
     path: str, original: Any, args: Arguments, kwargs: Keywords, tensors: list[Tensor], method: str | None = None
 ) -> Any:
     """Numbers and integers become float64, as in NumPy, unless they are beside a narrower tensor."""
-    is_narrow = any(
-        dtypes.is_inexact(x.dtype) and not dtypes.is_wide(x.dtype) and (x.ndim or not isinstance(x, LooseTensor))
-        for x in tensors
-    )
+    is_narrow = any(dtypes.is_inexact(x.dtype) and not dtypes.is_wide(x.dtype) for x in tensors)
     try:
         with dtypes.default_dtype(dtypes.default_float() if is_narrow else dtypes.float64):
             result = _computed(path, original, args, dict(kwargs), method)

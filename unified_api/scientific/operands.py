@@ -12,6 +12,8 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
 from unified_api.core.context import current_context
+from unified_api.core.op import IDENTITY
+from unified_api.ops.convert import apply, asarray
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, Tensor, box
 
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -76,6 +78,11 @@ def are_concrete(*values: Any) -> bool:
 def on_values(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls NumPy or SciPy with arrays in place of concrete tensors. No gradient passes."""
     return function(*mapped(value_of, args), **mapped(value_of, kwargs))
+
+
+def computed(value: Any) -> Tensor:
+    """What SciPy computed inside a custom gradient, as an op's result: only those have a second derivative there."""
+    return apply(IDENTITY, asarray(value))
 
 
 def as_result(value: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from unified_api.autodiff.custom_gradients import custom_gradient
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_value
-from unified_api.ops.convert import as_floating, asarray, promote
+from unified_api.ops.convert import as_floating, promote
 from unified_api.ops.creation import tril, triu
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.indexing.indexing import take
@@ -22,7 +22,7 @@ from unified_api.ops.tensor import Tensor
 from unified_api.scientific import linalg as numpys
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
-from unified_api.scientific.operands import are_concrete, on_values, value_of
+from unified_api.scientific.operands import are_concrete, computed, on_values, value_of
 
 scipy = Namespace("scipy.linalg", __name__)
 scipy.borrow("cho_solve det expm inv solve_triangular", linalg)
@@ -132,7 +132,7 @@ def lstsq(a: Any, b: Any, cond: Any = None) -> Any:
 def _by_schur(name: str, *matrices: Tensor) -> Tensor:
     """The value of a function that rests on the Schur form, which has no derivative of its own."""
     if are_concrete(matrices):
-        return asarray(on_values(getattr(importlib.import_module("scipy.linalg"), name), matrices, {}))
+        return computed(on_values(getattr(importlib.import_module("scipy.linalg"), name), matrices, {}))
     result: Tensor = in_jax(f"scipy.linalg.{name}", *matrices)
     return result
 

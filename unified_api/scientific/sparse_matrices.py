@@ -18,7 +18,7 @@ from unified_api.core.dtypes import DType
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import NDArray
 from unified_api.ops import elementwise
-from unified_api.ops.convert import as_floating, as_tensor, asarray, cast, common_dtype, promote
+from unified_api.ops.convert import as_floating, as_tensor, cast, common_dtype, promote
 from unified_api.ops.linalg import linalg
 from unified_api.ops.manipulation import matrix_transpose, reshape
 from unified_api.ops.protocols.numpy_functions import is_sparse
@@ -26,7 +26,7 @@ from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul, sparse_solve
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.operands import are_concrete, mapped, value_of
+from unified_api.scientific.operands import are_concrete, computed, mapped, value_of
 
 scipy = Namespace("scipy.sparse.linalg", __name__)
 
@@ -114,7 +114,7 @@ def _iterative(name: str) -> Callable[..., Any]:
             solver = getattr(importlib.import_module("scipy.sparse.linalg"), name)
             found, code = solver(value_of(matrix), value_of(b), **mapped(value_of, options))
             codes.append(code)
-            x = asarray(found)
+            x = computed(found)
 
             def backward(g: Tensor) -> Any:
                 adjoint = (matrix if dense is None else dense).conj().T

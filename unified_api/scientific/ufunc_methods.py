@@ -17,7 +17,7 @@ from unified_api.ops.convert import as_tensor, asarray, promote
 from unified_api.ops.creation import full
 from unified_api.ops.logic import where as select
 from unified_api.ops.manipulation import astype, broadcast_to, concat, expand_dims, moveaxis, reshape, stack, unstack
-from unified_api.ops.protocols.numpy_functions import RecordedValueError
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import accepts, firm, mapped, value_of
 
@@ -37,9 +37,9 @@ _RUNNING = {"numpy.add": reductions.cumsum, "numpy.multiply": reductions.cumprod
 _ASSOCIATIVE = frozenset({*_REDUCTIONS, "numpy.fmax", "numpy.fmin", "numpy.hypot", "numpy.logaddexp2"})
 
 
-def write(out: Any, result: Any, mask: Any = True) -> Tensor:
+def write(out: Any, result: Any, mask: Any = True) -> Any:
     """`out=`."""
-    if not isinstance(out, Tensor):
+    if not isinstance(out, Tensor) and holds_live([result]):
         raise RecordedValueError(
             "out= and `array += x` would write a recorded or traced value into a NumPy array, and silently cut its "
             "gradient. Write `array = array + x`, or make the array with np.zeros_like(x) or ua.numpy.zeros."
