@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 import scipy.special
 import scipy.stats
 
@@ -280,6 +281,13 @@ def test_the_mirror_writes_into_arrays_where_nothing_records():
 def test_second_derivatives_of_what_scipy_computes(function, curvature):
     x = np.array([1.0, 4.0])
     assert_close(ua.hessian(lambda x: function(x).sum())(x), np.diag(curvature(x)))
+
+
+def test_what_cannot_be_recorded_is_scipys_own_where_nothing_records():
+    found = ua.scipy.ndimage.map_coordinates(ua.asarray(X), [[0.5]], order=3)
+    assert_close(found, scipy.ndimage.map_coordinates(X, [[0.5]]))
+    with pytest.raises(ValueError, match="orders 0 and 1"):
+        recorded(lambda x: ua.scipy.ndimage.map_coordinates(x, [[0.5]]), X)
 
 
 def test_jax_refuses_to_differentiate_a_callback():

@@ -77,12 +77,13 @@ for _names, _path, _function in (
 
 
 def array(object: Any, dtype: Any = None, copy: bool | None = True, order: Any = None, ndmin: int = 0) -> Tensor:
-    x = asarray(object, dtype=dtype, copy=True)
+    x = asarray(object, dtype=dtype, copy=copy or None)
     return reshape(x, (1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
-numpy.add("array asanyarray asarray asfortranarray copy", array)
-numpy.add("ascontiguousarray", functools.partial(array, ndmin=1))
+numpy.add("array copy", array)
+numpy.add("asanyarray asarray", functools.partial(array, copy=None))
+numpy.add("ascontiguousarray asfortranarray", functools.partial(array, copy=None, ndmin=1))
 
 
 @numpy

@@ -11,7 +11,7 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
-from unified_api.core.errors import InvalidArgumentError, UnimplementedError
+from unified_api.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from unified_api.core.source_lines import called_function
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.protocols.numpy_functions import is_live, numpys_own
@@ -55,6 +55,10 @@ _LOOKING = frozenset(
 )
 
 
+class UnsupportedCallError(UnimplementedError, FailedPreconditionError, TypeError):
+    """No implementation takes these arguments. The other two bases are those of a refused conversion."""
+
+
 def is_implemented(path: str) -> bool:
     return bool(own_implementations(path) or imported_implementation(path))
 
@@ -78,23 +82,23 @@ def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) 
     """A ufunc of NumPy's or SciPy's, or one of its methods, which has been given a live tensor."""
     name = original.__name__
     module = next((x for x in ("numpy", "scipy.special") if getattr(sys.modules.get(x), name, None) is original), "")
-    tensors = tensors_in((inputs, *kwargs.values()))
     if not (module and is_implemented(f"{module}.{name}")):
-        return _refuse_ufunc(f"{module}.{name}" if module else f"the ufunc {name}", tensors)
+        raise UnsupportedCallError(
+            f"{f'{module}.' if module else 'The ufunc '}{name} has no derivative here, and was given a tensor that is "
+            "recorded or traced. Give it one with ua.custom_gradient; to leave the tape on purpose, call .numpy()."
+        )
+    tensors = tensors_in((inputs, *kwargs.values()))
     result = _as_ops(f"{module}.{name}", getattr(original, method), inputs, kwargs, tensors, method)
     return result if "out" in kwargs else _like_numpys(result, tensors)
 
 
-def _refuse_ufunc(name: str, tensors: list[Tensor]) -> Any:
-    raise UnimplementedError(
-        f"{name} has no derivative here, and was given a tensor that is recorded or traced. Give it one with "
-        "ua.custom_gradient; to leave the tape on purpose, call .numpy()."
-    )
+def _any_floating(tensors: list[Tensor]) -> bool:
+    return any(dtypes.is_inexact(x.dtype) for x in tensors)
 
 
 def _like_numpys(result: Any, tensors: list[Tensor]) -> Any:
     """Without a floating tensor to say otherwise, a result promotes as the NumPy array would that it stands for."""
-    if any(not isinstance(x, LooseTensor) and dtypes.is_inexact(x.dtype) for x in tensors):
+    if _any_floating([x for x in tensors if not isinstance(x, LooseTensor)]):
         return result
     return mapped(loosened, result)
 
@@ -106,10 +110,13 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
     is_native = current_context().is_native
     args, kwargs = mapped(lambda x: as_tensor(x) if is_native(x) else x, (args, kwargs))
     tensors = tensors_in((args, *kwargs.values()))
-    has_live, target = any(map(is_live, tensors)), kwargs.get("out", args[0] if method == "at" else None)
-    # Where nothing needs ops, those that are ours still keep floating tensors on their devices.
-    prefers_ops = path in ALWAYS_OWN or any(dtypes.is_inexact(x.dtype) for x in tensors)
-    if is_implemented(path) if has_live or tensors_in([target]) else prefers_ops and own_implementations(path):
+    has_live = any(map(is_live, tensors))
+    if has_live or tensors_in([kwargs.get("out"), args[0] if method == "at" else None]):
+        uses_ops = is_implemented(path)
+    else:
+        # The original would do, and cost no trace; but ops of our own keep floating tensors on their devices.
+        uses_ops = bool(own_implementations(path)) and (path in ALWAYS_OWN or _any_floating(tensors))
+    if uses_ops:
         args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
         result = _as_ops(path, original, args, kwargs, tensors, method)
     else:
@@ -126,6 +133,8 @@ def _as_ops(
         with dtypes.default_dtype(dtypes.default_float() if is_narrow else dtypes.float64):
             result = _computed(path, original, args, dict(kwargs), method)
     except InvalidArgumentError as error:
+        if not (path in ALWAYS_OWN or "out" in kwargs or any(map(is_live, tensors))):
+            return on_values(original, args, kwargs)
         if path.startswith(_RAISING) and are_concrete(tensors):
             on_values(original, args, kwargs)
         error.args = (f"{path}: {str(error).removeprefix(f'{called_function()}: ')}",)
@@ -152,12 +161,8 @@ def _computed(path: str, original: Any, args: Arguments, kwargs: Keywords, metho
 
 
 def _elementwise(path: str, *inputs: Any) -> Any:
-    return _first_that_can(path, resolve(path), inputs, {})
-
-
-def resolve(path: str) -> Any:
     module, _, name = path.rpartition(".")
-    return getattr(sys.modules[module], name)
+    return _first_that_can(path, getattr(sys.modules[module], name), inputs, {})
 
 
 def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
@@ -182,7 +187,3 @@ def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kw
         f"{path} cannot be recorded or traced {given}. Leave out what the call can do without, or give it a "
         "derivative with ua.custom_gradient; to leave the tape on purpose, call .numpy()."
     )
-
-
-class UnsupportedCallError(UnimplementedError, TypeError):
-    """No implementation takes these arguments."""
