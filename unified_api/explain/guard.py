@@ -23,6 +23,7 @@ from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.explain.causes import Value
 from unified_api.explain.explanation import diagnose
 from unified_api.explain.findings import name_of, quoted
+from unified_api.explain.inside import has_lines_inside, unrolled
 from unified_api.explain.origins import is_elementwise, non_finite, only_moves
 from unified_api.explain.replay import recorded_positions
 from unified_api.explain.sandbox import are_concrete
@@ -66,6 +67,10 @@ def _has_numbers(handle: Handle) -> bool:
 
 def _is_clean(ctx: AbstractContext, handle: Handle) -> bool:
     return not _has_numbers(handle) or (handle.is_concrete and not ctx.is_tracing and not non_finite(handle).any())
+
+
+def _holds_nan(handle: Handle) -> bool:
+    return _has_numbers(handle) and bool(np.isnan(handle.numpy()).any())
 
 
 def _fail_if_blamed(ctx: AbstractContext, blame: Tensor) -> None:
@@ -153,6 +158,8 @@ class GuardedContext(TapeContext):
 
     def _check(self, base: AbstractContext, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         blames = self.tape.blames
+        if has_lines_inside(op) and not base.is_tracing and are_concrete(outputs) and any(map(_holds_nan, outputs)):
+            self._fail_inside(base, op, inputs)
         if op.type == "CustomGradient":
             results = zip(outputs, inputs, strict=False)
             if all(x.id in blames or _is_clean(base, x) for x in inputs[: len(outputs)]):
@@ -184,6 +191,14 @@ class GuardedContext(TapeContext):
                     blames[output.id] = blame
                 else:
                     _fail_if_blamed(base, blame)
+
+    def _fail_inside(self, base: AbstractContext, op: Op, inputs: Sequence[Handle]) -> None:
+        """Runs a loop of JAX code again op by op, for an error that has the line inside."""
+        tape = GuardedTape(watch_accessed_variables=False)
+        tape.blames = blames = dict(self.tape.blames)
+        with use_context(GuardedContext(base, tape)) as ctx:
+            outputs = unrolled(ctx, op, list(inputs))
+        _fail_if_blamed(base, _first([_over_all("Max", blames[y.id]) for y in outputs if y.id in blames]))
 
     def _moved(self, base: AbstractContext, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle | None]:
         """Runs the op with NaN for just the blamed elements, to see where those go."""

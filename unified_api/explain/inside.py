@@ -26,13 +26,17 @@ def origin_of(replay: Replay, value: Handle) -> list[Finding]:
     return [*(_inside(replay, first) or [first]), *others]
 
 
+def has_lines_inside(op: Op) -> bool:
+    graphs = graphs_in(op)
+    return bool(graphs) and all(isinstance(graph, GraphWithLines) for graph in graphs)
+
+
 def _inside(replay: Replay, outer: Finding) -> list[Finding]:
     if outer.position is None or outer.cause not in ("forward", "backward"):
         return []
     event = replay.events[outer.position]
     inputs = [x for x in map(replay.value, event.inputs) if x is not None]
-    graphs = graphs_in(event.op)
-    if not graphs or not all(isinstance(g, GraphWithLines) for g in graphs) or len(inputs) < len(event.inputs):
+    if not has_lines_inside(event.op) or len(inputs) < len(event.inputs):
         return []
     step = next((step for step in replay.backward_steps if step.position == outer.position), None)
     tape = Tape(persistent=True, watch_accessed_variables=False)
@@ -40,7 +44,7 @@ def _inside(replay: Replay, outer: Finding) -> list[Finding]:
     for x in inputs:
         tape.watch(x)
     with use_context(TapeContext(UNFUSED, tape, step and step.record.plan.registry)) as ctx:
-        outputs = _unrolled(ctx, event.op, inputs)
+        outputs = unrolled(ctx, event.op, inputs)
     inner = Replay(tape, list(history.events_in(tape.history)), [*inputs, *outputs])
     suspects: Sequence[Handle | None] = outputs
     if outer.cause == "backward" and step is not None:
@@ -56,7 +60,7 @@ def _inside(replay: Replay, outer: Finding) -> list[Finding]:
     return [found[0]._replace(what=what, position=outer.position), *[f._replace(position=None) for f in found[1:]]]
 
 
-def _unrolled(ctx: AbstractContext, op: Op, inputs: list[Handle]) -> list[Handle]:
+def unrolled(ctx: AbstractContext, op: Op, inputs: list[Handle]) -> list[Handle]:
     """What an op that carries graphs computes, with Python for its control flow."""
     attrs: Any = op.attrs
     if op.type == "Cond":

@@ -134,10 +134,14 @@ def test_a_librarys_op_has_the_users_line():
     assert explained(normalized, np.float32([2, 2])).line == line_marked("the layer")
 
 
-def test_check_numerics_and_the_picture_show_the_line():
-    w = ua.Variable(X)
+@pytest.mark.parametrize("holder", ["plain", "scan", "cond"])
+def test_check_numerics_names_the_line_inside(holder):
     with pytest.raises(FloatingPointError, match=r"(?s)Log.*jnp\.log\(w\)"), ua.GradientTape(check_numerics=True):
-        ua.from_jax(layer)(w).sum()
+        ua.from_jax(HOLDERS[holder](layer))(ua.Variable(X)).sum()
+
+
+def test_the_picture_shows_the_lines_inside():
+    w = ua.Variable(X)
     with ua.GradientTape() as tape:
         ua.from_jax(layer)(w)
     assert "Tanh" in tape._repr_svg_() and "jnp.tanh(h)" in tape._repr_svg_()
@@ -221,6 +225,16 @@ def test_a_jvp_rule_may_call_its_own_function_on_the_tangent():
     double = jax.custom_jvp(lambda x: 2 * x)
     double.defjvp(lambda xs, ts: (double(*xs), 3 * double(*ts)))
     assert gradient(ua.from_jax(double), X).tolist() == [6, 6]
+
+
+def test_a_rule_that_closes_over_a_traced_array_is_refused():
+    def function(x, scale):
+        identity = jax.custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x, None), lambda _, g: (g * scale,))
+        return identity(x)
+
+    with pytest.raises(ua.errors.FailedPreconditionError, match="closes over"):
+        gradient(lambda x: ua.from_jax(function)(x, X), X)
 
 
 def test_rules_with_symbolic_zeros():

@@ -21,6 +21,7 @@ from unified_api.backends.jax_interop.jaxprs import (
 )
 from unified_api.core.caches import Cache
 from unified_api.core.context import Model, current_context
+from unified_api.core.errors import FailedPreconditionError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 from unified_api.interop.jax_import.building import builder, run, run_multiple
@@ -89,8 +90,14 @@ class JaxRule(ABC):
     ) -> Imported:
         found = self._imported.get(key)
         if found is None:
-            with jax.core.eval_context():
-                jaxpr = make_closed(function, [abstract(spec) for spec in specs], is_wide=self._is_wide)
+            try:
+                with jax.core.eval_context():
+                    jaxpr = make_closed(function, [abstract(spec) for spec in specs], is_wide=self._is_wide)
+            except jax.errors.UnexpectedTracerError as error:
+                raise FailedPreconditionError(
+                    f"The custom rule of {self._name} closes over an array that was traced, which from_jax cannot "
+                    f"follow, as jax.grad(jax.jit(...)) cannot. Make that array an argument of {self._name}."
+                ) from error
             found = import_whole(jaxpr, repr(self), is_wide=self._is_wide, line=self._line, tangent_count=tangent_count)
             self._imported.put(key, found)
         return found
