@@ -93,6 +93,9 @@ class JaxRule(ABC):
             try:
                 with jax.core.eval_context():
                     jaxpr = make_closed(function, [abstract(spec) for spec in specs], is_wide=self._is_wide)
+                for constant in jaxpr.constants:
+                    if isinstance(constant, jax.core.Tracer):
+                        jax.numpy.copy(constant)  # raises if its trace has ended
             except jax.errors.UnexpectedTracerError as error:
                 raise FailedPreconditionError(
                     f"The custom rule of {self._name} closes over an array that was traced, which from_jax cannot "
