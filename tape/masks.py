@@ -144,9 +144,16 @@ class MaskPassing:
         if len(set(plan.masking.factors) - {None}) > 1:
             return [self._of_product(ctx, at) if need[at] else None for at in range(len(need))]
         handles = plan.handles(self.stored)
-        for factor in {factor for at, factor in enumerate(plan.masking.factors) if need[at] and factor is not None}:
+        used = {factor for at, factor in enumerate(plan.masking.factors) if need[at] and self._sums_rows(at)}
+        for factor in [factor for factor in used if factor is not None]:
             handles[factor] = self._blanked(factor, handles[factor])
         return self.cleaned(apply_rule(ctx, plan, plan.call_factory(handles), need, self.gradients))
+
+    def _sums_rows(self, position: int) -> bool:
+        """Whether an element of this input's gradient has terms from both inside and outside the mask."""
+        shape = self.plan.input_specs[position].shape
+        own = {tie for tie, size in zip((self.ties[position] or ())[::-1], shape[::-1], strict=False) if size != 1}
+        return not self._varying <= own
 
     def _blanked(self, position: int, factor: Handle) -> Handle:
         mask = self._reach(position) if position < len(self.need) else self._tied(position)
@@ -164,8 +171,7 @@ class MaskPassing:
 
         if not self.need[position] & BLANKING:
             return result(gradient)
-        summed = self._varying - _spanned(self.ties[position], own.shape)
-        if not summed and own.size <= handles[other].spec.size * _DOMINANT:
+        if not self._sums_rows(position) and own.size <= handles[other].spec.size * _DOMINANT:
             found = result(gradient)
             return found and self._cleaned(position, found)
         factor, ties = box(handles[other]), self.ties[other] or ()
@@ -180,11 +186,6 @@ class MaskPassing:
         inverse = tuple([ties.index(axis) if axis in ties else None for axis in range(gradient.spec.ndim)])
         is_spoilt = logical_and(self.mask, ~carried(is_sound, factor.ndim, inverse))
         return result((box(gradient) * cast(where(is_spoilt, math.nan, 1.0), gradient.dtype)).handle)
-
-
-def _spanned(ties: Ties | None, shape: Shape) -> set[int | None]:
-    """The output axes along which an input of this shape is not broadcast."""
-    return {tie for tie, size in zip((ties or ())[::-1], shape[::-1], strict=False) if size != 1}
 
 
 def weights_of(mask: Tensor | None, shape: Shape, dtype: Any) -> Tensor:

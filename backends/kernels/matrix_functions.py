@@ -132,9 +132,3 @@ def matrix_function(value: Array, *others: Array, function: Any, order: int) -> 
 def last_derivative(value: Array, x: Array, *, is_next: bool = False) -> Array:
     """Passes on a value that depends on `x` in a way that is not known; with `is_next`, its gradient does."""
     return value
-
-
-@kernel("SpectralGradient", forwards=lambda count: (0,))
-def spectral_gradient(gradient: Array, *others: Array) -> Array:
-    """Passes on a gradient through eigenvalues or singular values. Its rule says where it has no sound derivative."""
-    return gradient

@@ -45,7 +45,7 @@ class _Standardizing:
         return self.mean(square(x - self.mean(x) if self.attrs["center"] else x)) + self.epsilon
 
 
-@rule("Normalize", Masking(lambda op: [along()(op)[0], *elementwise(op)[1:]], Risk.ROWS))
+@rule("Normalize", Masking(lambda op: [along()(op)[0], *elementwise(op)[1:]], Risk.ROWS, factors=(1,)))
 def normalize(op: ForwardOperation) -> Backward:
     x, scale, _, epsilon = op.inputs
     standard, backward = _Standardizing(x, epsilon, op.attrs), op_of("NormalizeGrad", **op.attrs)

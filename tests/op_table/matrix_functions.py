@@ -6,7 +6,6 @@ import scipy.special
 import unified_api as ua
 from tests.op_table.matrices import BATCH, COMPLEX, TALL, WIDE
 from tests.op_table.record import op, positive, real, record
-from unified_api.ops.linalg import matrix_functions
 
 POWERS = np.arange(30)
 
@@ -35,12 +34,12 @@ def sylvester_by_kronecker(a, c):
 ROOT = 3**0.5 * scipy.special.binom(0.5, POWERS)
 LOGARITHM = [np.log(3), *(-((-1.0) ** POWERS[1:]) / POWERS[1:])]
 
-record("linalg.sqrtm", matrix_functions.sqrtm, around_three(ROOT), [COMPLEX], rtol=1e-3)
-record("linalg.logm", matrix_functions.logm, around_three(LOGARITHM), [BATCH], order=1, rtol=1e-3)
-record("linalg.polar", lambda x: tuple(matrix_functions.polar(x)), polar_by_svd, [TALL], [WIDE], rtol=1e-3)
+record("linalg.sqrtm", ua.linalg.sqrtm, around_three(ROOT), [COMPLEX], rtol=1e-3)
+record("linalg.logm", ua.linalg.logm, around_three(LOGARITHM), [BATCH], order=1, rtol=1e-3)
+record("linalg.polar", lambda x: tuple(ua.linalg.polar(x)), polar_by_svd, [TALL], [WIDE], rtol=1e-3)
 record(
     "linalg.matrix_function",
-    lambda x, rate: matrix_functions.matrix_function(x, lambda w: ua.exp(-rate * w)),
+    lambda x, rate: ua.linalg.matrix_function(x, lambda w: ua.exp(-rate * w)),
     lambda x, rate: jax.scipy.linalg.expm(-rate * (x + x.mT) / 2),
     [BATCH, real(low=0.2, high=0.5)],
     rtol=1e-3,

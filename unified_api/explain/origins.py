@@ -13,15 +13,13 @@ from unified_api.core.graph import graphs_in
 from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec
+from unified_api.explain.advice import fix_for
 from unified_api.explain.findings import Finding, name_of
 from unified_api.explain.replay import UNFUSED, Replay, ReplayedOp
 from unified_api.tape import ForwardOperation, default_registry
 from unified_api.tape.masking import Risk
 
-_GUARD = "keep its input inside the op's domain (clip it or add an epsilon), or discard those elements with ua.where."
-_OVERFLOW = "scale its input down, use a wider dtype, or use a stable form such as logsumexp or softplus."
-_FIXES = dict.fromkeys(("Exp", "Expm1", "Square", "Mul", "Add", "Sum", "MatMul", "BatchMatMul", "Cast"), _OVERFLOW)
-_SINGULAR = "its slope is infinite or undefined there; move the input off that point, or guard it with ua.where."
+_ROUTING = ("Select", "Sum", "Mean", "Transpose", "BiasAdd", "BiasAddGrad", "IdentityN", "Barrier")
 _SHOWN_VALUES = 3
 
 
@@ -40,10 +38,12 @@ def _fits(spec: Spec, output: Spec) -> bool:
 
 
 def only_moves(op: Op) -> bool:
+    """Whether its rule only copies and adds up elements, so that it shows which inputs an output comes from."""
     rule = default_registry().find(op.type)
     if rule is None or not rule.is_builtin or rule.masking.risk is not Risk.NONE:
         return False
-    return op.type == "Select" or rule.masking.moves or not rule.masking.is_elementwise
+    masking = rule.masking
+    return op.type in _ROUTING or masking.moves or (masking.reach is not None and not masking.is_elementwise)
 
 
 def non_finite(handle: Handle) -> NDArray:
@@ -196,10 +196,8 @@ class Search:
             place = f" at index {list(index)}" if index else ""
             example = f": {step.op.type}({values}) = {output.numpy()[index].item():.6g}{place}"
         what = f"{kind} first arose in {self._pass(step)}, from finite inputs{example}."
-        if step.is_backward:
-            self._add(False, order, "backward", what, _SINGULAR, step)
-        else:
-            self._add(False, order, "forward", what, _FIXES.get(step.op.type, _GUARD), step)
+        fix = fix_for(self._replay.events, step.position, step.is_backward)
+        self._add(False, order, _direction(step), what, fix, step)
 
     def _pass(self, step: ReplayedOp) -> str:
         if step.position is None:
