@@ -6,7 +6,7 @@ import typing as _typing
 
 from unified_api import distributed, errors, fft, linalg, nn, random, special, testing
 from unified_api.autodiff.accumulator import ForwardAccumulator
-from unified_api.autodiff.custom_gradients import custom_gradient, recompute_grad
+from unified_api.autodiff.custom_gradients import custom_gradient, grad_pass_through, recompute_grad
 from unified_api.autodiff.gradient_tape import GradientTape, UnconnectedGradients
 from unified_api.autodiff.pauses import stop_gradient, stop_recording
 from unified_api.autodiff.transforms import grad, hessian, jacfwd, jacobian, jacrev, jvp, value_and_grad, vjp
@@ -81,22 +81,22 @@ __all__ = [
     "current_context", "custom_gradient", "default_dtype", "device", "diag", "diff", "distributed", "divide",
     "divide_no_nan", "dot", "e", "einsum", "empty", "empty_like", "equal", "errors", "exp", "expand_dims", "expm",
     "expm1", "eye", "fft", "finfo", "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
-    "from_jax", "full", "full_like", "function", "grad", "greater", "greater_equal", "hessian", "hypot", "iinfo",
-    "imag", "inf", "infer_shapes", "int16", "int32", "int64", "int8", "invert", "isdtype", "isfinite", "isin", "isinf",
-    "isnan", "jacfwd", "jacobian", "jacrev", "jvp", "left_shift", "less", "less_equal", "linalg", "linspace",
-    "list_devices", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis", "nextafter", "nn", "nonzero",
-    "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive", "pow", "power", "print",
-    "prod", "random", "real", "reciprocal", "recompute_grad", "register_custom_device", "register_op", "remainder",
-    "repeat", "reshape", "restore_checkpoint", "result_type", "right_shift", "roll", "round", "rsqrt",
-    "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted", "segment_max", "segment_sum", "sign",
-    "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split", "sqrt", "square", "squeeze", "stack",
-    "stats", "std", "stop_gradient", "stop_recording", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan",
-    "tanh", "tensordot", "testing", "tile", "to_device", "to_jax", "top_k", "transpose", "tril", "triu", "true_divide",
-    "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts", "unique_inverse", "unique_values",
-    "unstack", "unwrap", "use_context", "value_and_grad", "var", "variables", "vecdot", "vjp", "vmap", "where",
-    "while_loop", "zeros", "zeros_like",
+    "from_jax", "full", "full_like", "function", "grad", "grad_pass_through", "greater", "greater_equal", "hessian",
+    "hypot", "iinfo", "imag", "inf", "infer_shapes", "int16", "int32", "int64", "int8", "invert", "isdtype",
+    "isfinite", "isin", "isinf", "isnan", "jacfwd", "jacobian", "jacrev", "jvp", "left_shift", "less", "less_equal",
+    "linalg", "linspace", "list_devices", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max", "maximum", "mean",
+    "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis",
+    "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive",
+    "pow", "power", "print", "prod", "random", "real", "reciprocal", "recompute_grad", "register_custom_device",
+    "register_op", "remainder", "repeat", "reshape", "restore_checkpoint", "result_type", "right_shift", "roll",
+    "round", "rsqrt", "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted", "segment_max", "segment_sum",
+    "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split", "sqrt", "square", "squeeze",
+    "stack", "stats", "std", "stop_gradient", "stop_recording", "subtract", "sum", "swapaxes", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "testing", "tile", "to_device", "to_jax", "top_k", "transpose",
+    "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unstack", "unwrap", "use_context", "value_and_grad", "var", "variables",
+    "vecdot", "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 __version__ = "0.1.0"
 

@@ -181,3 +181,68 @@ def test_recomputation_keeps_no_intermediate():
     gc.collect()
     assert inside[0]() is None
     assert_close(tape.gradient(y, x), gradient(block, x))
+
+
+def test_keywords_are_offered_the_variables(run):
+    w = ua.Variable(2.0)
+    rules = [
+        lambda g, **kw: (5 * g, [9 * g for _ in kw["variables"]]),
+        lambda g, **kw: 5 * g,
+        lambda *args, **kw: (lambda g: 5 * g)(*args, **kw),
+    ]
+
+    def program(x):
+        with ua.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            results = [ua.custom_gradient(lambda x, rule=rule: (x * w, rule))(x) for rule in rules]
+        return [tape.gradient(y, [x, w]) for y in results]
+
+    assert_close(run(program, ua.asarray(3.0)), [[5, 9], [5, 3], [5, 3]])
+
+
+def test_only_a_backward_pass_needs_the_gradient_function():
+    def unfinished(g):
+        raise NotImplementedError("inference only")
+
+    double = ua.custom_gradient(lambda x: (2 * x, unfinished))
+    for call in (ua.function(double), lambda x: ua.scan(lambda c, _: (double(c), None), x, length=1)[0]):
+        assert call(ua.asarray(1.0)) == 2
+        with pytest.raises(NotImplementedError, match="inference only"):
+            ua.grad(call)(1.0)
+
+
+def sine_in_numpy(gradient_for):
+    @ua.custom_gradient
+    def sine(x):
+        a = x.numpy()
+        return np.sin(a), gradient_for(x, a)
+
+    return sine
+
+
+@pytest.mark.parametrize(
+    "sine",
+    [
+        sine_in_numpy(lambda x, a: lambda g: g * np.cos(a)),
+        sine_in_numpy(lambda x, a: lambda g: g * float(np.cos(a[0]))),
+        sine_in_numpy(lambda x, a: lambda g, slope=ua.asarray(np.cos(a)): g * slope),  # noqa: B008
+        ua.custom_gradient(lambda x: (ua.sin(x), lambda g: g.numpy() * np.cos(x.numpy()))),
+    ],
+    ids=["array", "number", "tensor", "in the gradient function"],
+)
+def test_a_second_derivative_through_a_gradient_in_numpy_warns(sine):
+    total, x = lambda x: ua.sum(sine(x)), np.ones(20, np.float32)
+    assert_close(ua.grad(total)(x), np.cos(x))
+    for second in (ua.hessian(total), ua.grad(lambda x: ua.sum(ua.jacobian(sine)(x)))):
+        with pytest.warns(ua.errors.GradientWarning, match="computed outside"):
+            second(x)
+
+
+def test_a_forward_pass_in_numpy_alone_spoils_no_second_derivative():
+    @ua.custom_gradient
+    def exp(x):
+        y = ua.asarray(np.exp(x.numpy()))
+        return y, lambda g: g * y
+
+    assert_close(ua.hessian(exp)(1.0), np.e)
+    assert_close(ua.hessian(sine_in_numpy(lambda x, a: lambda g: 2 * g * ua.cos(x) / 2))(1.0), -np.sin(1))

@@ -135,3 +135,15 @@ def test_each_example_draws_its_own_numbers(backend):
 def test_misuse_is_named(call, message):
     with pytest.raises(ua.errors.Error, match=message):
         call()
+
+
+def test_other_libraries_arrays_are_differentiated_and_mapped():
+    import pandas as pd
+
+    series, total = pd.Series([1.0, 2.0]), lambda s: ua.sum(ua.square(s))
+    assert_close([ua.grad(total)(series), ua.vjp(total, series)[1](1.0)[0]], [[2, 4]] * 2)
+    assert_close([ua.vmap(ua.add)(ua.ones(2), series), ua.scan(lambda c, x: (c, x + 1), 0, series)[1]], [[2, 3]] * 2)
+    with pytest.warns(ua.errors.GradientWarning, match="Series inside a pytree"):
+        ua.grad(lambda p: total(p["s"]))({"s": series})
+    with pytest.raises(TypeError, match="got a object"):
+        ua.grad(lambda model: 1.0)(object())

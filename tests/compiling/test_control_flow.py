@@ -170,3 +170,10 @@ def test_a_python_or_numpy_carry_takes_the_bodys_dtype(run):
 def test_misuse_is_named(run, call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         run(call)
+
+
+def test_a_python_operand_of_cond_serves_as_an_array_or_as_a_size(run):
+    assert run(lambda: ua.cond(True, lambda x: x.astype("float32"), lambda x: -x, 1.0)) == 1
+    assert run(lambda: ua.cond(True, lambda x: 1 / x, lambda x: x, 0.0)) == np.inf
+    assert_close(run(lambda: ua.cond(True, lambda n: ua.ones(n + 1), lambda n: ua.zeros(2), 1)), [1, 1])
+    assert run(lambda: ua.cond(False, lambda: ua.ones((), dtype=ua.float16), lambda: 0)).dtype == np.float16

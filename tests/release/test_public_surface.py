@@ -18,18 +18,18 @@ SURFACE = {
         concatenate cond conj conjugate copysign cos cosh count_nonzero cumprod cumsum cumulative_prod cumulative_sum
         current_context custom_gradient default_dtype device diag diff distributed divide divide_no_nan dot e einsum
         empty empty_like equal errors exp expand_dims expm expm1 eye fft finfo flip float16 float32 float64 floor
-        floor_divide from_dlpack from_jax full full_like function grad greater greater_equal hessian hypot iinfo imag
-        inf infer_shapes int16 int32 int64 int8 invert isdtype isfinite isin isinf isnan jacfwd jacobian jacrev jvp
-        left_shift less less_equal linalg linspace list_devices log log10 log1p log2 logaddexp logical_and logical_not
-        logical_or logical_xor matmul matmul_precision matrix_transpose max maximum mean meshgrid min minimum mod
-        moveaxis multiply nan nan_to_num negative newaxis nextafter nn nonzero not_equal ones ones_like outer pad
-        permute_dims pi positive pow power print prod random real reciprocal recompute_grad register_custom_device
-        register_op remainder repeat reshape restore_checkpoint result_type right_shift roll round rsqrt
-        run_functions_eagerly save_checkpoint scan searchsorted segment_max segment_sum sign signbit sin sinh
-        solve_triangular sort special split sqrt square squeeze stack stats std stop_gradient stop_recording subtract
-        sum swapaxes take take_along_axis tan tanh tensordot testing tile to_device to_jax top_k transpose tril triu
-        true_divide trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values unstack
-        unwrap use_context value_and_grad var variables vecdot vjp vmap where while_loop zeros zeros_like
+        floor_divide from_dlpack from_jax full full_like function grad grad_pass_through greater greater_equal hessian
+        hypot iinfo imag inf infer_shapes int16 int32 int64 int8 invert isdtype isfinite isin isinf isnan jacfwd
+        jacobian jacrev jvp left_shift less less_equal linalg linspace list_devices log log10 log1p log2 logaddexp
+        logical_and logical_not logical_or logical_xor matmul matmul_precision matrix_transpose max maximum mean
+        meshgrid min minimum mod moveaxis multiply nan nan_to_num negative newaxis nextafter nn nonzero not_equal ones
+        ones_like outer pad permute_dims pi positive pow power print prod random real reciprocal recompute_grad
+        register_custom_device register_op remainder repeat reshape restore_checkpoint result_type right_shift roll
+        round rsqrt run_functions_eagerly save_checkpoint scan searchsorted segment_max segment_sum sign signbit sin
+        sinh solve_triangular sort special split sqrt square squeeze stack stats std stop_gradient stop_recording
+        subtract sum swapaxes take take_along_axis tan tanh tensordot testing tile to_device to_jax top_k transpose
+        tril triu true_divide trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values
+        unstack unwrap use_context value_and_grad var variables vecdot vjp vmap where while_loop zeros zeros_like
     """,
     "unified_api.distributed": """
         initialize process_count process_index replicate shard shutdown
@@ -42,9 +42,9 @@ SURFACE = {
         fft fftfreq fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftfreq rfftn
     """,
     "unified_api.linalg": """
-        cho_solve cholesky cross det diagonal eig eigh eigvals eigvalsh expm inv lstsq matmul matrix_norm matrix_power
-        matrix_rank matrix_transpose norm outer pinv qr slogdet solve solve_triangular svd svdvals tensordot trace
-        vecdot vector_norm
+        cho_solve cholesky cross det diagonal eig eigh eigvals eigvalsh expm inv logm lstsq matmul matrix_function
+        matrix_norm matrix_power matrix_rank matrix_transpose norm outer pinv polar qr slogdet solve solve_triangular
+        sqrtm svd svdvals tensordot trace vecdot vector_norm
     """,
     "unified_api.nn": """
         avg_pool batch_norm bias_add celu conv conv_transpose dot_product_attention dropout elu embedding_lookup gelu
@@ -78,7 +78,7 @@ MEMBERS = {
         batch_jacobian explain gradient jacobian reset stop_recording watch watched_variables
     """,
     "Optimizer": """
-        apply_gradients
+        apply_gradients state
     """,
     "Tensor": """
         T all any argmax argmin argsort astype at clip conj conjugate copy cumprod cumsum device diagonal dot dtype

@@ -6,25 +6,28 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 
 from jax.tree_util import tree_leaves
 
-from unified_api.compiling.bodies import trace_body
+from unified_api.autodiff.outside_values import OutsideValues
+from unified_api.autodiff.pauses import stop_gradient
+from unified_api.compiling.bodies import boxed_like, trace_body
 from unified_api.compiling.recording import Recording, Substituting
 from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
-from unified_api.core.context import AbstractContext, current_context, use_context
-from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
+from unified_api.core.context import AbstractContext, Model, current_context, use_context
+from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, UnknownShapeError
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import IDENTITY, Op, op_of
+from unified_api.core.scopes import Choice
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
 from unified_api.pytrees.trees import is_array, is_numeric, pick
-from unified_api.tape.nested import or_zeros, trace_pure
+from unified_api.tape.nested import or_zeros, taped, trace_pure
 from unified_api.tape.registry import GradientRegistry, Gradients
-from unified_api.tape.rules.control_flow import recomputed_gradients
 
 if TYPE_CHECKING:
     from unified_api.compiling.wrapped import Like
@@ -43,28 +46,62 @@ def custom_gradient(f: Callable[P, tuple[R, Any]]) -> Like[P, R]: ...
 @overload
 def custom_gradient(f: None = None) -> _Decorator: ...
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
-    """A decorator for a function that returns `(result, grad_fn)`.
+    """A decorator for a function `f` that returns `(result, grad_fn)`.
 
-    `grad_fn` takes the gradient of each leaf of the result, and returns that of each argument, or None. If it has
-    a `variables` parameter and `f` reads trainable variables, it is given those and returns a pair: the arguments'
-    gradients and a list of theirs. Any other tensor or variable that `f` closes over gets its ordinary gradient.
+    `grad_fn` takes the gradient of each leaf of the result, and returns that of each argument, or None. If it takes
+    `variables` and `f` reads trainable variables, it is given those and returns a pair: the arguments' gradients
+    and a list of theirs. Any other tensor or variable that `f` closes over gets its ordinary gradient.
+
+    >>> @ua.custom_gradient
+    ... def rounded(x):
+    ...     return ua.round(x), lambda g: g
+    >>> ua.value_and_grad(rounded)(2.25)
+    (Tensor(2., dtype=float32), Tensor(1., dtype=float32))
     """
     if f is None:
         return custom_gradient
 
+    signature = inspect.signature(f)
+
     @functools.wraps(f)
     def with_custom_gradient(*args: Any, **kwargs: Any) -> Any:
-        return _CustomCall(f, args, kwargs).run()
+        return _CustomCall(f, signature.bind(*args, **kwargs)).run()
 
     return with_custom_gradient
 
 
+def grad_pass_through(f: Callable[P, R]) -> Like[P, R]:
+    """`f` with the gradient of the identity: each array argument gets that of the result in its place.
+
+    Nothing else that `f` reads gets any.
+
+    >>> ua.value_and_grad(lambda x: 3 * ua.grad_pass_through(ua.round)(x))(2.25)
+    (Tensor(6., dtype=float32), Tensor(3., dtype=float32))
+    """
+
+    def passing(*args: Any, **kwargs: Any) -> Any:
+        return stop_gradient(f(*args, **kwargs)), lambda *gradients: gradients
+
+    passing.__name__ = getattr(f, "__name__", type(f).__name__)
+    return cast("Like[P, R]", functools.update_wrapper(custom_gradient(passing), f, updated=()))
+
+
+@dataclass(frozen=True)
+class _Untraceable:
+    """In place of a gradient function that raised as it was traced. Only a backward pass needs it."""
+
+    description: str
+    error: Exception = field(compare=False, repr=False)
+
+    def __call__(self, *args: Any) -> Gradients:
+        raise self.error
+
+
 class _CustomCall:
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], bound: inspect.BoundArguments) -> None:
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         # In the order of the parameters, however they were passed.
-        bound = inspect.signature(function).bind(*args, **kwargs)
         self.keywords = list(bound.kwargs)
         self.arguments = [*bound.args, *bound.kwargs.values()]
         self.parameter_count = len(bound.signature.parameters)
@@ -78,8 +115,9 @@ class _CustomCall:
         self.layouts = _layouts(given, self.parameter_count)
         self.leaf_counts = [len(_leaves(argument)) for argument in given]
         split = len(given) - len(self.keywords)
+        self.outside = OutsideValues(ctx, self.function)
         recording = Recording(ctx, ctx, own)
-        with use_context(recording):
+        with use_context(self.outside.watching(recording)):
             returned = self.function(*given[:split], **dict(zip(self.keywords, given[split:], strict=True)))
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
                 raise InvalidTypeError(f"{self.name} has a custom gradient, so it must return (result, grad_fn).")
@@ -88,13 +126,14 @@ class _CustomCall:
         self.grad_fn, self.arguments = returned[1], []
         recording.note_inputs(results)
         outputs = ctx.run(*self._op(recording, own, results))
-        return result_skeleton.fill(map(box, outputs))
+        return result_skeleton.fill(map(boxed_like, values, outputs))
 
     def _op(self, recording: Recording, own: list[Handle], results: list[Handle]) -> tuple[Op, list[Handle]]:
         self.values_read = {cell: reads[0] for cell, reads in recording.reads.items()}
-        self.takes_variables = inspect.signature(self.grad_fn).parameters.get("variables")
+        self.takes_variables = _parameter_for_variables(self.grad_fn)
         self.cells = [c for c in recording.reads if self.takes_variables and c.trainable and c.spec.is_inexact]
-        self.made_results = {y.id: at for at, y in enumerate(results) if y.id in recording.made}
+        made = recording.made | self.outside.returned
+        self.made_results = {y.id: at for at, y in enumerate(results) if y.id in made}
         declared = [*own, *[self.values_read[cell] for cell in self.cells]]
         self.specs = [x.spec for x in declared]
         # Later reads of a variable that grad_fn answers for are declared too, with no gradient of their own.
@@ -105,6 +144,10 @@ class _CustomCall:
         self.declared_count = len(declared) + len(later)
         has_captures = any(x.spec.is_inexact and type(x) is not Literal for x in captured)
         forward = recording.replayer(sources, results) if has_captures else None
+        # With `**kwargs`, grad_fn may leave the variables their ordinary gradients.
+        self.ordinary: tuple[Model, list[Handle]] | None = None
+        if self.cells and self.takes_variables and self.takes_variables.kind is inspect.Parameter.VAR_KEYWORD:
+            self.ordinary = recording.replayer(sources, results), sources
         attrs = {"name": self.name, "result_count": len(results), "source_count": len(sources)}
         if not recording.is_tracing:
             attrs.update(backward=self.backward, given=(True,) * self.declared_count, forward=forward)
@@ -128,11 +171,15 @@ class _CustomCall:
             attrs["given"] = tuple(g is not None for g in found)
             return [g for g in found if g is not None]
 
-        token = _traced_order.set(_traced_order.get() + 1)
         try:
-            function = trace_pure(model, [*[s for s in specs if s.is_inexact], *specs], f"the gradient of {self.name}")
-        finally:
-            _traced_order.reset(token)
+            with Choice(_traced_order, _traced_order.get() + 1):
+                inputs = [*[spec for spec in specs if spec.is_inexact], *specs]
+                function = trace_pure(model, inputs, f"the gradient of {self.name}")
+        except UnknownShapeError:
+            raise  # the whole function is then traced for each shape
+        except Exception as error:
+            attrs.update(backward=_Untraceable(repr(error), error), given=(True,) * self.declared_count)
+            return []
         attrs["backward"] = function.graph
         return function.closure(current_context())
 
@@ -141,21 +188,41 @@ class _CustomCall:
     ) -> Gradients:
         # Where grad_fn uses a result, the next order comes from grad_fn too. Variables are as they were read.
         results = {identity: outputs[at] for identity, at in self.made_results.items()}
-        with use_context(Substituting(current_context(), results, self.values_read)):
-            filled = [box(or_zeros(g, y.spec)) for g, y in zip(gradients, outputs, strict=True)]
+        ctx, uses = current_context(), self.outside.uses(self.grad_fn)
+        # A seed may be a literal, which would be taken for a number of grad_fn's own.
+        own = [ctx.run(IDENTITY, (g,))[0] if type(g) is Literal else g for g in gradients]
+        filled = [box(or_zeros(g, y.spec)) for g, y in zip(own, outputs, strict=True)]
+        with use_context(Substituting(uses.watching(ctx), results, self.values_read)):
             of_arguments, of_variables = self._call_grad_fn(filled)
-            found = [*self._per_tensor(of_arguments), *of_variables]
+            found = [*self._per_tensor(of_arguments), *(of_variables or ())]
             checked = [None if g is None else self._checked(at, g) for at, g in enumerate(found)]
-        return [*checked, *[None] * (self.declared_count - len(checked))]
+        if of_variables is None and self.ordinary is not None:
+            model, sources = self.ordinary
+            wanted = [len(checked) <= at < self.declared_count for at in range(len(sources))]
+            checked += taped(model, sources, wanted, registry)[1](ctx, gradients)[len(checked) : self.declared_count]
+        return uses.guarded(self.name, [*checked, *[None] * (self.declared_count - len(checked))])
 
-    def _call_grad_fn(self, gradients: Sequence[Tensor]) -> tuple[Any, Sequence[Any]]:
+    def _call_grad_fn(self, gradients: Sequence[Tensor]) -> tuple[Any, Sequence[Any] | None]:
         parameter = self.takes_variables
-        if parameter is None or not (self.cells or parameter.default is parameter.empty):
-            return self.grad_fn(*gradients), []
-        returned = self.grad_fn(*gradients, variables=[variable_of(cell) for cell in self.cells])
-        if not (
-            isinstance(returned, tuple | list) and len(returned) == 2 and len(_leaves(returned[1])) == len(self.cells)
+        is_optional = parameter is not None and parameter.kind is parameter.VAR_KEYWORD
+        if parameter is None or not (self.cells or (parameter.default is parameter.empty and not is_optional)):
+            return self.grad_fn(*gradients), None
+        variables = [variable_of(cell) for cell in self.cells]
+        try:
+            returned = self.grad_fn(*gradients, variables=variables)
+        except TypeError as error:
+            # It has passed its keywords on to a function that does not take this one.
+            if not (is_optional and "unexpected keyword argument 'variables'" in str(error)):
+                raise
+            return self.grad_fn(*gradients), None
+        is_pair = (
+            isinstance(returned, tuple | list) and len(returned) == 2 and len(_leaves(returned[1])) == len(variables)
+        )
+        if is_optional and not (
+            is_pair and isinstance(returned[1], tuple | list) and len(_leaves(returned[0])) in self.layouts
         ):
+            return returned, None
+        if not is_pair:
             raise InvalidArgumentError(
                 f"The gradient of {self.name} takes `variables`, so it must return a pair: the gradients of the "
                 f"arguments, and a list with one for each of the {len(self.cells)} variables."
@@ -188,6 +255,11 @@ class _CustomCall:
         return current_context().run(IDENTITY, (cast_handle(handle, spec.dtype),))[0]
 
 
+def _parameter_for_variables(grad_fn: Callable[..., Any]) -> inspect.Parameter | None:
+    parameters = inspect.signature(grad_fn).parameters
+    return parameters.get("variables") or next((p for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+
+
 def _leaves(tree: Any) -> list[Any]:
     return list(tree_leaves(tree, is_leaf=lambda leaf: leaf is None))
 
@@ -210,7 +282,11 @@ def _layouts(arguments: Sequence[Any], parameter_count: int) -> dict[int, list[i
 
 
 def recompute_grad(f: Callable[P, R]) -> Callable[P, R]:
-    """`f`, keeping only its inputs for the backward pass, which runs its ops again with the same random draws."""
+    """`f`, keeping only its inputs for the backward pass, which runs its ops again with the same random draws.
+
+    >>> ua.grad(ua.recompute_grad(lambda x: ua.square(ua.square(x))))(2.0).item()
+    32.0
+    """
 
     @functools.wraps(f)
     def recomputing(*args: Any, **kwargs: Any) -> Any:
@@ -225,22 +301,18 @@ def recompute_grad(f: Callable[P, R]) -> Callable[P, R]:
             results = [to_handle(leaf) for leaf in leaves]
         recording.note_inputs(results)
         sources = list(recording.inputs.values())
-        return skeleton.fill(map(box, ctx.run(_recomputing_op(f, recording, sources, results), [*results, *sources])))
+        outputs = ctx.run(_recomputing_op(f, recording, sources, results), [*results, *sources])
+        return skeleton.fill(map(boxed_like, leaves, outputs))
 
     return cast(Callable[P, R], recomputing)
 
 
 def _recomputing_op(f: Any, recording: Recording, sources: Sequence[Handle], results: Sequence[Handle]) -> Op:
-    model = recording.replayer(sources, results)
-
-    def backward(
-        needed: Sequence[bool], gradients: Gradients, outputs: Sequence[Handle], registry: GradientRegistry | None
-    ) -> Gradients:
-        return recomputed_gradients(model, sources, needed, gradients, registry)
-
-    attrs = {"name": getattr(f, "__name__", "body"), "result_count": len(results), "source_count": len(sources)}
-    return Op(
-        "CustomGradient",
-        {**attrs, "backward": backward, "given": (True,) * len(sources), "recomputes": True},
-        is_transient=True,
-    )
+    attrs = {
+        "name": getattr(f, "__name__", "body"),
+        "result_count": len(results),
+        "source_count": len(sources),
+        "backward": None,
+        "recomputes": recording.replayer(sources, results),
+    }
+    return Op("CustomGradient", attrs, is_transient=True)

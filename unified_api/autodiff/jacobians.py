@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
@@ -23,8 +22,7 @@ from unified_api.ops.joining import concat, stack
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape import GradientRegistry, Tape
-from unified_api.tape.backward import run_backward
-from unified_api.tape.forward_mode import tangents
+from unified_api.tape.forward_mode import jacobian_row, tangents
 from unified_api.tape.plan import records_in
 from unified_api.tape.registry import Gradients
 from unified_api.tape.selection import spread
@@ -55,13 +53,11 @@ def jacobians(
         raise bad_value(f"the target and the source must share their first axis; got {shape} and {shapes}.")
     if not shape:
         return boxes(tape.compute_gradient(current_context(), [target], sources))
-    lasting = tape if tape.persistent else copy.copy(tape)
-    lasting.persistent = True
     if not batched and type(tape) is Tape and is_tall([target], sources) and has_only_derivatives(tape, registry):
-        (columns,) = by_columns(lasting, registry, [target], sources, at_once)
+        (columns,) = by_columns(tape, registry, [target], sources, at_once)
         blocks = in_dtypes_of(sources, columns)
     else:
-        blocks = by_rows(lasting, target, sources, batched, at_once)
+        blocks = by_rows(tape, target, sources, batched, at_once)
     if not tape.persistent:
         tape.spend()
     return blocks
@@ -80,8 +76,10 @@ def has_only_derivatives(tape: Tape, registry: GradientRegistry) -> bool:
 
     def is_known(op: Op) -> bool:
         rule = registry.find(op.type)
-        if rule is None or not rule.is_builtin or op.type in ("CustomGradient", "JaxFunction"):
+        if rule is None or not rule.is_builtin or op.type == "JaxFunction":
             return False
+        if op.type == "CustomGradient":
+            return getattr(op.attrs["backward"], "is_linear", False)
         return all(is_known(node.signature.op) for graph in graphs_in(op) for node in graph.nodes)
 
     plans = {record.plan for record in records_in(tape.structure)}
@@ -95,7 +93,7 @@ def in_dtypes_of(sources: Sequence[Value], blocks: Blocks) -> Blocks:
 def by_rows(
     tape: Tape, target: Value, sources: Sequence[Value], batched: bool = False, at_once: int | None = None
 ) -> Blocks:
-    """Reverse mode, on a persistent tape."""
+    """Reverse mode."""
     shape = target.spec.shape
     if not shape:
         return boxes(tape.compute_gradient(current_context(), [target], sources))
@@ -103,9 +101,7 @@ def by_rows(
 
     def backward(ctx: AbstractContext, unit: Handle) -> Gradients:
         seed = broadcast_to(box(unit), shape).handle if batched else unit
-        if ctx.is_tracing:
-            return run_backward(ctx, tape.request([target], sources, [seed]))
-        return tape.compute_gradient(ctx, [target], sources, [seed])
+        return jacobian_row(ctx, tape, target, sources, seed)
 
     def arranged(rows: Tensor, source: Spec) -> Tensor:
         if not batched:
@@ -124,12 +120,12 @@ def by_columns(
     sources: Sequence[Value],
     at_once: int | None = None,
 ) -> list[Blocks]:
-    """Forward mode, on a persistent tape: the blocks of each target."""
+    """Forward mode: the blocks of each target."""
     blocks: list[Blocks] = [[] for _ in targets]
     for source in sources:
 
         def forward(ctx: AbstractContext, unit: Handle, source: Value = source) -> Gradients:
-            return tangents(tape, registry, targets, [source], [unit])
+            return tangents(tape, registry, targets, [source], [unit], selects=True)
 
         for of_target, columns, y in zip(blocks, _over_basis(forward, source.spec, at_once), targets, strict=True):
             if columns is not None:

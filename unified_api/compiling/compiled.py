@@ -165,19 +165,10 @@ class Function(Wrapped[P, R_co, F_co]):
     def stablehlo(self, /, *args: Any, **kwargs: Any) -> str:
         """The program that XLA gets for these arguments."""
         ctx = current_context()
-        graph, _, _ = self._closed_graph(ctx, args, kwargs)
+        graph, _, _ = closed_graph(self, ctx, args, kwargs)
         graph = ctx.marked(graph) if isinstance(ctx, PrecisionScope) else graph
         abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in graph.input_specs]
         return program_of(graph).executable.stablehlo(abstract_values)
-
-    def _closed_graph(
-        self, ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Graph, list[Handle], _Trace]:
-        """The graph for this call with all its shapes known, all its inputs, and the trace that it is of."""
-        arguments = self._arguments(ctx, args, kwargs)
-        trace = self._find(ctx, arguments)
-        graph, inputs = trace.function.graph, [*arguments.handles, *trace.function.closure(ctx)]
-        return graph if graph.is_known else ctx.trace(graph.replay, [x.spec for x in inputs]).graph, inputs, trace
 
     def _arguments(self, ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         if self._static:
@@ -304,7 +295,10 @@ def closed_graph(
     function: Function[Any, Any, Any], ctx: AbstractContext, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Graph, list[Handle], _Trace]:
     """The graph for this call with all its shapes known, all its inputs, and the trace that it is of."""
-    return function._closed_graph(ctx, args, kwargs)
+    arguments = function._arguments(ctx, args, kwargs)
+    trace = function._find(ctx, arguments)
+    graph, inputs = trace.function.graph, [*arguments.handles, *trace.function.closure(ctx)]
+    return graph if graph.is_known else ctx.trace(graph.replay, [x.spec for x in inputs]).graph, inputs, trace
 
 
 def run_functions_eagerly(run_eagerly: bool) -> None:
@@ -317,6 +311,3 @@ def run_functions_eagerly(run_eagerly: bool) -> None:
     """
     global _runs_eagerly
     _runs_eagerly = bool(run_eagerly)
-
-
-function = Function  # until the checker imports the decorator from its own file

@@ -76,18 +76,17 @@ def _trace_branches(
 
     if_true, of_true = traced("true_fun", {})
     if_false, of_false = traced("false_fun", {})
-    # Between two such values, a NumPy float64 scalar keeps its width.
+    kinds = [set(pair) for pair in zip(of_true.box_types, of_false.box_types, strict=False)]
+    are_weak = [pair - {ScalarStandIn} == {WeakTensor} for pair in kinds]
+    # Beside a Python number, a NumPy float64 scalar keeps its width.
     widths = _widths_taken(of_true, of_false)
-    for at in _widths_taken(of_false, of_true):
-        if of_true.box_types[at] is not ScalarStandIn and of_false.box_types[at] is ScalarStandIn:
-            widths.pop(at, None)
-    if widths:
+    if widths := {at: dtype for at, dtype in widths.items() if dtypes.is_wide(dtype) or not are_weak[at]}:
         if_true, of_true = traced("true_fun", widths)
     if widths := _widths_taken(of_false, of_true):
         if_false, of_false = traced("false_fun", widths)
     require_alike(of_true, of_false, "the branches must give results of one type", ("true_fun", "false_fun"))
     if_true, if_false = with_shared_closure([if_true, if_false])
-    of_true.box_types = [a if a is b else Tensor for a, b in zip(of_true.box_types, of_false.box_types, strict=True)]
+    of_true.box_types = [WeakTensor if is_weak else Tensor for is_weak in are_weak]
     return if_true, if_false, of_true
 
 

@@ -49,8 +49,13 @@ def leaves_like(template: Any, tree: Any, name: str, template_name: str) -> list
         tree = type(template)(tree)
     try:
         leaves: list[Any] = tree_structure(template).flatten_up_to(tree)
-    except (ValueError, TypeError) as error:
-        raise bad_value(f"{name} must have the structure of {template_name}: {error}") from None
+    except (ValueError, TypeError):
+        try:
+            # A node may be rebuilt as a plainer one, as `Hyperparameters` is.
+            plain, other = jax.tree.map(lambda leaf: leaf, (template, tree))
+            leaves = tree_structure(plain).flatten_up_to(other)
+        except (ValueError, TypeError) as error:
+            raise bad_value(f"{name} must have the structure of {template_name}: {error}") from None
     return leaves
 
 

@@ -1,0 +1,89 @@
+"""A trace is used only for calls that it is right for."""
+
+import collections
+import dataclasses
+
+import numpy as np
+import pytest
+
+import unified_api as ua
+from tests.support import assert_close
+from unified_api.tape import default_registry
+
+
+def test_a_replaced_rule_is_seen_through_nested_functions_too():
+    registry, w = default_registry().copy(), ua.Variable(0.0)
+
+    @ua.function
+    def slope():
+        with ua.GradientTape(registry=registry) as tape:
+            y = ua.sin(w)
+        return tape.gradient(y, w)
+
+    outer, unrelated = ua.function(lambda: slope() + 1), ua.function(lambda: w + 1)
+    assert (slope(), outer(), unrelated()) == (1, 2, 1)
+    registry.register_not_differentiable("AnotherOp")
+    assert (slope(), slope.trace_count) == (1, 1)
+    registry.rule("Sin", replace=True)(lambda op: lambda g: 7 * g)
+    assert (outer(), slope(), unrelated(), unrelated.trace_count) == (8, 7, 1, 1)
+
+
+def test_a_replaced_op_is_seen_inside_a_body_too():
+    scale = ua.register_op("StaleScale", lambda x: 2 * x, replace=True)
+    compiled = ua.function(lambda x: ua.cond(x > 0, scale, ua.negative, x))
+    assert compiled(1.0) == 2
+    ua.register_op("StaleScale", lambda x: 3 * x, replace=True)
+    assert compiled(1.0) == 3
+
+
+def test_freezing_in_turn_keeps_both_traces():
+    w = ua.Variable(3.0)
+
+    @ua.function
+    def slope():
+        with ua.GradientTape() as tape:
+            y = w * w
+        return tape.gradient(y, w, unconnected_gradients="zero")
+
+    for w.trainable in (True, False, True, False):
+        assert slope() == (6 if w.trainable else 0)
+    assert slope.trace_count == 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    value: object
+
+
+Named = collections.namedtuple("Named", "value")
+
+
+@pytest.mark.filterwarnings("ignore::unified_api.errors.RetracingWarning")
+@pytest.mark.parametrize(
+    "holder", [lambda x: x, Named, Config, lambda x: Config((Config(x),)), lambda x: frozenset([x])]
+)
+def test_static_values_that_are_equal_in_python_stay_apart(holder):
+    shown = ua.function(lambda x: repr(x), static_argnames="x")
+    values = [3, 3.0, np.float32(3), 1, True, 0.0, -0.0, 0j, complex(0, -0.0), np.float64(0), np.float64(-0.0)]
+    assert [shown(holder(x)) for x in values * 2] == [repr(holder(x)) for x in values * 2]
+    assert shown.trace_count == len(values)
+
+
+def test_numpy_float64_scalars_are_as_wide_and_as_weak_as_without_a_trace():
+    w, a = ua.Variable(2.0), np.float64(0.1)
+    calls = [
+        ua.function(ua.exp),
+        ua.grad(ua.exp),
+        ua.jacfwd(ua.exp),
+        ua.recompute_grad(ua.exp),
+        ua.custom_gradient(lambda a: (ua.exp(a), lambda g: g)),
+        lambda a: ua.cond(False, lambda a: 0.0, ua.exp, a),
+        ua.function(ua.grad(ua.exp)),
+        lambda a: ua.jvp(ua.exp, (a,), (1.0,))[1],
+        lambda a: ua.cond(True, ua.exp, lambda a: 0.0, a),
+        lambda a: ua.scan(lambda c, _: (ua.exp(c), None), a, length=1)[0],
+    ]
+    for call in calls:
+        assert_close(call(a), np.exp(a), rtol=1e-14, atol=0)
+        assert (w * call(a)).dtype == ua.float32
+    assert ua.cond(False, lambda: w * 1, lambda: a).dtype == ua.float32

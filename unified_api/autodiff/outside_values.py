@@ -1,0 +1,97 @@
+"""A custom gradient that is computed outside the library is right, but its own derivative is not.
+
+Once a recorded value has been read out, as by `.numpy()`, any constant that comes back may depend on it. A gradient
+that uses such a constant is tied to that value by an op which warns if a second derivative is asked of it.
+"""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from unified_api.compiling.bodies import wrappers_of
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context
+from unified_api.core.errors import GradientWarning
+from unified_api.core.handle import Handle, Literal
+from unified_api.core.op import Op
+from unified_api.core.source_lines import warn
+from unified_api.tape import TapeContext
+from unified_api.tape.registry import Gradients
+from unified_api.tape.selection import spread
+
+
+class OutsideValues:
+    """What left the tapes during one call of a function, and what came back."""
+
+    def __init__(self, ctx: AbstractContext, function: Callable[..., Any]) -> None:
+        self.escaped: list[Handle] = []
+        # The ids of the constants that were made since, and of all that was computed from those.
+        self.returned: set[int] = set()
+        self.is_under_two_tapes = sum(isinstance(layer, TapeContext) for layer in wrappers_of(ctx)) > 1
+        # The numbers that are written in the function's source, which cannot have been computed.
+        self._written = getattr(getattr(function, "__code__", None), "co_consts", ())
+
+    def watching(self, ctx: AbstractContext) -> AbstractContext:
+        return _Watching(ctx, self)
+
+    def uses(self, grad_fn: Callable[..., Any]) -> OutsideValues:
+        """The same for one call of the gradient function, which goes on from here."""
+        ctx = current_context()
+        uses = OutsideValues(ctx, grad_fn)
+        # A traced backward pass cannot tell whether a tape will see it.
+        may_be_seen = ctx.is_tracing and self.is_under_two_tapes
+        uses.escaped = [handle for handle in self.escaped if may_be_seen or ctx.is_recording(handle)]
+        uses.returned = set(self.returned) if uses.escaped else set()
+        return uses
+
+    def has_returned(self, handle: Handle) -> bool:
+        if type(handle) is not Literal:
+            return handle.id in self.returned
+        written = [number for number in (0, *self._written) if isinstance(number, int | float)]
+        return handle.spec.is_inexact and not any(cmath.isclose(handle.value.item(), x, rel_tol=1e-6) for x in written)
+
+    def guarded(self, name: str, gradients: Gradients) -> Gradients:
+        doubtful = [g is not None and g.id in self.returned for g in gradients]
+        if not any(doubtful):
+            return gradients
+        results = [g for g, is_doubtful in zip(gradients, doubtful, strict=True) if is_doubtful and g is not None]
+        count, escaped = len(results), len(self.escaped)
+
+        def backward(needed: Sequence[bool], incoming: Gradients, outputs: Any, registry: Any) -> Gradients:
+            if any(needed[count:]):
+                warn(
+                    f"This differentiates the custom gradient of {name}, which uses values that were computed outside "
+                    "the library, as in NumPy, and counts them as constants. If they depend on its arguments, the "
+                    "result is wrong: compute them with ua functions, or with a custom gradient of their own.",
+                    GradientWarning,
+                )
+            return [*incoming, *[None] * escaped]
+
+        attrs = {"name": name, "result_count": count, "source_count": count + escaped, "backward": backward}
+        op = Op("CustomGradient", {**attrs, "given": (True,) * (count + escaped)}, is_transient=True)
+        tied = spread(current_context().run(op, [*results, *results, *self.escaped]), doubtful)
+        return [new or old for new, old in zip(tied, gradients, strict=True)]
+
+
+class _Watching(ContextWrapper):
+    def __init__(self, parent: AbstractContext, values: OutsideValues) -> None:
+        super().__init__(parent)
+        self._values = values
+
+    def note_escape(self, handle: Handle) -> None:
+        if self.parent.is_recording(handle):
+            self._values.escaped.append(handle)
+        self.parent.note_escape(handle)
+
+    def adopt(self, array: Any) -> Handle:
+        handle = self.parent.adopt(array)
+        if self._values.escaped and handle.spec.is_inexact:
+            self._values.returned.add(handle.id)
+        return handle
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        outputs, values = self.parent.run(op, inputs), self._values
+        if values.escaped and any(map(values.has_returned, inputs)):
+            values.returned.update(y.id for y in outputs if y.spec.is_inexact)
+        return outputs
