@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +30,6 @@ from unified_api.ops.special import erfinv, expit, log_ndtr, logsumexp
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, expm1, log, log1p
 
-_Parameters = ParamSpec("_Parameters")
 _LOG_TWO_PI = math.log(2 * math.pi)
 # So many standard deviations from a normal distribution's densest point, no draw ever falls.
 _FAR = 40.0
@@ -57,14 +54,7 @@ class Distributions(ABC):
     def categorical(self, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True) -> Tensor: ...
 
     def choice(self, a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0) -> Tensor:
-        """Slices of `a` along `axis`, in place of which comes `shape`. An integer stands for `arange(a)`.
-
-        `p` has each slice's weight; by default all are equally likely. Without `replace`, none is drawn twice.
-        The gradient goes to `a`.
-
-        >>> ua.random.choice(3, (4,), p=[0.0, 1.0, 0.0]).tolist()
-        [1, 1, 1, 1]
-        """
+        """`ua.random.choice`, from this generator."""
         source = None if np.ndim(a) == 0 else as_tensor(a)
         axis, shape = one_axis(axis, 1 if source is None else source.ndim), as_shape(shape)
         size, count = as_int(a, "a 0-d a") if source is None else source.shape[axis], math.prod(shape)
@@ -86,22 +76,12 @@ class Distributions(ABC):
         return chosen if source is None else take(source, chosen, axis)
 
     def exponential(self, shape: Any = (), dtype: Any = None) -> Tensor:
-        """Draws of this `shape` and `dtype` from the exponential distribution of mean 1. Divide them by a rate.
-
-        >>> ua.random.exponential((2, 3)).shape
-        (2, 3)
-        """
+        """`ua.random.exponential`, from this generator."""
         dtype = _floating(dtype)
         return cast(-log1p(-self.uniform(shape, dtypes.accumulator_of(dtype))), dtype)
 
     def truncated_normal(self, lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
-        """Draws from the standard normal between `lower` and `upper`, which may be infinite or far out in a tail.
-
-        `shape` and `dtype` default to those of the bounds, by which the draws are differentiable.
-
-        >>> bool(ua.random.truncated_normal(8.0, ua.inf) >= 8)
-        True
-        """
+        """`ua.random.truncated_normal`, from this generator."""
         _require(np.less, "lower must be less than upper", lower, upper)
         (lower, upper), shape, dtype = _parameters(shape, dtype, lower, upper)
         # Probabilities keep their digits only on the left, so an interval on the right is mirrored.
@@ -118,14 +98,7 @@ class Distributions(ABC):
     def multivariate_normal(
         self, mean: ArrayLike, cov: ArrayLike, shape: Any = None, dtype: Any = None, method: str = "cholesky"
     ) -> Tensor:
-        """Normal vectors of this `mean` and covariance `cov`, by both of which they are differentiable.
-
-        `shape` is the result's without its last axis; it and `dtype` default to those of the parameters. `method`
-        factorises `cov`: "cholesky" gives NaN unless that is positive definite; "eigh" and "svd" allow a singular one.
-
-        >>> ua.random.multivariate_normal(ua.zeros(2), ua.eye(2), (5,)).shape
-        (5, 2)
-        """
+        """`ua.random.multivariate_normal`, from this generator."""
         if method not in ("cholesky", "eigh", "svd"):
             raise bad_value(f"method must be 'cholesky', 'eigh' or 'svd'; got {method!r}.")
         (mean, cov), dtype = _in_one_dtype(dtype, mean, cov)
@@ -141,13 +114,7 @@ class Distributions(ABC):
         return cast(mean + einsum("...ij,...j->...i", factor, self.normal((*shape, size), mean.dtype)), dtype)
 
     def poisson(self, lam: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
-        """Counts from the Poisson distribution of mean `lam`. `shape` defaults to its shape; `dtype` is an integer one.
-
-        A tensor that is negative, NaN or too large for `dtype` gives -1.
-
-        >>> ua.random.poisson(0.0, (2,)).tolist()
-        [0, 0]
-        """
+        """`ua.random.poisson`, from this generator."""
         dtype = dtypes.as_dtype(int if dtype is None else dtype)
         if dtype not in dtypes.SIGNED:
             raise bad_type(f"dtype must be a signed integer one; got {dtype}.")
@@ -157,39 +124,20 @@ class Distributions(ABC):
         return apply(op_of("PoissonQuantile", dtype=dtype), broadcast_to(lam, shape), self.normal(shape, lam.dtype))
 
     def gamma(self, a: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
-        """Draws from the gamma distribution of concentration `a` and scale 1. Multiply them by a scale.
-
-        `shape` and `dtype` default to those of `a`, by which the draws are differentiable once.
-
-        >>> bool(ua.grad(ua.random.gamma)(2.0) > 0)
-        True
-        """
+        """`ua.random.gamma`, from this generator."""
         _require(lambda x: x > 0, "a must be positive", a)
         (a,), shape, dtype = _parameters(shape, dtype, a)
         drawn, log_factor = self._gamma(a, shape)
         return cast(drawn * exp(log_factor), dtype)
 
     def beta(self, a: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
-        """Draws from the beta distribution, whose mean is `a / (a + b)`.
-
-        `shape` and `dtype` default to those of `a` and `b`, by which the draws are differentiable once.
-
-        >>> bool(0 <= ua.random.beta(2.0, 3.0) <= 1)
-        True
-        """
+        """`ua.random.beta`, from this generator."""
         _require(lambda x, y: (x > 0) & (y > 0), "a and b must be positive", a, b)
         (a, b), shape, dtype = _parameters(shape, dtype, a, b)
         return cast(expit(self._log_gamma(a, shape) - self._log_gamma(b, shape)), dtype)
 
     def dirichlet(self, alpha: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
-        """Vectors that sum to 1, with the concentrations along the last axis of `alpha`.
-
-        `shape` is the result's without its last axis. It and `dtype` default to those of `alpha`, by which the draws
-        are differentiable once.
-
-        >>> ua.random.dirichlet([1.0, 2.0, 3.0], (5,)).shape
-        (5, 3)
-        """
+        """`ua.random.dirichlet`, from this generator."""
         _require(lambda x: x > 0, "alpha must be positive", alpha)
         (alpha,), dtype = _in_one_dtype(dtype, alpha)
         if not alpha.ndim:
@@ -276,28 +224,99 @@ def _count_of_possible(weights: Tensor, size: int) -> int:
     return int(np.count_nonzero(values))
 
 
-def _of_default_generator(
-    method: Callable[Concatenate[Distributions, _Parameters], Tensor],
-) -> Callable[_Parameters, Tensor]:
-    def draw(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
-        # Not at the top, since `Generator` is made from this file.
-        from unified_api.ops.random import default_generator
+def _default() -> Distributions:
+    # Not at the top, since `Generator` is made from this file.
+    from unified_api.ops.random import default_generator
 
-        return method(default_generator(), *args, **kwargs)
-
-    functools.update_wrapper(draw, method)
-    signature = inspect.signature(method)
-    vars(draw)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
-    draw.__code__ = draw.__code__.replace(co_name=method.__name__, co_qualname=method.__name__)
-    draw.__qualname__ = method.__name__
-    return draw
+    return default_generator()
 
 
-beta = _of_default_generator(Distributions.beta)
-choice = _of_default_generator(Distributions.choice)
-dirichlet = _of_default_generator(Distributions.dirichlet)
-exponential = _of_default_generator(Distributions.exponential)
-gamma = _of_default_generator(Distributions.gamma)
-multivariate_normal = _of_default_generator(Distributions.multivariate_normal)
-poisson = _of_default_generator(Distributions.poisson)
-truncated_normal = _of_default_generator(Distributions.truncated_normal)
+def choice(a: ArrayLike, shape: Any = (), replace: bool = True, p: ArrayLike = None, axis: int = 0) -> Tensor:
+    """Slices of `a` along `axis`, in place of which comes `shape`. An integer stands for `arange(a)`.
+
+    `p` has each slice's weight; by default all are equally likely. Without `replace`, none is drawn twice.
+    The gradient goes to `a`.
+
+    >>> ua.random.choice(3, (4,), p=[0.0, 1.0, 0.0]).tolist()
+    [1, 1, 1, 1]
+    """
+    return _default().choice(a, shape, replace, p, axis)
+
+
+def exponential(shape: Any = (), dtype: Any = None) -> Tensor:
+    """Draws of this `shape` and `dtype` from the exponential distribution of mean 1. Divide them by a rate.
+
+    >>> ua.random.exponential((2, 3)).shape
+    (2, 3)
+    """
+    return _default().exponential(shape, dtype)
+
+
+def truncated_normal(lower: ArrayLike, upper: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
+    """Draws from the standard normal between `lower` and `upper`, which may be infinite or far out in a tail.
+
+    `shape` and `dtype` default to those of the bounds, by which the draws are differentiable.
+
+    >>> bool(ua.random.truncated_normal(8.0, ua.inf) >= 8)
+    True
+    """
+    return _default().truncated_normal(lower, upper, shape, dtype)
+
+
+def multivariate_normal(
+    mean: ArrayLike, cov: ArrayLike, shape: Any = None, dtype: Any = None, method: str = "cholesky"
+) -> Tensor:
+    """Normal vectors of this `mean` and covariance `cov`, by both of which they are differentiable.
+
+    `shape` is the result's without its last axis; it and `dtype` default to those of the parameters. `method`
+    factorises `cov`: "cholesky" gives NaN unless that is positive definite; "eigh" and "svd" allow a singular one.
+
+    >>> ua.random.multivariate_normal(ua.zeros(2), ua.eye(2), (5,)).shape
+    (5, 2)
+    """
+    return _default().multivariate_normal(mean, cov, shape, dtype, method)
+
+
+def poisson(lam: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
+    """Counts from the Poisson distribution of mean `lam`. `shape` defaults to its shape; `dtype` is an integer one.
+
+    A tensor that is negative, NaN or too large for `dtype` gives -1.
+
+    >>> ua.random.poisson(0.0, (2,)).tolist()
+    [0, 0]
+    """
+    return _default().poisson(lam, shape, dtype)
+
+
+def gamma(a: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
+    """Draws from the gamma distribution of concentration `a` and scale 1. Multiply them by a scale.
+
+    `shape` and `dtype` default to those of `a`, by which the draws are differentiable once.
+
+    >>> bool(ua.grad(ua.random.gamma)(2.0) > 0)
+    True
+    """
+    return _default().gamma(a, shape, dtype)
+
+
+def beta(a: ArrayLike, b: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
+    """Draws from the beta distribution, whose mean is `a / (a + b)`.
+
+    `shape` and `dtype` default to those of `a` and `b`, by which the draws are differentiable once.
+
+    >>> bool(0 <= ua.random.beta(2.0, 3.0) <= 1)
+    True
+    """
+    return _default().beta(a, b, shape, dtype)
+
+
+def dirichlet(alpha: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
+    """Vectors that sum to 1, with the concentrations along the last axis of `alpha`.
+
+    `shape` is the result's without its last axis. It and `dtype` default to those of `alpha`, by which the draws
+    are differentiable once.
+
+    >>> ua.random.dirichlet([1.0, 2.0, 3.0], (5,)).shape
+    (5, 3)
+    """
+    return _default().dirichlet(alpha, shape, dtype)
