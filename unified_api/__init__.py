@@ -54,7 +54,7 @@ from unified_api.ops.creation import *
 from unified_api.ops.data_types import *
 from unified_api.ops.elementwise import *
 from unified_api.ops.indexing.indexing import *
-from unified_api.ops.linalg.linalg import *
+from unified_api.ops.linalg.linalg import expm, solve_triangular
 from unified_api.ops.linalg.products import *
 from unified_api.ops.logic import *
 from unified_api.ops.manipulation import *

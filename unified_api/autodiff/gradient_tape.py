@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
+from sys import _getframe
 from typing import TYPE_CHECKING, Any, Self
 
 from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
@@ -19,10 +20,10 @@ from unified_api.core.backend import backend
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, chosen_context, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, GradientWarning, bad_type, bad_value
-from unified_api.core.handle import Handle
+from unified_api.core.handle import Handle, next_id
 from unified_api.core.precision import keeping_precision
 from unified_api.core.scopes import Decorating, Setting
-from unified_api.core.source_lines import warn
+from unified_api.core.source_lines import library_files, user_frame, warn
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.creation import zeros
@@ -93,6 +94,9 @@ class GradientTape(Recorder):
     6.0
     """
 
+    # Where the block was entered.
+    _line: tuple[Any, ...] = ()
+
     def __init__(
         self,
         persistent: bool = False,
@@ -115,15 +119,22 @@ class GradientTape(Recorder):
         self._watched: dict[int, tuple[Tensor, Handle]] = {}
 
     def _open(self) -> Self:
-        if self._tape.is_spent:
+        tape = self._tape
+        if tape.is_spent:
             self._forget()
         (chosen_context.get() or backend.default_context).start_step()
         Setting._open(self)
-        history.mark(self._tape.history, history.ENTER)
+        # `history.mark`, without its walk through the frames of `Scope`.
+        frame = _getframe(2)
+        if library_files.get(frame.f_code.co_filename) is not False:
+            frame = user_frame(frame)
+        self._line = frame.f_code, frame.f_lasti
+        tape.history += (history.ENTER, *self._line, next_id(), 0, 0)
         return self
 
     def _close(self) -> bool:
-        history.mark(self._tape.history, history.EXIT)
+        if self._line:
+            self._tape.history += (history.EXIT, *self._line, next_id(), 0, 0)
         return Setting._close(self)
 
     def watch(self, tensor: Any) -> None:
@@ -358,6 +369,8 @@ class GradientTape(Recorder):
         if (kind is list or kind is tuple) and _ONLY_VARIABLES(map(type, tree)):
             return tree, list(map(cell_of, tree)), kind
         leaves, structure = tree_flatten(tree)
+        if _ONLY_VARIABLES(map(type, leaves)):
+            return leaves, list(map(cell_of, leaves)), structure.unflatten
         sources: list[Handle | StateCell | None] = []
         for leaf in leaves:
             if isinstance(leaf, Variable):

@@ -67,7 +67,7 @@ class ConcreteFunction:
     @property
     def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword arguments, with a `TensorSpec` for each array."""
-        bound = inspect.BoundArguments(self._signature, self._expected)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, self._expected)
         return bound.args, bound.kwargs
 
     @property

@@ -23,7 +23,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _leave(scope: Scope[Any], *exception: object) -> None:
-    if not scope._finish():
+    # `_finish`, written out: every step of a training loop passes through here.
+    was_open = scope._is_open and scope._close()
+    scope._is_open = False
+    scope._statement = None
+    if not was_open:
         raise FailedPreconditionError(
             "This block is not open here. Leave a `with` block once, in the thread and the task that entered it."
         )
@@ -66,11 +70,11 @@ class Scope(Generic[T]):
             self._finish()
             raise
 
-    def _finish(self, _: object = None) -> bool:
-        was_open = self._is_open and self._close()
+    def _finish(self, _: object = None) -> None:
+        if self._is_open:
+            self._close()
         self._is_open = False
         self._statement = None
-        return was_open
 
     if TYPE_CHECKING:
 

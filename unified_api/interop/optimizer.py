@@ -45,6 +45,8 @@ class Optimizer:
     [0.5, 1.5]
     """
 
+    _skeleton: trees.Skeleton
+
     def __init__(self, optax_transform: Any, variables: Any) -> None:
         if not (hasattr(optax_transform, "init") and hasattr(optax_transform, "update")):
             raise bad_type(f"expected an Optax transformation, such as optax.adam(1e-3); got {optax_transform!r}.")

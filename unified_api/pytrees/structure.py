@@ -13,7 +13,8 @@ import jax
 
 _SORTED_BY_JAX = frozenset({dict, defaultdict})
 # JAX does not publish the type of a tree's structure in a form that mypy can read.
-_flatten: Callable[..., tuple[list[Any], Any]] = jax.tree_util.tree_flatten
+_flatten: Callable[..., tuple[list[Any], Any]] = jax.tree_util.default_registry.flatten
+treedef_of: Callable[[Any], Any] = jax.tree_util.tree_structure
 # A third of the time that the constructor takes.
 _new = tuple.__new__
 
@@ -27,33 +28,33 @@ class Structure(NamedTuple):
         treedef, orders = self
         if not orders:
             return treedef.unflatten(leaves)
-        leaves = list(leaves)
+        leaves = leaves if type(leaves) is list else list(leaves)
         tree = treedef.unflatten(leaves)
         if type(tree) is dict and len(orders) == 1 < len(tree):
-            return {key: tree[key] for key in orders[0]}
+            return dict.fromkeys(orders[0]) | tree
         nodes: list[Any] = []
         _flatten(tree, nodes.append)
         if len(nodes) > treedef.num_nodes:
             # Some leaves are trees themselves, and their dicts are not ours to touch.
             given, nodes = set(map(id, leaves)), []
-            _flatten(tree, lambda node: id(node) in given or nodes.append(node))
-        for made, order in zip(_dicts_among(nodes), orders, strict=False):
+            _flatten(tree, lambda node: True if id(node) in given else nodes.append(node))
+        dicts = [node for node in nodes if type(node) in _SORTED_BY_JAX and len(node) > 1]
+        for made, order in zip(dicts, orders, strict=False):
             for key in order:
                 if key in made:
                     made[key] = made.pop(key)
         return tree
 
 
-def _dicts_among(nodes: list[Any]) -> list[dict[Any, Any]]:
-    return [node for node in nodes if type(node) in _SORTED_BY_JAX and len(node) > 1]
-
-
 def tree_flatten(tree: Any) -> tuple[list[Any], Structure]:
     nodes: list[Any] = []
     # As `is_leaf`, a built-in method is shown every node, and no Python runs.
     leaves, treedef = _flatten(tree, nodes.append)
-    may_have_dicts = len(nodes) > len(leaves) + (type(tree) is list or type(tree) is tuple)
-    return leaves, _new(Structure, (treedef, tuple(map(tuple, _dicts_among(nodes))) if may_have_dicts else ()))
+    orders = []
+    for node in nodes:
+        if type(node) in _SORTED_BY_JAX and len(node) > 1:
+            orders.append(tuple(node))
+    return leaves, _new(Structure, (treedef, tuple(orders)))
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:

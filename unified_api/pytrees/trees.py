@@ -7,14 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves, tree_structure
+from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
 
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, bad_type, bad_value
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, assignable, cell_of
-from unified_api.pytrees.structure import Structure
+from unified_api.pytrees.structure import Structure, treedef_of
 from unified_api.pytrees.structure import tree_flatten as tree_flatten
 from unified_api.pytrees.structure import tree_map as tree_map
 
@@ -48,12 +48,12 @@ def leaves_like(template: Any, tree: Any, name: str, template_name: str) -> list
     if isinstance(template, list | tuple) and type(tree) in (list, tuple) and type(template) in (list, tuple):
         tree = type(template)(tree)
     try:
-        leaves: list[Any] = tree_structure(template).flatten_up_to(tree)
+        leaves: list[Any] = treedef_of(template).flatten_up_to(tree)
     except (ValueError, TypeError):
         try:
             # A node may be rebuilt as a plainer one, as `Hyperparameters` is.
             plain, other = jax.tree.map(lambda leaf: leaf, (template, tree))
-            leaves = tree_structure(plain).flatten_up_to(other)
+            leaves = treedef_of(plain).flatten_up_to(other)
         except (ValueError, TypeError) as error:
             raise bad_value(f"{name} must have the structure of {template_name}: {error}") from None
     return leaves
