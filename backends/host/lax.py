@@ -249,8 +249,8 @@ def associative_scan(combine: Callable[[Any, Any], Any], items: Any, reverse: bo
     """Of an array or a tuple of them. Each pass doubles how far back every element has looked."""
     if not isinstance(items, tuple):
         return associative_scan(lambda a, b: (combine(a[0], b[0]),), (items,), reverse, axis)[0]
-    if len({x.shape for x in items}) > 1:
-        raise ValueError("the arrays must have one shape")
+    if len({x.shape for x in items}) > 1 or axis < 0:
+        raise ValueError("the arrays must have one shape, and the axis must be counted from the front")
     order = np.s_[:: -1 if reverse else 1]
     results = [np.moveaxis(np.array(x), axis, 0)[order] for x in items]
     reach = 1

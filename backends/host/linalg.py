@@ -40,7 +40,7 @@ def _lapack(name: str, x: HostArray, **options: Any) -> Sequence[HostArray]:
     *results, failure = get_lapack_funcs(name, dtype=x.dtype)(x, **options)
     if failure:
         raise np.linalg.LinAlgError(name)
-    return results
+    return tuple(results)
 
 
 def solve(a: HostArray, b: HostArray) -> HostArray:

@@ -17,6 +17,7 @@ from unified_api.backends.host.arrays import HostArray, widened
 from unified_api.core import dtypes
 
 _Function = Callable[..., Any]
+_combine: np.ufunc
 PRIMITIVES: dict[str, Callable[..., _Function]] = {}
 
 
@@ -116,7 +117,7 @@ for _name, _combine in {
 @_maker
 def _scatter(*inputs: Any, update_jaxpr: Any, dimension_numbers: Any, mode: Any, **params: Any) -> _Function:
     _require(update_jaxpr is None)
-    return lambda *xs: indexing.scatter(*xs, dimension_numbers, mode)
+    return lambda x, indices, updates: indexing.scatter(x, indices, updates, dimension_numbers, mode)
 
 
 # Along axes

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import jax
-import ml_dtypes
 import numpy as np
 
 from unified_api.backends.host import special, threefry
@@ -71,7 +70,7 @@ def uniform(key: Key, shape: Shape, dtype: DType) -> HostArray:
         return np.multiply(bits(key, shape, dtypes.uint32) >> 9, 2.0**-23, dtype=dtype)
     if not dtypes.is_half(dtype):
         raise NotImplementedError(f"the host draws no {dtype} directly")
-    digits = ml_dtypes.finfo(dtype).nmant
+    digits = jax.numpy.finfo(dtype).nmant
     source = dtypes.uint8 if digits < 8 else dtypes.uint16
     return ((bits(key, shape, source) >> (8 * source.itemsize - digits)) * 2.0**-digits).astype(dtype)
 

@@ -56,7 +56,7 @@ def total(x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     """The sum, in the dtype of `x`."""
     axes, shape = axes_of(axis, x.ndim), x.shape
     if x.size < SMALL or x.dtype not in _ONES or not axes:
-        return np.add.reduce(x, axes, x.dtype, None, keepdims)
+        return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
     # Each run of neighbouring axes is one product with a vector of ones.
     start, stop = axes[0], axes[0] + 1
     while stop in axes:
@@ -80,6 +80,6 @@ def extremum(ufunc: np.ufunc, x: HostArray, axis: Axis = None, keepdims: bool = 
     """The reduction by `np.maximum` or `np.minimum`."""
     axes = axes_of(axis, x.ndim)
     if x.size < SMALL or axes != (x.ndim - 1,) or x.shape[-1] > _SHORT_ROW:
-        return ufunc.reduce(x, axes, None, None, keepdims)
+        return ufunc.reduce(x, axes, keepdims=keepdims)
     columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
     return ufunc.reduce(columns).reshape(reduced_shape(x.shape, axes, keepdims))

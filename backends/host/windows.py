@@ -33,7 +33,7 @@ def patches(
     """For each chunk of a padded, channels-last batch, a matrix with a row for each place that the window takes."""
     spatial = tuple(range(1, x.ndim - 1))
     spans = [(size - 1) * step + 1 for size, step in zip(window, dilations, strict=True)]
-    view = np.moveaxis(sliding_window_view(x, spans, spatial), x.ndim - 1, -1)  # type: ignore[call-overload]
+    view = np.moveaxis(sliding_window_view(x, spans, spatial), x.ndim - 1, -1)
     view = view[tuple(slice(None, None, step) for step in (1, *strides, *dilations))]
     length, places = math.prod(window) * x.shape[-1], range(x.ndim - 1)
     step = max(1, _CHUNK_OF_PATCHES * len(view) // view.size)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from math import inf, nan, pi
 from typing import TypeAlias
 
-from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
 from unified_api.backends.kernels.table import Array
 from unified_api.core import dtypes
 
@@ -35,7 +35,7 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
     ],
     "Cosh": lambda x, y: [((x == 0) & ~isfinite(y), nan, 0), (isinf(x) & ~isfinite(y), inf, nan)],
     "Exp": lambda x, y: _exp_edges(x, y, 0),
-    "Expm1": lambda x, y: _exp_edges(x, y, -1),
+    "Expm1": lambda x, y: [*_exp_edges(x, y, -1), (((x == inf) | isnan(x)) & (y == 0), x, 0)],
     "Log": _log_edges,
     "Log1p": _log_edges,
     "Sinh": lambda x, y: [(((x == 0) | isinf(x)) & ~isfinite(y), x, nan)],
@@ -45,6 +45,13 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
         (isinf(x) & isfinite(y), xp.sign(x), xp.copysign(xp.zeros_like(y), y)),
     ],
 }
+
+
+def beside_cuts(op_type: str, z: Array) -> Array:
+    """On these functions' branch cuts XLA takes a part of -0 for 0, where NumPy would give the other side's value."""
+    if is_on_host() and dtypes.is_complex(z.dtype) and op_type in ("Sqrt", "Rsqrt", "Asin", "Acos", "Asinh", "Acosh"):
+        return z + 0
+    return z
 
 
 def with_edges(op_type: str, z: Array, result: Array) -> Array:

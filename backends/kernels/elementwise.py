@@ -10,7 +10,7 @@ import numpy as np
 
 from unified_api.backends.host import arrays
 from unified_api.backends.host.arrays import HostArray
-from unified_api.backends.kernels.complex_edges import with_edges
+from unified_api.backends.kernels.complex_edges import beside_cuts, with_edges
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
@@ -50,7 +50,7 @@ def in_float32_at_least(function: Callable[..., Array], *arrays: Array) -> Array
 def floating_unary(op_type: str, function: Callable[[Array], Array]) -> None:
     host = directly(on_numpy(function), FLOATS)
     kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=host)(
-        lambda x: with_edges(op_type, x, in_float32_at_least(function, x))
+        lambda x: with_edges(op_type, x, in_float32_at_least(function, beside_cuts(op_type, x)))
     )
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import jax
+
 __all__ = ["either", "is_on_host", "lax", "on_numpy", "random", "xp"]
 
 _on_host: ContextVar[bool] = ContextVar("on_host", default=False)
@@ -33,7 +35,7 @@ def on_numpy(function: Callable[..., Any], **attrs: Any) -> Callable[..., Any]:
     return run
 
 
-def either(of_jax: Callable[..., Any], of_numpy: Callable[..., Any]) -> Callable[..., Any]:
+def either(of_jax: Callable[..., jax.Array], of_numpy: Callable[..., Any]) -> Callable[..., jax.Array]:
     """A building block that the two spell differently."""
 
     def run(*args: Any, **kwargs: Any) -> Any:

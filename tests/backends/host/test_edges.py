@@ -92,6 +92,13 @@ def test_long_arrays_of_functions_that_the_host_writes_out():
     assert disagreements_by_element(calls) == []
 
 
+def test_both_runners_take_one_side_of_each_branch_cut():
+    parts = [0.0, -0.0, 0.5, -0.5, 2, -2]
+    z = np.array([complex(x, y) for x in parts for y in parts if x or y], np.complex64)
+    names = ("Sqrt", "Rsqrt", "Log", "Log1p", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")
+    assert disagreements([call(name, z) for name in names]) == []
+
+
 def test_casts_saturate():
     floats = np.array([NAN, INF, -INF, 1e30, -1e30, 2**31, 2**31 - 128, -(2**31), 2**63, 300.7, -0.9, -1.5, 127.5])
     with np.errstate(over="ignore"):
