@@ -109,8 +109,10 @@ def _elements(
     return positions, lined_up(is_outside, batch_dims)
 
 
-def _drops(mode: Any) -> bool:
-    return getattr(mode, "name", None) == "FILL_OR_DROP"
+def _name_of(mode: Any) -> str:
+    """Of one of JAX's modes, or of a string for one."""
+    name = str(getattr(mode, "name", mode)).lower()
+    return "fill" if name in ("fill_or_drop", "drop") else name
 
 
 def gather(
@@ -123,7 +125,11 @@ def gather(
         x.shape, indices, slice_sizes, n.offset_dims, dropped, n.start_index_map, batching
     )
     result = x.reshape(-1).take(positions)
-    return np.where(is_outside, np.array(fill_value, x.dtype), result) if _drops(mode) else result
+    if _name_of(mode) != "fill":
+        return result
+    if fill_value is None:
+        raise NotImplementedError("the host needs the value to fill with")
+    return np.where(is_outside, np.array(fill_value, x.dtype), result)
 
 
 def combined(
@@ -138,7 +144,9 @@ def combined(
     positions, is_outside = _elements(x.shape, indices, sizes, n.update_window_dims, dropped, indexed, batching)
     if positions.shape != updates.shape or x.dtype != updates.dtype:
         raise ValueError("the updates must have the dtype of the array, and a window for each index")
-    if is_outside.any() and getattr(mode, "name", None) != "CLIP":
+    if combine is np.add and x.dtype == dtypes.bool_:
+        raise TypeError("booleans cannot be added")
+    if is_outside.any() and _name_of(mode) != "clip":
         is_kept = arrays.broadcast_to(~is_outside, updates.shape)
         positions, updates = positions[is_kept], updates[is_kept]
     result = np.array(x, order="C")
@@ -150,5 +158,6 @@ def combined(
 
 
 scatter_add = functools.partial(combined, np.add)
+scatter_min = functools.partial(combined, np.minimum)
 scatter_max = functools.partial(combined, np.maximum)
 scatter = functools.partial(combined, None)

@@ -49,7 +49,7 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
 
 def beside_cuts(op_type: str, z: Array) -> Array:
     """On these functions' branch cuts XLA takes a part of -0 for 0, where NumPy would give the other side's value."""
-    if is_on_host() and dtypes.is_complex(z.dtype) and op_type in ("Sqrt", "Rsqrt", "Asin", "Acos", "Asinh", "Acosh"):
+    if is_on_host() and dtypes.is_complex(z.dtype) and op_type in ("Sqrt", "Asin", "Acos", "Asinh", "Acosh"):
         return z + 0
     return z
 
