@@ -136,7 +136,7 @@ class TracingContext(AbstractTracingContext):
         elif not isinstance(handle, AbstractTensorHandle):
             raise InvalidTypeError(f"A trace deals in handles; got {handle!r}. Pass tensor.handle.")
         elif type(handle) is Literal and self._embeds_scalars:
-            value = FrozenArray(handle.value)
+            value = FrozenArray(handle.host)
             if value not in self._scalars:
                 (self._scalars[value],) = self._record(op_of("Const", value=value), ())
                 self._scalars[value].known = handle

@@ -135,6 +135,12 @@ class TapeContext(ContextWrapper):
         if self.tape.is_recording:
             history.note(self.tape.history, history.ASSIGN, None, (value.id,), (cell.id,))
 
+    def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None:
+        self.parent.assign_all(cells, values)
+        if self.tape.is_recording:
+            for cell, value in zip(cells, values, strict=True):
+                history.note(self.tape.history, history.ASSIGN, None, (value.id,), (cell.id,))
+
     def initialize(self, cell: StateCell, value: Handle) -> None:
         self.parent.initialize(cell, value)
         if self.tape.should_record((value,)):

@@ -1,12 +1,19 @@
-"""The three ways to run a program, and helpers that most tests share."""
+"""The four ways to run a program, and helpers that most tests share."""
 
 import jax
 import numpy as np
 
 import unified_api as ua
 
-MODES = ("fused", "unfused", "traced")
+MODES = ("host", "fused", "unfused", "traced")
 _UNFUSED = ua.ImmediateContext(fuse=False)
+
+
+def context_of(mode):
+    """The library compiles a queue only when that pays. Here it does always, or for "host" never."""
+    context = ua.ImmediateContext(host=mode == "host")
+    context.programs.policy.should_compile = lambda signatures, is_step: mode != "host"
+    return context
 
 
 def on_backend(mode, function):
@@ -17,9 +24,7 @@ def on_backend(mode, function):
         if mode == "unfused":
             with ua.use_context(_UNFUSED):
                 return to_numpy(function(*args, **kwargs))
-        context = ua.ImmediateContext()
-        # The library compiles a sequence only when that pays; here it must, or fusion goes untested.
-        context._thread.queue._programs.policy.should_compile = lambda identity, nodes: True
+        context = context_of(mode)
         with ua.use_context(context):
             return to_numpy(compiled(*args, **kwargs))
 

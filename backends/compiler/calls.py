@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from unified_api.backends.compiler.signatures import signature_of
@@ -48,13 +48,24 @@ def _pieces(graph: Graph) -> Iterator[list[Node]]:
         yield piece
 
 
-def opened_up(inputs: Sequence[tuple[int, Spec]], nodes: Sequence[Node], outputs: Sequence[int]) -> Graph:
-    """The graph of these nodes, with each call replaced by its ops and each forwarding op by its input."""
-    inliner = _Inliner(first_free_slot=nodes[-1].outputs[-1] + 1)
+def opened_up(
+    inputs: Mapping[int, Spec], nodes: Sequence[Node], outputs: Sequence[int]
+) -> tuple[Graph, list[int], list[int]]:
+    """The graph of these nodes, with each call replaced by its ops and each forwarding op by its input.
+
+    Also the slots of the inputs that it reads, and which of its outputs each of `outputs` is. Both are in an
+    order of the graph's own, so that the same ops give the same graph however they were grouped.
+    """
+    inliner = _Inliner(first_free_slot=1 + max([slot for node in nodes for slot in node.outputs], default=0))
     for node in nodes:
         inliner.add(*node)
     wanted = inliner.resolve(outputs)
-    return make_graph(inputs, needed_nodes(inliner.nodes, wanted)[0], wanted)
+    needed = needed_nodes(inliner.nodes, wanted)[0]
+    slots = dict.fromkeys([*(slot for node in needed for slot in (*node.inputs, *node.outputs)), *wanted])
+    read, distinct = [slot for slot in slots if slot in inputs], set(wanted)
+    positions = {slot: at for at, slot in enumerate(slot for slot in slots if slot in distinct)}
+    graph = make_graph([(slot, inputs[slot]) for slot in read], needed, list(positions))
+    return graph, read, [positions[slot] for slot in wanted]
 
 
 class _Inliner:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import os
+import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from time import perf_counter
 from typing import Any
 
 import jax
+import numpy as np
 
+from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.statistics import counters
+from unified_api.core.caches import on_clear
 from unified_api.core.errors import FailedPreconditionError
-from unified_api.core.spec import Spec
 
 # An executable holds memory maps, about three and one more for every few ops, and a process that has
 # 65,530 of them crashes. The budget is in ops, with a fixed charge for each executable, and a
@@ -22,9 +24,6 @@ from unified_api.core.spec import Spec
 _BUDGET = 15_000
 _CHARGE = 40
 _HIGHEST_CHARGE = 2_000
-# Well inside the budget, so that none is evicted before it has run.
-_MOST_COMPILED_AHEAD = 64
-_MOST_COMPILING = 8
 
 
 class _JaxTraces:
@@ -44,10 +43,17 @@ class _JaxTraces:
 jax_traces = _JaxTraces()
 
 
+@functools.cache
+def default_device() -> Any:
+    # Asked in a new thread, where JAX's configuration counts but no `with jax.default_device` block does.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: jax.device_put(np.float32(0)).device).result()
+
+
 class Executable:
     """A function of arrays that is compiled when first called, and again if it was evicted since."""
 
-    __slots__ = ("_function", "name", "size", "is_wide", "_options", "jitted", "was_used")
+    __slots__ = ("_function", "name", "size", "is_wide", "_options", "_donated", "jitted", "was_used")
 
     def __init__(
         self,
@@ -56,12 +62,14 @@ class Executable:
         size: int,
         is_wide: bool,
         options: dict[str, Any] | None = None,
+        donates_first: bool = False,
     ) -> None:
         self._function = function
         self.name = name
         self.size = size
         self.is_wide = is_wide
         self._options = options
+        self._donated = (0,) if donates_first else ()
         self.jitted: Any = None
         self.was_used = False
 
@@ -71,7 +79,9 @@ class Executable:
             with jax.core.eval_context():
                 return self.run(arrays)
         self.was_used = True
-        jitted: Callable[..., Sequence[Any]] = self.jitted or self._admit()
+        jitted: Callable[..., Sequence[Any]] | None = self.jitted
+        if jitted is None:
+            return self._compile_and_run(arrays)
         if self.is_wide:
             with jax.enable_x64(True):
                 return jitted(*arrays)
@@ -97,29 +107,33 @@ class Executable:
             return function(*arrays)
 
         program.__name__ = program.__qualname__ = self.name
-        return jax.jit(program, compiler_options=self._options)
+        return jax.jit(program, donate_argnums=self._donated, compiler_options=self._options)
 
-    def _admit(self) -> Any:
-        jitted = self.jitted = self._jit()
+    def _compile_and_run(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        start = self._admit()
+        outputs = self.run(arrays)
+        timeline.note_compilation(self.name, self.size, arrays, perf_counter() - start)
+        return outputs
+
+    def ready_for(self, arrays: Sequence[Any]) -> Any:
+        """JAX's own callable, already compiled for these arrays, for a launch that must be over in one step."""
+        self.was_used = True
+        if self.jitted is None:
+            start = self._admit()
+            self.jitted.lower(*arrays).compile()
+            timeline.note_compilation(self.name, self.size, arrays, perf_counter() - start)
+        return self.jitted
+
+    def _admit(self) -> float:
+        self.jitted = self._jit()
         counters.compilations += 1
         _resident.add(self)
-        return jitted
+        return perf_counter()
 
-
-def compile_together(executables: Mapping[Executable, Sequence[Spec]]) -> None:
-    """Compiles on several cores what is about to run on inputs of these specs, on the default device.
-
-    It only fills JAX's cache, so a failure is left for the run to report.
-    """
-    # 64-bit mode would not hold in another thread.
-    fresh = [executable for executable in executables if executable.jitted is None and not executable.is_wide]
-    if len(fresh) < 2:
-        return
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_COMPILING)) as pool, jax.core.eval_context():
-        for executable in fresh[:_MOST_COMPILED_AHEAD]:
-            abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in executables[executable]]
-            with suppress(Exception):
-                pool.submit(executable._admit().lower(*abstract_values).compile)
+    def evict(self) -> None:
+        jitted, self.jitted = self.jitted, None
+        if jitted is not None:
+            jitted.clear_cache()
 
 
 def _cost_of(executable: Executable) -> int:
@@ -132,7 +146,7 @@ class _Resident:
     def __init__(self) -> None:
         self._executables: deque[Executable] = deque()
         self._cost = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def add(self, executable: Executable) -> None:
         with self._lock:
@@ -144,10 +158,15 @@ class _Resident:
                     self._executables.append(oldest)
                     continue
                 self._cost -= _cost_of(oldest)
-                jitted, oldest.jitted = oldest.jitted, None
-                if jitted is not None:
-                    jitted.clear_cache()
+                oldest.evict()
             self._executables.append(executable)
+
+    def clear(self) -> None:
+        with self._lock:
+            while self._executables:
+                self._executables.pop().evict()
+            self._cost = 0
 
 
 _resident = _Resident()
+on_clear(_resident.clear)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,6 @@ from unified_api.backends.compiler.signatures import is_wide
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.kernels.lowering import lower
 from unified_api.core.graph import Graph
-
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
 # Up to this many scalars are cheaper as arguments of their own than packed into vectors.
 MOST_LOOSE_SCALARS = 4
@@ -57,23 +55,17 @@ def program_of(graph: Graph, name: str = "program", packed: tuple[int, ...] = ()
     return program
 
 
-def run_singly(graph: Graph, arrays: Sequence[Any], *, salvage: bool = False) -> list[Any]:
-    """Runs each op on its own executable. With `salvage`, an error becomes the value of what depends on it."""
-    values = list(arrays)
-    signature: Any
-    for (signature, slots, results), expired in zip(graph.nodes, graph.last_uses(), strict=True):
-        inputs = [values[slot] for slot in slots]
-        executable = signature.executable or signature.compiled()
-        values += _attempt(executable, inputs, len(results)) if salvage else executable.run(inputs)
+def run_kernel(signature: Any, arrays: Sequence[Any]) -> Sequence[Any]:
+    """Runs an op on its own executable, and a call on those of its ops."""
+    if signature.forwards:
+        return [arrays[position] for position in signature.forwards]
+    if signature.op.type != "Call":
+        counters.ops_single += 1
+        outputs: Sequence[Any] = (signature.executable or signature.compiled()).run(arrays)
+        return outputs
+    graph, values = signature.op.attrs["graph"], list(arrays)
+    for (inner, slots, _), expired in zip(graph.nodes, graph.last_uses(), strict=True):
+        values += run_kernel(inner, [values[slot] for slot in slots])
         for slot in expired:
             values[slot] = None
-    counters.ops_single += len(graph.nodes)
     return [values[slot] for slot in graph.outputs]
-
-
-def _attempt(executable: Executable, inputs: Sequence[Any], output_count: int) -> Sequence[Any]:
-    failures = [value for value in inputs if isinstance(value, Exception)]
-    try:
-        return failures[:1] * output_count if failures else executable.run(inputs)
-    except Exception as error:
-        return [error] * output_count

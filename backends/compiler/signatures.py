@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,53 +17,64 @@ from unified_api.backends.kernels import Kernel, find_kernel
 from unified_api.backends.kernels.precision import taking_precision
 from unified_api.core import dtypes
 from unified_api.core.caches import Interner
-from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError
+from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError, bad_value
 from unified_api.core.graph import Graph, graphs_in
-from unified_api.core.op import Op, Signature
+from unified_api.core.op import IDENTITY, Op, Signature
 from unified_api.core.precision import PRECISION
 from unified_api.core.source_lines import called_function
 from unified_api.core.spec import Spec, spec_of
 from unified_api.core.upstream import check_call
 
 _Input = TypeVar("_Input")
+_next_serial = itertools.count().__next__
+_COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.1e-9
+_CACHED_BYTES = 1 << 18
+# XLA aborts the process over a size that overflows, rather than raising.
+_MOST_BYTES = 1 << 56
 
 
 class KernelSignature(Signature):
     """A signature with what it takes to run it."""
 
     __slots__ = (
-        "kernel", "spec", "forwards", "checked", "is_wide", "executable",
-        "bytes_written", "has_run", "times_passed_over",
+        "kernel", "forwards", "checked", "spec", "cost", "serial", "on_host", "executable", "times_passed_over",
     )  # fmt: skip
 
-    def __init__(self, op: Op, input_specs: tuple[Spec, ...]) -> None:
+    def __init__(self, op: Op, input_specs: tuple[Spec, ...], output_specs: tuple[Spec, ...] | None = None) -> None:
         self.kernel = kernel = find_kernel(op.type)
-        if PRECISION in op.attrs:
+        attrs = op.attrs
+        if PRECISION in attrs:
             self.kernel = kernel = taking_precision(kernel)
-        check_call(op.type, kernel.function, input_specs, op.attrs)
-        self.forwards = kernel.forwards and tuple(kernel.forwards(len(input_specs), **op.attrs))
-        if self.forwards is not None:
-            output_specs = tuple(input_specs[position] for position in self.forwards)
-        else:
-            output_specs = _infer(kernel, op, input_specs)
-        graphs = [] if self.forwards else graphs_in(op)
-        super().__init__(
-            op,
-            input_specs,
-            output_specs,
-            size=(not self.forwards) + sum(graph.size for graph in graphs),
-            has_effects=kernel.has_effects or any(graph.has_effects for graph in graphs),
-        )
-        self.checked = tuple(kernel.checked(*input_specs, **op.attrs))
-        self.is_wide = _any_wide(input_specs + output_specs) or any(map(is_wide, graphs))
+        self.forwards: tuple[int, ...] | None = None
+        if output_specs is None:
+            if op is not IDENTITY or len(input_specs) != 1:
+                check_call(op.type, kernel.function, input_specs, attrs)
+            if kernel.forwards is None:
+                output_specs = _infer(kernel, op, input_specs)
+            else:
+                self.forwards = tuple(kernel.forwards(len(input_specs), **attrs))
+                output_specs = tuple([input_specs[position] for position in self.forwards])
+        self.op, self.input_specs, self.output_specs = op, input_specs, output_specs
+        self.size, self.has_effects = 0 if self.forwards else 1, kernel.has_effects
+        # An estimate of the seconds by which a run on the host is slower than the op's share of a program.
+        self.cost = 0.0 if self.forwards else _cost_on_host(self)
+        for graph in graphs_in(op) if attrs and not self.forwards else ():
+            self.size += graph.size
+            self.has_effects |= graph.has_effects
+        self.checked = tuple(kernel.checked(*input_specs, **attrs)) if kernel.check else ()
         # The one output of an op that needs nothing but queueing: the hot path tests only this.
         is_plain = not (self.forwards or self.checked or self.has_effects or op.type == "Const")
         self.spec = output_specs[0] if is_plain and len(output_specs) == 1 else None
+        # Unlike an address, it is the same in every run of a program.
+        self.serial = _next_serial()
+        self.on_host: Callable[..., Any] | None = None
         self.executable: Executable | None = None
-        # For the policy of what to compile.
-        self.bytes_written = 0 if self.forwards else sum(spec.nbytes for spec in output_specs if spec.is_known)
-        self.has_run = False
         self.times_passed_over = 0
+
+    @property
+    def is_wide(self) -> bool:
+        graphs = () if self.forwards else graphs_in(self.op)
+        return _any_wide(self.input_specs + self.output_specs) or any(map(is_wide, graphs))
 
     def compute(self, *arrays: Any) -> Sequence[Any]:
         return _as_sequence(self.kernel.function(*arrays, **self.op.attrs))
@@ -75,10 +87,32 @@ class KernelSignature(Signature):
 
     def compiled(self) -> Executable:
         if self.executable is None:
-            # Not `self.compute`: the executable would then keep the signature, and so itself, in a cycle.
-            function = functools.partial(_call, self.kernel.function, self.op.attrs)
-            self.executable = Executable(function, self.op.type, self.size, self.is_wide, compiler_options([self]))
+            self.executable = self.new_executable()
         return self.executable
+
+    def new_executable(self, *, donates_first: bool = False) -> Executable:
+        # Not `self.compute`: the executable would then keep the signature, and so itself, in a cycle.
+        function = functools.partial(_call, self.kernel.function, self.op.attrs)
+        return Executable(function, self.op.type, self.size, self.is_wide, compiler_options([self]), donates_first)
+
+
+def _cost_on_host(signature: KernelSignature) -> float:
+    """Arithmetic is left out, since a matrix product takes as long either way. A size past all memory raises."""
+    if signature.op.type == "Call":
+        return sum([kernel_signature(node.signature).cost for node in signature.op.attrs["graph"].nodes])
+    written = read = 0
+    for spec in signature.output_specs:
+        if spec.is_known and type(spec.size) is int:  # under jax.export it is a symbol
+            written += spec.nbytes
+            if written > _MOST_BYTES:
+                raise bad_value(f"a {spec} would take {spec.nbytes:.1e} bytes, more than any machine has.")
+    for spec in signature.input_specs:
+        if spec.is_known and type(spec.size) is int:
+            read += spec.nbytes
+    kernel = signature.kernel
+    # An op that takes a few rows from a table, or multiplies by a large matrix, gains nothing there from fusion.
+    moved = written + min(read, 4 * written + _CACHED_BYTES)
+    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else _COST_OF_OP) + moved * _COST_OF_BYTE * kernel.slowness
 
 
 def _call(function: Callable[..., Any], attrs: Any, *arrays: Any) -> Sequence[Any]:
@@ -128,15 +162,18 @@ def _evaluate(kernel: Kernel, op: Op, specs: Sequence[Spec]) -> tuple[Spec, ...]
 
 
 _signatures: Interner[KernelSignature] = Interner(limit=4096)
-# Keyed by (op, *input specs). Hot paths read it directly, and call `signature_of` when they miss.
-recent_signatures = _signatures.recent
 
 
 def signature_of(op: Op, specs: Sequence[Spec]) -> KernelSignature:
     key = (op, *specs)
-    found = recent_signatures.get(key)
+    found = _signatures.recent.get(key)
     if found is not None:
         return found
     if op.is_transient:
         return KernelSignature(op, tuple(specs))
     return _signatures.get(key, lambda: KernelSignature(op, tuple(specs)))
+
+
+def known_signature(op: Op, specs: Sequence[Spec], output_specs: Sequence[Spec]) -> KernelSignature:
+    """`signature_of` for an op whose outputs the caller knows, so that JAX need not trace its kernel."""
+    return _signatures.get((op, *specs), functools.partial(KernelSignature, op, tuple(specs), tuple(output_specs)))

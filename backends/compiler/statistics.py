@@ -13,6 +13,7 @@ class Stats:
     cache_hits: int = 0
     ops_fused: int = 0
     ops_single: int = 0
+    ops_on_host: int = 0
 
     def __sub__(self, earlier: Stats) -> Stats:
         pairs = zip(dataclasses.astuple(self), dataclasses.astuple(earlier), strict=True)
@@ -23,5 +24,14 @@ counters = Stats()
 
 
 def stats() -> Stats:
-    """XLA compilations, runs of a compiled program, and the ops run in programs and one by one."""
+    """Counts of XLA compilations, of runs of a compiled program, and of the ops that each runner ran.
+
+    `ops_fused` ran in programs, `ops_single` on XLA one by one, and `ops_on_host` on NumPy.
+
+    >>> before = ua.stats()
+    >>> ua.ones(3).sum().item()
+    3.0
+    >>> (ua.stats() - before).compilations
+    0
+    """
     return dataclasses.replace(counters)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
+from unified_api.backends.compiler.executable import default_device as default_device
 from unified_api.backends.compiler.programs import program_of
 from unified_api.backends.compiler.signatures import signature_of
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move
-from unified_api.backends.queueing.handles import ImmediateHandle, argument_of
-from unified_api.backends.queueing.queue import LOCK, ProgramCache, Queue
+from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, holding, own_copy
+from unified_api.backends.queueing.queue import Queues
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import FailedPreconditionError, bad_value
@@ -25,16 +25,6 @@ from unified_api.core.handle import Handle, Literal, NDArray
 from unified_api.core.op import Op
 from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.core.spec import Spec
-
-if TYPE_CHECKING:
-    from unified_api.backends.immediate import ImmediateContext
-
-
-@functools.cache
-def default_device() -> Any:
-    # Asked in a new thread, where JAX's configuration counts but no `with jax.default_device` block does.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(lambda: jax.device_put(np.float32(0)).device).result()
 
 
 def on_one_device(device: Any) -> Sharding:
@@ -61,14 +51,20 @@ class DeviceHandle(HandleAtPlace):
         if not self.place.spans_processes:
             return True
         array = self.value.computed()
-        return type(array) is np.ndarray or bool(array.is_fully_addressable or array.is_fully_replicated)
+        return not isinstance(array, jax.Array) or bool(array.is_fully_addressable or array.is_fully_replicated)
 
     def native(self) -> Any:
         array = self.value.computed()
         # What was computed from host values alone has not been tied to these devices yet.
-        if type(array) is np.ndarray or not array.committed:
-            array = self.value.value = transfer(array, self.place.everywhere)
+        if not isinstance(array, jax.Array) or not array.committed:
+            array = self.value.device = transfer(array, self.place.everywhere)
         return array
+
+    def native_copy(self) -> Any:
+        return own_copy(self.native())
+
+    def awaited(self) -> Sequence[Any]:
+        return self.value.awaited()
 
     def numpy(self) -> NDArray:
         if not self.is_readable:
@@ -89,17 +85,6 @@ class LayoutAnchor(DeviceHandle):
     layout: Sharding
 
 
-class _PlaceQueue(Queue):
-    def __init__(self, programs: ProgramCache, device: Any) -> None:
-        super().__init__(programs)
-        self._device = device
-
-    def _run(self, live: tuple[int, ...]) -> Sequence[Any]:
-        # A program follows its arguments; this is for one that has only host values.
-        with jax.default_device(self._device):
-            return super()._run(live)
-
-
 class DevicePlace(RunningPlace):
     """Devices, in order. Each place has its own queue, since one XLA program has one set of devices."""
 
@@ -114,7 +99,7 @@ class DevicePlace(RunningPlace):
         self.everywhere: Sharding = on_one_device(devices[0])
         if len(devices) > 1:
             self.everywhere = NamedSharding(Mesh(np.array(devices), ("devices",)), PartitionSpec())
-        self.anchor = self.hold(ImmediateHandle(DEFAULT_ANCHOR.spec, DEFAULT_ANCHOR.value))
+        self.anchor = self.hold(ImmediateHandle(DEFAULT_ANCHOR.spec, DEFAULT_ANCHOR.host))
 
     def __repr__(self) -> str:
         return name_of(self.devices[0]) if len(self.devices) == 1 else f"{len(self.devices)} devices"
@@ -142,8 +127,8 @@ class DevicePlace(RunningPlace):
         operands = [self._operand(ctx, handle) for handle in inputs]
         # Every process must launch the same programs, and a read in one of them would cut its queue alone.
         if ctx.fuses and not (signature.has_effects or self.spans_processes):
-            with LOCK:
-                return [self.hold(output) for output in self._queue(ctx).append(signature, operands)]
+            queue = _queues(ctx).at(self, self._local_device)
+            return [self.hold(output) for output in queue.append(signature, operands)]
         counters.ops_single += 1
         return self._launch(ctx, signature, signature.compiled().run, operands)
 
@@ -156,26 +141,20 @@ class DevicePlace(RunningPlace):
         arguments = [argument_of(handle) for handle in operands]
         with jax.default_device(self._local_device):
             arrays = runner(arguments)
-        return [self.hold(output) for output in cast("ImmediateContext", ctx)._launched(source, arrays)]
-
-    def _queue(self, ctx: AbstractContext) -> Queue:
-        thread = cast("ImmediateContext", ctx)._thread
-        if self not in thread.other_queues:
-            thread.other_queues[self] = _PlaceQueue(thread.queue._programs, self._local_device)
-        return thread.other_queues[self]
+        return [self.hold(output) for output in _queues(ctx).launched(source, arrays)]
 
     def _operand(self, ctx: AbstractContext, handle: Handle) -> Handle:
         """The value as one that a program on these devices can take."""
         if type(handle) is Literal:
             # The shared one may be uploaded, and must then be on the default device.
-            return Literal(handle.value)
+            return Literal(handle.host)
         if isinstance(handle, DeviceHandle) and handle.place is self:
             return handle.value
         inner = _on_a_device(ctx, handle)
         array = inner.computed()
-        if (type(array) is np.ndarray or not array.committed) and not (self.spans_processes and array.ndim):
+        if (not isinstance(array, jax.Array) or not array.committed) and not (self.spans_processes and array.ndim):
             return inner
-        return ImmediateHandle(handle.spec, transfer(array, self.everywhere))
+        return holding(handle.spec, transfer(array, self.everywhere))
 
     def put(self, ctx: AbstractContext, handle: Handle, there: Handle, by_scope: bool = False) -> Handle:
         layout = there.layout if isinstance(there, LayoutAnchor) else None
@@ -184,11 +163,16 @@ class DevicePlace(RunningPlace):
         ):
             return alias(ctx, handle)
         array = _on_a_device(ctx, handle).computed()
-        return self.hold(ImmediateHandle(handle.spec, transfer(array, layout or self.everywhere)))
+        return self.hold(holding(handle.spec, transfer(array, layout or self.everywhere)))
 
     def take_off(self, ctx: AbstractContext, handle: Handle) -> Handle:
         array = _on_a_device(ctx, handle).computed()
-        return ImmediateHandle(handle.spec, transfer(array, on_one_device(default_device())))
+        return holding(handle.spec, transfer(array, on_one_device(default_device())))
+
+
+def _queues(ctx: Any) -> Queues:
+    queues: Queues = ctx.queues
+    return queues
 
 
 def _on_a_device(ctx: AbstractContext, handle: Handle) -> ImmediateHandle:
@@ -209,7 +193,7 @@ def transfer(array: Any, sharding: Sharding) -> Any:
                 f"shape {array.shape} does not split evenly as {getattr(sharding, 'spec', sharding)} over "
                 f"{sharding.num_devices} devices; pad the array, or use fewer devices."
             ) from None
-        if type(array) is not np.ndarray and not array.is_fully_addressable:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
             if _devices_of(array.sharding) == _devices_of(sharding):
                 return jax.jit(_same, out_shardings=sharding)(array)
             if not array.is_fully_replicated:
@@ -261,4 +245,4 @@ def adopt_placed(spec: Spec, array: Any, anchor: Handle) -> Handle:
         array = transfer(array, anchor.layout)
     elif not array.committed:
         array = transfer(array, array.sharding)
-    return anchor.place.hold(ImmediateHandle(spec, array))
+    return anchor.place.hold(holding(spec, array))

@@ -1,26 +1,21 @@
-"""The immediate backend's handles."""
+"""The immediate backend's handles: a value, or an op that will give one."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol
+from weakref import ref
 
 import jax
 import numpy as np
 
-from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.queueing.journal import journal
 from unified_api.core import dtypes
-from unified_api.core.context import AbstractContext
-from unified_api.core.errors import InvalidTypeError, TracedValueError
-from unified_api.core.foreign import ForeignHandle
+from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray, next_id
-from unified_api.core.op import Op
 from unified_api.core.spec import Spec
-
-if TYPE_CHECKING:
-    from unified_api.backends.queueing.queue import Queue
 
 # An upload costs about as much as passing a small host array this often, or a large one twice.
 _USES_BEFORE_UPLOAD = 16
@@ -28,126 +23,200 @@ _LARGE_BYTES = 1 << 16
 _POLL_SECONDS = 200e-6 if (os.cpu_count() or 1) > 1 else 0
 
 
-def upload(array: NDArray) -> jax.Array:
+def upload(array: Any, **options: Any) -> jax.Array:
     with jax.core.eval_context(), jax.enable_x64(dtypes.is_wide(array.dtype)):
-        uploaded: jax.Array = jax.device_put(array)
+        uploaded: jax.Array = jax.device_put(array, **options)
     return uploaded
 
 
 def wait_for(array: Any) -> None:
     """Falling asleep and waking take as long as a small program does, so this polls for a moment first."""
-    deadline = perf_counter() + _POLL_SECONDS
-    while not array.is_ready() and perf_counter() < deadline:
-        pass
+    if not array.is_ready():
+        deadline = perf_counter() + _POLL_SECONDS
+        while not array.is_ready() and perf_counter() < deadline:
+            pass
     array.block_until_ready()
 
 
-class ImmediateHandle(AbstractTensorHandle):
-    """A value on the host or a device, or one that a queued op will give.
+class Source(Protocol):
+    """Where a handle's value comes from: a queue, a launch or a failure."""
 
-    `value` is None while the op is queued. Should that op fail, `value` stays None and `queue` is the error.
+    def provide(self, handle: ImmediateHandle) -> None:
+        """Gives the handle its value, or raises."""
+
+
+class Launch:
+    """One run of an XLA program, whose outputs are ready together and fail together."""
+
+    __slots__ = ("_outputs",)
+
+    def __init__(self, outputs: Sequence[Any]) -> None:
+        self._outputs = list(map(ref, outputs))
+
+    def provide(self, handle: ImmediateHandle) -> None:
+        pass
+
+    def wait(self) -> None:
+        for reference in self._outputs:
+            output = reference()
+            if output is not None and hasattr(output, "is_ready") and not output.is_deleted():
+                wait_for(output)
+                return
+
+
+class Failure:
+    """An op could not be computed. What depends on it shares its error."""
+
+    def __init__(self, error: Exception) -> None:
+        # The frames would keep alive the very arrays that memory ran out over.
+        self.error = error.with_traceback(None)
+
+    def provide(self, handle: ImmediateHandle) -> NoReturn:
+        raise self.error.with_traceback(None)
+
+
+class ImmediateHandle(AbstractTensorHandle):
+    """A value, as a NumPy array or scalar in `host`, a JAX array in `device`, or both.
+
+    While it has neither, it is the op `signature` on the handles in `inputs`. So a handle always knows how to
+    compute itself, whatever has happened to its queue, and computing it twice does no harm. That is why nothing
+    here needs a lock, and why an interrupt or a signal handler finds no half-made state. `inputs` becomes None
+    only after the value is there.
     """
 
-    __slots__ = ("value", "queue", "uses")
+    __slots__ = ("host", "device", "signature", "inputs", "source", "_uses", "original")
+    signature: Any
+    inputs: tuple[Any, ...] | None
+    # For a copy of a host value, the handle that counts the uses of both and keeps the upload.
+    original: ImmediateHandle
 
-    def __init__(self, spec: Spec, value: Any, queue: Queue | None = None) -> None:
+    def __init__(self, spec: Spec, host: Any = None, device: Any = None, source: Source | None = None) -> None:
         self.spec = spec
         self.id = next_id()
-        self.value = value
-        self.queue: Queue | Exception | None = queue
-        self.uses = 0
+        self.host = host
+        self.device = device
+        self.inputs = None
+        self.source = source
 
     def computed(self) -> Any:
-        """The NumPy or JAX array."""
-        if self.value is None:
-            queue = self.queue
-            if queue is not None and not isinstance(queue, Exception):
-                queue.flush()
-            if isinstance(self.queue, Exception):
-                raise self.queue
-        return self.value
+        """The JAX array if there is one, and else the NumPy one."""
+        while (value := self.device) is None and (value := self.host) is None:
+            if self.source is not None:
+                self.source.provide(self)
+        return value
+
+    def on_host(self) -> Any:
+        """The value for a host kernel. On a CPU, a view of a JAX array costs nothing."""
+        value = self.host
+        if value is None:
+            value = self.computed()
+            if self.host is not None:
+                return self.host
+            if self.spec.is_inexact or dtypes.kind(self.spec.dtype) != dtypes.OPAQUE:
+                wait_for(value)
+                value = self.host = np.asarray(value)
+        return value
 
     def argument(self) -> Any:
         """The array to pass to an executable. A host array that keeps being passed moves to the device."""
-        value = self.value
-        if value is None:
-            return self.computed()
-        if type(value) is np.ndarray:
-            self.uses += 1
-            if self.uses >= (2 if value.nbytes > _LARGE_BYTES else _USES_BEFORE_UPLOAD):
-                return self.native()
-        return value
+        value = self.computed()
+        if self.device is not None:
+            return self.device
+        original = getattr(self, "original", None)
+        if original is not None:
+            return original.argument()
+        uses = self._uses = getattr(self, "_uses", 0) + 1
+        return self.native() if uses >= (2 if value.nbytes > _LARGE_BYTES else _USES_BEFORE_UPLOAD) else value
+
+    def is_ready(self) -> bool:
+        """Whether `wait` would return, or raise, at once."""
+        if self.device is None:
+            return self.inputs is None
+        return not hasattr(self.device, "is_ready") or bool(self.device.is_ready())
+
+    def wait(self) -> None:
+        """Raises if the value cannot be computed."""
+        value = self.computed()
+        if self.host is None and hasattr(value, "is_ready"):
+            wait_for(value)
+
+    def awaited(self) -> Sequence[Handle]:
+        return (self,) if self.host is None else ()
 
     def native(self) -> Any:
-        if type(self.computed()) is np.ndarray:
-            self.value = upload(self.value)
-        return self.value
+        value = self.computed()
+        if self.device is None:
+            self.device = upload(value)
+            if value.nbytes > _LARGE_BYTES:
+                self.host = None
+        return self.device
+
+    def native_copy(self) -> Any:
+        if dtypes.kind(self.spec.dtype) == dtypes.OPAQUE or jax.default_backend() != "cpu":
+            return own_copy(self.native())
+        # XLA may share NumPy's memory, but it never writes to it.
+        return upload(self.numpy())
 
     def numpy(self) -> NDArray:
         if not self.spec.is_inexact and dtypes.kind(self.spec.dtype) == dtypes.OPAQUE:
             raise InvalidTypeError("NumPy has no random keys; use jax.random.key_data(tensor.jax()).")
-        value = self.value
-        if value is None and type(value := self.computed()) is not np.ndarray:
-            wait_for(value)
-        return np.asarray(value)
+        value: NDArray | None = self.host
+        if value is None:
+            try:
+                value = self.on_host()
+            except Exception:
+                journal.recover()
+                raise
+            if journal.entries:
+                journal.settle()
+        if type(value) is not np.ndarray or not value.flags.c_contiguous:
+            value = self.host = np.asarray(value, order="C")
+        value.setflags(False)
+        return value
 
 
-class JaxTracerHandle(ForeignHandle):
-    """A JAX tracer, inside the user's own JAX transform. Ops on it run at once and are never queued."""
-
-    __slots__ = ("value",)
-    is_concrete = False
-
-    def __init__(self, spec: Spec, value: Any) -> None:
-        super().__init__(spec)
-        self.value = value
-
-    def native(self) -> Any:
-        return self.value
-
-    def numpy(self) -> NDArray:
-        raise TracedValueError(
-            f"This {self.spec} holds a JAX tracer, so it has no value yet. "
-            "Take it out with .jax(), or branch on it with ua.cond."
-        )
-
-    def run_op(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        signature = signature_of(op, [handle.spec for handle in inputs])
-        signature.check_values(inputs, lambda handle: handle.is_concrete)
-        outputs = signature.compiled().call_on_tracers([handle.native() for handle in inputs])
-        return [wrap(spec, value) for spec, value in zip(signature.output_specs, outputs, strict=True)]
+OWN_HANDLES = frozenset({ImmediateHandle, Literal})
 
 
-def wrap(spec: Spec, value: Any) -> Handle:
-    return JaxTracerHandle(spec, value) if isinstance(value, jax.core.Tracer) else ImmediateHandle(spec, value)
+def own_copy(array: Any) -> Any:
+    """A JAX array with a buffer of its own, which no donation of `array` deletes."""
+    if dtypes.kind(array.dtype) != dtypes.OPAQUE:
+        return upload(array, may_alias=False)
+    with jax.core.eval_context():
+        return jax.random.wrap_key_data(own_copy(jax.random.key_data(array)), impl=jax.random.key_impl(array))
 
 
-class ForeignInputError(Exception):
-    """Signals, inside the backend, an input that the immediate context cannot hold."""
+def holding(spec: Spec, array: Any) -> ImmediateHandle:
+    """A handle for a NumPy or a JAX array."""
+    if isinstance(array, jax.Array):
+        return ImmediateHandle(spec, None, array, Launch((array,)))
+    return ImmediateHandle(spec, array)
 
-    def __init__(self, handle: Handle) -> None:
-        self.handle = handle
+
+def copy_of(handle: Any) -> ImmediateHandle:
+    """A new handle for the value of one that has been computed, or of a literal."""
+    if type(handle) is Literal:
+        return ImmediateHandle(handle.spec, handle.host)
+    return ImmediateHandle(handle.spec, handle.host, handle.device, handle.source)
 
 
-def argument_of(handle: Handle) -> Any:
-    """The array to pass to an executable for this handle."""
-    if type(handle) is ImmediateHandle:
-        value = handle.value
-        return handle.argument() if value is None or type(value) is np.ndarray else value
+def host_value(handle: Any) -> Any:
+    value = handle.host
+    return handle.on_host() if value is None else value
+
+
+def argument_of(handle: Any) -> Any:
+    """The array to pass to an executable for one of `OWN_HANDLES`."""
     if type(handle) is not Literal:
-        raise ForeignInputError(handle)
-    if handle.uploaded is None:
+        return handle.argument()
+    if handle.device is None:
         handle.uses += 1
         if handle.uses < _USES_BEFORE_UPLOAD:
-            return handle.value
-        handle.uploaded = upload(handle.value)
-    return handle.uploaded
+            return handle.host
+        handle.device = upload(handle.host)
+    return handle.device
 
 
-def arguments_of(handles: Sequence[Handle]) -> list[Any]:
+def arguments_of(handles: Sequence[Any]) -> list[Any]:
     """`argument_of` each, without a call for those that are on the device already."""
-    arguments = []
-    for handle in handles:
-        value = handle.value if type(handle) is ImmediateHandle else None
-        arguments.append(argument_of(handle) if value is None or type(value) is np.ndarray else value)
-    return arguments
+    return [argument_of(handle) if (array := handle.device) is None else array for handle in handles]

@@ -1,104 +1,82 @@
-"""Decides what is worth compiling: a compilation costs as much as thousands of dispatches."""
+"""When a queue becomes an XLA program: once running it op by op has lost the time that compiling it would take.
+
+All times are estimates from counts and sizes. No clock is read, so a program makes the same choices, and gives
+the same bits, in every run.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
-from unified_api.backends.compiler.signatures import KernelSignature, kernel_signature
-from unified_api.backends.compiler.statistics import counters
+from unified_api.backends.compiler.executable import default_device
 from unified_api.core.caches import Cache
-from unified_api.core.graph import Graph, Node
 
-# Estimates in seconds, from a CPU. Only their ratios matter.
-_COMPILE_PROGRAM = 0.025
-_COMPILE_OP = 0.0012
-_DISPATCH_OP = 10e-6
-_WRITE_BYTE = 0.3e-9
-# How far compilation may run ahead of the time that it has saved.
-_CREDIT = 4.0
-# Without credit, a queue must be seen this often.
-_PATIENCE = 25
-# A fragment is expected to come back this many times as often as it has so far.
-_OPTIMISM = 8
-# What the time to compile missing kernels counts for, against one program in their place.
-_WORTH_BESIDE_QUEUE, _WORTH_BESIDE_FRAGMENT = 0.35, 1.5
-_MOST_PASSED_OVER = 6
-# The most ops that a fragment joins. A call of more is a part of a remembered backward pass.
-LARGEST_FRAGMENT = 8
+# In seconds, from a CPU. Only their ratios matter; each signature has its own `cost` on the host.
+_LAUNCH = 60e-6
+_LAUNCH_KERNEL = 10e-6
+_COMPILE = 0.03
+_COMPILE_KIND_OF_OP = 0.008
+_COMPILE_OP = 0.0004
+# A training step is compiled after this many runs, however small it is: on the host, and without one.
+_MOST_STEPS_ON_HOST = 500
+_MOST_STEPS_AS_KERNELS = 2
+# A kernel that turns up in one new program after another should get its own executable.
+_MOST_PASSED_OVER = 3
+
+_cost, _serial = attrgetter("cost"), attrgetter("serial")
 
 
-class CompilePolicy:
-    """For whole queues. It belongs to one context."""
+class Policy:
+    def __init__(self, *, host: bool) -> None:
+        self._host = host
+        # By the hash of a queue's ops: the share of its compilation that is paid for, and how long that takes.
+        self._accounts: Cache[list[float]] = Cache(4096)
 
-    def __init__(self) -> None:
-        self._sightings: Cache[int] = Cache(10_000)
-        self._debt = 0.0
-        self._ops_fused = counters.ops_fused
+    @cached_property
+    def uses_host(self) -> bool:
+        # Asked late, since it starts JAX's backends, which an import must not.
+        return self._host and default_device().platform == "cpu"
 
-    def should_compile(self, identity: int, nodes: Sequence[Node]) -> bool:
-        counts: Counter[Any] = Counter(map(itemgetter(0), nodes))
-        size = sum([signature.size * count for signature, count in counts.items()])
-        if size < 2:
+    def should_compile(self, signatures: Sequence[Any], is_step: bool) -> bool:
+        """Counts one more run of these ops. `is_step` says that they take a gradient or change a weight."""
+        lost = sum(map(_cost, signatures)) - _LAUNCH
+        if not self.uses_host:
+            kernels = list(_kernels_in(signatures))
+            missing = {k for k in kernels if k.executable is None and k.times_passed_over < _MOST_PASSED_OVER}
+            lost += len(kernels) * _LAUNCH_KERNEL + len(missing) * _COMPILE
+            if len(kernels) < 2:
+                return False
+        if lost <= 0 and not is_step:
             return False
-        signatures: list[KernelSignature] = list(counts)
-        # Kernels would serve other queues too. A long one of few kinds of op is likely to be one of many.
-        worth = _WORTH_BESIDE_FRAGMENT if size <= LARGEST_FRAGMENT else _WORTH_BESIDE_QUEUE
-        if _beats_its_kernels([signature for signature in signatures if not signature.has_run], size, worth):
-            return True
-        # Op by op, large values would cost more than a compilation, and leave their memory in pieces.
-        if sum([s.bytes_written * count for s, count in counts.items()]) * _WRITE_BYTE > _compile_time(size):
-            return True
-        # A tape hands over its backward pass whole only when it has seen it before.
-        is_known_to_recur = any(s.op.type == "Call" and s.size > LARGEST_FRAGMENT for s in signatures)
-        if self._keeps_coming_back(identity, size, is_known_to_recur):
-            return True
-        for signature in signatures:
-            signature.has_run = True
-        return False
-
-    def _keeps_coming_back(self, identity: int, size: int, is_known_to_recur: bool) -> bool:
-        seen = self._sightings.put(identity, self._sightings.get(identity, 0) + 1)
-        saved = (counters.ops_fused - self._ops_fused) * _DISPATCH_OP
-        self._debt, self._ops_fused = max(0.0, self._debt - saved), counters.ops_fused
-        if seen + is_known_to_recur < (2 if self._debt < _CREDIT else _PATIENCE):
+        identity = hash(tuple(map(_serial, signatures)))
+        account = self._accounts.get(identity)
+        if account is None:
+            account = self._accounts.put(identity, [0.0, 0.0])
+            if lost < _COMPILE:
+                return False  # most queues never come back, so this saves looking into them
+        account[1] = account[1] or _compile_time(signatures)
+        least = 1 / (_MOST_STEPS_ON_HOST if self.uses_host else _MOST_STEPS_AS_KERNELS - 1)
+        account[0] += max(lost / account[1], least * is_step if lost < _COMPILE else 0)
+        if account[0] < 1:
             return False
-        self._debt = min(self._debt + _compile_time(size), 2 * _CREDIT)
+        account[0] = 0.0
+        if not self.uses_host:
+            for kernel in missing:
+                kernel.times_passed_over += 1
         return True
 
 
-def _beats_its_kernels(signatures: Iterable[KernelSignature], size: int, worth: float) -> bool:
-    """Whether one program of `size` ops compiles faster than those of these kernels that are not compiled yet."""
-    missing = [kernel for kernel in _kernels_in(signatures) if kernel.executable is None]
-    # A kernel that turns up in one new program after another should get its own executable.
-    fresh = [kernel for kernel in missing if kernel.times_passed_over < _MOST_PASSED_OVER]
-    if worth * sum(_compile_time(kernel.size) for kernel in fresh) < _compile_time(size):
-        return False
-    for kernel in missing:
-        kernel.times_passed_over += 1
-    return True
-
-
-def runs_before_compiling(graph: Graph) -> float:
-    """How often a fragment should run op by op before it gets a program of its own."""
-    if _beats_its_kernels(
-        {kernel_signature(node.signature) for node in graph.nodes}, graph.size, _WORTH_BESIDE_FRAGMENT
-    ):
-        return 0
-    return _compile_time(graph.size) / (_OPTIMISM * _DISPATCH_OP * (len(graph.nodes) - 1))
-
-
-def _kernels_in(signatures: Iterable[KernelSignature]) -> set[KernelSignature]:
-    found = set()
+def _kernels_in(signatures: Sequence[Any]) -> Iterator[Any]:
     for signature in signatures:
-        if signature.op.type == "Call":
-            found |= _kernels_in({node.signature for node in signature.op.attrs["graph"].nodes})
-        elif not signature.forwards:
-            found.add(signature)
-    return found
+        if signature.size and signature.op.type == "Call":
+            yield from _kernels_in([node.signature for node in signature.op.attrs["graph"].nodes])
+        elif signature.size:
+            yield signature
 
 
-def _compile_time(size: int) -> float:
-    return _COMPILE_PROGRAM + size * _COMPILE_OP
+def _compile_time(signatures: Sequence[Any]) -> float:
+    kernels = list(_kernels_in(signatures))
+    return _COMPILE + len(set(kernels)) * _COMPILE_KIND_OF_OP + sum(k.size for k in kernels) * _COMPILE_OP

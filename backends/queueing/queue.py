@@ -2,201 +2,219 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections import deque
-from collections.abc import Sequence
-from itertools import compress, count
-from operator import call
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from operator import attrgetter, call
 from typing import Any
 from weakref import ref
 
-import numpy as np
+import jax
 
-from unified_api.backends.compiler.calls import opened_up
-from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Runner, program_of, run_singly
+from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.signatures import KernelSignature
-from unified_api.backends.queueing.fragments import run_in_fragments
-from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, wait_for
-from unified_api.backends.queueing.policy import CompilePolicy
+from unified_api.backends.compiler.statistics import counters
+from unified_api.backends.kernels.precision import is_same_on_a_cpu
+from unified_api.backends.queueing.fusing import Family, run_fused
+from unified_api.backends.queueing.handles import Failure, ImmediateHandle, Launch
+from unified_api.backends.queueing.interpreter import KERNEL_ERRORS, QUIET
+from unified_api.backends.queueing.journal import Entry, journal
+from unified_api.backends.queueing.policy import Policy
+from unified_api.backends.queueing.runners import pick, run_kernels, run_on_host, with_waiting_ancestors
 from unified_api.core.caches import Cache
-from unified_api.core.cell import StateCell
-from unified_api.core.graph import Graph, Node, needed_nodes
-from unified_api.core.handle import Handle, Literal, next_id
-from unified_api.core.spec import Spec
+from unified_api.core.graph import Graph
+from unified_api.core.handle import Handle, Place, next_id
 
 # Compile time grows faster than a program's length. Past the soft limit the queue is cut where its first
 # op comes round again, so that a loop gives the same few programs over and over.
 SOFT_LIMIT = 900
-HARD_LIMIT = 1200
-# Arguments are kept alive until the queue runs; this many bytes of host data weigh as much as an op.
-_BYTES_PER_OP = 1 << 18
+_HARD_LIMIT = 1200
+# A waiting op keeps its inputs alive. The queue runs when this much has been computed or brought in behind it.
+_MOST_BYTES_KEPT = 1 << 26
 
-# One lock for all queues: a thread may have to run another's, and two locks could deadlock.
-LOCK = threading.RLock()
-# These make an object in a third of the time that its constructor takes.
+# It makes an object in a third of the time that its constructor takes.
 _new = object.__new__
-_new_node = tuple.__new__
+_signature, _size = attrgetter("signature"), attrgetter("size")
+matmul_precision, debug_nans, debug_infs = jax.default_matmul_precision, jax.debug_nans, jax.debug_infs
 
 
-class ProgramCache:
-    """The runner of each queue that has been seen before; shared by the threads of one context."""
+class Programs:
+    """What the queues of one context and one place have learnt, in all threads."""
 
-    def __init__(self) -> None:
-        self.runners: Cache[Runner] = Cache(512)
-        self.policy = CompilePolicy()
+    def __init__(self, *, host: bool) -> None:
+        self.policy = Policy(host=host)
+        self.families: Cache[Family] = Cache(100_000)
 
 
 class Queue:
-    """A graph under construction, in a flat form that is cheap to extend and to hash.
+    """Holds its handles weakly, so that a result which nobody wants is never computed."""
 
-    A slot is `n` for the n-th result of the queued ops, and `~n` for the n-th argument.
-    """
-
-    def __init__(self, programs: ProgramCache) -> None:
+    def __init__(self, programs: Programs, device: Any = None) -> None:
         self._programs = programs
-        # For each recent launch, weak references to its outputs: what `wait` waits for.
-        self.launches: deque[list[ref[Any]]] = deque(maxlen=64)
-        self._reset()
-
-    def _reset(self) -> None:
-        # Each op's signature, followed by the slots of its inputs.
-        self.steps: list[Any] = []
-        self.slots: dict[int, int] = {}
-        # Only results whose handles are still alive when the queue runs become outputs of its program.
-        self.results: list[ref[ImmediateHandle]] = []
-        self.aliases: list[tuple[ref[ImmediateHandle], int]] = []
+        self._device = device
+        self.waiting: list[ref[ImmediateHandle]] = []
         self.load = 0
-        # What each assigned cell held before, in case its new value cannot be computed.
-        self.previous_values: dict[StateCell, Handle] = {}
-        self._arguments: list[Any] = []
-        self._argument_specs: list[Spec] = []
-        self._argument_slots: dict[int, int] = {}
-        self._literals: list[int] = []
-
-    def admit(self, handle: Handle) -> int:
-        """The slot of a value from outside the queue. Aliases of one array share an argument."""
-        value: Any = handle.value if type(handle) is ImmediateHandle else None
-        if value is None or type(value) is np.ndarray:
-            value = handle if type(handle) is Literal else argument_of(handle)
-            if type(value) is np.ndarray:
-                self.load += value.nbytes // _BYTES_PER_OP
-        new_slot = ~len(self._arguments)
-        slot = self.slots[handle.id] = self._argument_slots.setdefault(id(value), new_slot)
-        if slot == new_slot:
-            if value is handle:
-                self._literals.append(~slot)
-            self._arguments.append(value)
-            self._argument_specs.append(handle.spec)
-        return slot
+        # The JAX setting under which the waiting ops were called, and so must run.
+        self.precision: str | None = None
+        self.is_step = False
+        self.assignments: Entry | None = None
+        self.launches: deque[Launch] = deque(maxlen=64)
+        self._bytes_kept = 0
+        self._first: Any = None
 
     def append(self, signature: KernelSignature, inputs: Sequence[Handle]) -> list[ImmediateHandle]:
-        if self.load + signature.size > SOFT_LIMIT:
-            self.make_room(signature)
-        slots, results = self.slots, self.results
-        step: list[Any] = [signature]
-        for handle in inputs:
-            slot = slots.get(handle.id)
-            step.append(self.admit(handle) if slot is None else slot)
-        outputs = []
-        for spec in signature.output_specs:
-            output = _new(ImmediateHandle)
-            output.spec, output.value, output.queue, output.uses = spec, None, self, 0
-            output.id = identity = next_id()
-            slots[identity] = len(results)
-            results.append(ref(output))
-            outputs.append(output)
-        self.steps += step
+        if self.load + signature.size > SOFT_LIMIT or self.precision is not matmul_precision.value:
+            self._make_room(signature)
+        specs = signature.output_specs
+        if len(specs) == 1:
+            outputs = made = [self._handle(specs[0], signature, (*inputs,))]
+        else:
+            whole = self._handle(None, signature, (*inputs,))
+            outputs = [self._handle(spec, pick(at), (whole,)) for at, spec in enumerate(specs)]
+            made = [whole, *outputs]
         self.load += signature.size
+        self.waiting += map(ref, made)
+        if timeline.listeners:
+            timeline.note_queued(made)
         return outputs
 
-    def alias(self, handle: ImmediateHandle) -> ImmediateHandle:
-        """A new handle for a result that this queue will give."""
-        output = ImmediateHandle(handle.spec, None, self)
-        slot = self.slots[output.id] = self.slots[handle.id]
-        self.aliases.append((ref(output), slot))
-        return output
+    def _handle(self, spec: Any, signature: Any, inputs: tuple[Handle, ...]) -> ImmediateHandle:
+        handle = _new(ImmediateHandle)
+        handle.spec, handle.id, handle.signature, handle.inputs, handle.source = (
+            spec,
+            next_id(),
+            signature,
+            inputs,
+            self,
+        )
+        handle.host = handle.device = None
+        return handle
 
-    def make_room(self, signature: KernelSignature) -> None:
+    def _make_room(self, signature: KernelSignature) -> None:
         load = self.load + signature.size
-        if load > HARD_LIMIT or (load > SOFT_LIMIT and self.steps and signature is self.steps[0]):
+        if self._first is None and load > SOFT_LIMIT:
+            self._first = next(map(_signature, _alive(self.waiting)), signature)
+        if load > _HARD_LIMIT or signature is self._first or self.precision != matmul_precision.value:
             self.flush()
+        self.precision = matmul_precision.value
+
+    def note_bytes(self, count: int) -> None:
+        """Tells of a new array, which the waiting ops may come to keep alive."""
+        if self.waiting:
+            self._bytes_kept += count
+            if self._bytes_kept > _MOST_BYTES_KEPT:
+                self.flush()
+
+    def provide(self, handle: ImmediateHandle) -> None:
+        if self.waiting:
+            self.flush()
+        if handle.inputs is not None:
+            # A flush that was interrupted, or that is still running, has taken it off the queue.
+            self._run_singly(with_waiting_ancestors(handle))
 
     def flush(self) -> None:
-        """Runs the queue. If interrupted, it stays as it was."""
-        with LOCK:
-            handles = list(map(call, self.results))
-            aliases = [(handle, slot) for alias, slot in self.aliases if (handle := alias())] if self.aliases else ()
-            for handle, slot in aliases:
-                handles[slot] = handles[slot] or handle
-            live = tuple(compress(count(), handles))
-            if live:
-                values = self._run(live)
-                pairs: Any = zip(filter(None, handles), values, strict=True)
-                if aliases:
-                    by_slot = dict(zip(live, values, strict=True))
-                    pairs = [*pairs, *[(handle, by_slot[slot]) for handle, slot in aliases]]
-                for handle, value in pairs:
-                    if isinstance(value, Exception):
-                        handle.queue = value
-                        self._undo_assignments_of(handle)
-                    else:
-                        handle.value = value
-                        handle.queue = None
-            self._reset()
-
-    def _run(self, live: tuple[int, ...]) -> Sequence[Any]:
-        arguments, literals = self._arguments, self._literals
-        packed = tuple(literals) if len(literals) > MOST_LOOSE_SCALARS else ()
-        if literals:
-            arguments = arguments.copy()
-            for position in literals:
-                arguments[position] = arguments[position].value if packed else argument_of(arguments[position])
-        key = (*self.steps, live, packed, len(arguments), *self._argument_specs)
-        runner = self._programs.runners.get(key) or self._plan(key, live, packed)
-        try:
-            outputs = runner(arguments)
-        except Exception:
-            return run_singly(self._graph(self._nodes(live), live), arguments, salvage=True)
-        self.launches.append(list(map(ref, outputs)))
-        return outputs
-
-    def _plan(self, key: Any, live: tuple[int, ...], packed: tuple[int, ...]) -> Runner:
-        nodes = self._nodes(live)
-        runner: Runner
-        if self._programs.policy.should_compile(hash(key), nodes):
-            runner = program_of(self._graph(nodes, live), "queue", packed)
-        elif len(nodes) == 1 and nodes[0].signature.size < 2:
-            runner = functools.partial(run_singly, self._graph(nodes, live))
+        waiting, assignments, is_step = self.waiting, self.assignments, self.is_step
+        if assignments is not None:
+            journal.add(assignments)
+        self.waiting, self.assignments, self.is_step, self._first = [], None, False, None
+        self.load = self._bytes_kept = 0
+        is_debugging = debug_nans.value or debug_infs.value
+        if self._device is None and self.precision == matmul_precision.value and not is_debugging:
+            self._run(waiting, is_step)
         else:
-            return functools.partial(run_in_fragments, nodes, live, len(self.results))
-        return self._programs.runners.put(key, runner)
+            with self._settings():
+                self._run(waiting, is_step)
+        if journal.entries:
+            journal.settle()
 
-    def _nodes(self, live: Sequence[int]) -> list[Node]:
-        """The queued ops on which the live results depend."""
-        nodes = []
-        # The garbage collector does not follow tuples of numbers.
-        steps, at, results = tuple(self.steps), 0, 0
-        while at < len(steps):
-            signature = steps[at]
-            end, made = at + 1 + len(signature.input_specs), len(signature.output_specs)
-            outputs = (results,) if made == 1 else tuple(range(results, results + made))
-            nodes.append(_new_node(Node, (signature, steps[at + 1 : end], outputs)))
-            at, results = end, results + made
-        return needed_nodes(nodes, live)[0]
+    def _settings(self) -> ExitStack:
+        settings = ExitStack()
+        for scope in (matmul_precision(self.precision), debug_nans(False), debug_infs(False)):
+            settings.enter_context(scope)
+        if self._device is not None:
+            # A program follows its arguments; this is for one that has only host values.
+            settings.enter_context(jax.default_device(self._device))
+        return settings
 
-    def _graph(self, nodes: Sequence[Node], live: Sequence[int]) -> Graph:
-        return opened_up([(~n, spec) for n, spec in enumerate(self._argument_specs)], nodes, live)
+    def _run(self, waiting: list[ref[ImmediateHandle]], is_step: bool) -> None:
+        batch = list(filter(None, map(call, waiting)))
+        signatures = tuple(map(_signature, batch))
+        programs = self._programs
+        family = programs.families.get(signatures)
+        launch = None
+        if family is not None:
+            launch = self._fuse(batch, family, partial(programs.policy.should_compile, signatures, is_step))
+        elif batch and programs.policy.should_compile(signatures, is_step):
+            launch = self._fuse(batch, programs.families.put(signatures, {}, len(signatures) + 100), lambda: True)
+        if launch is None:
+            del batch  # or it would keep every intermediate value until the end
+            self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
+        else:
+            self.launches.append(launch)
 
-    def _undo_assignments_of(self, failed: Handle) -> None:
-        for cell, previous in self.previous_values.items():
-            if cell.value is failed:
-                cell.value = previous
+    def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Launch | None:
+        try:
+            if timeline.listeners:
+                return timeline.timed_program(partial(run_fused, batch, family, should_compile), batch)
+            return run_fused(batch, family, should_compile)
+        except Exception as error:
+            # Op by op, only what depends on the failure is spoilt.
+            inputs = [x for handle in batch for x in handle.inputs or ()]
+            if isinstance(error, KERNEL_ERRORS) or Failure in {type(getattr(x, "source", None)) for x in inputs}:
+                return None
+            raise
+
+    def _run_singly(self, handles: Iterable[ImmediateHandle], size: int = 0) -> None:
+        on_host = self._programs.policy.uses_host and (self.precision is None or is_same_on_a_cpu(self.precision))
+        if timeline.listeners:
+            handles = timeline.timed_ops(handles, timeline.HOST if on_host else timeline.KERNELS)
+        if on_host:
+            counters.ops_on_host += size
+            QUIET.copy().run(run_on_host, handles)
+        else:
+            self.launches += run_kernels(handles)
 
     def wait(self) -> None:
         while self.launches:
-            for launched in self.launches.pop():
-                output = launched()
-                if output is not None and hasattr(output, "is_ready"):
-                    wait_for(output)
-                    break
+            self.launches.pop().wait()
+
+
+def _alive(references: Sequence[ref[ImmediateHandle]]) -> Iterable[ImmediateHandle]:
+    return filter(None, map(call, references))
+
+
+class Queues(threading.local):
+    """A context's queues in one thread: that of the default device, and one for each other place in use."""
+
+    def __init__(self, programs: dict[Place | None, Programs]) -> None:
+        self._programs = programs
+        self.queue = Queue(programs[None])
+        self.others: dict[Place, Queue] = {}
+
+    def at(self, place: Place, device: Any) -> Queue:
+        if place not in self.others:
+            self.others[place] = Queue(self._programs.setdefault(place, Programs(host=False)), device)
+        return self.others[place]
+
+    def launched(
+        self, source: Any, arrays: Sequence[Any], span: timeline.Span | None = None
+    ) -> Sequence[ImmediateHandle]:
+        """Handles for the outputs of a signature or a graph that has been run without waiting."""
+        queue, launch = self.queue, Launch(arrays)
+        queue.launches.append(launch)
+        if source.has_effects:
+            jax.effects_barrier()
+        if span:
+            launch.wait()
+            span.end(timeline.PROGRAM if type(source) is Graph else timeline.KERNELS, [(None, source.size, 1)])
+        outputs = []
+        for spec, array in zip(source.output_specs, arrays):  # noqa: B905  (`strict` would double the time)
+            output = _new(ImmediateHandle)
+            output.spec, output.id, output.device, output.source = spec, next_id(), array, launch
+            output.host = output.inputs = None
+            outputs.append(output)
+        if queue.waiting:
+            queue.note_bytes(sum([spec.nbytes for spec in source.output_specs]))
+        return outputs

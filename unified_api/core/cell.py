@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import threading
+from collections import deque
+from collections.abc import Sequence
+from itertools import repeat
+
 from unified_api.core import dtypes
 from unified_api.core.errors import Error
 from unified_api.core.handle import Handle, literal, next_id
@@ -25,6 +30,14 @@ class StateCell:
     def __repr__(self) -> str:
         return f"variable {self.name!r} ({self.spec})" if self.name else f"variable ({self.spec})"
 
+
+def set_values(cells: Sequence[StateCell], values: Sequence[Handle | None]) -> None:
+    """No Python runs between the first change and the last, so no interrupt, handler or thread sees only some."""
+    deque(map(setattr, cells, repeat("value"), values), maxlen=0)
+
+
+# Held from the read of a cell to the assignment of what is computed from it, so that threads lose no update.
+UPDATING = threading.RLock()
 
 # Compiled code cannot raise, so it writes the code of an error here. Like any cell, this one is threaded
 # through functions and loops; the immediate context that is at last handed a non-zero code raises.

@@ -6,11 +6,11 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
-from unified_api.core.cell import FAILURE, StateCell, raise_failure
+from unified_api.core.cell import FAILURE, UPDATING, StateCell, raise_failure, set_values
 from unified_api.core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -32,6 +32,23 @@ Model = Callable[["AbstractContext", Sequence[Handle]], Sequence[Handle]]
 
 class _UnknownFunctionError(NotFoundError, InvalidArgumentError):
     """Upstream reports it as either, by the kind of context."""
+
+
+class Interpreter(Protocol):
+    """Computes with a backend's own arrays, which mean nothing to its caller."""
+
+    def arrays(self, handles: Sequence[Any]) -> list[Any] | None:
+        """The value of each handle, with anything else left as it is. None if one of them cannot be had."""
+
+    def function(self, graph: Graph) -> Callable[..., Sequence[Any]]:
+        """The graph as a function of arrays, to be called inside `run`."""
+
+    def run(self, work: Callable[[], Any]) -> Any: ...
+
+    def count(self, ops: int) -> None:
+        """Says how many ops the functions have run."""
+
+    def handle(self, spec: Spec, array: Any) -> Handle: ...
 
 
 class AbstractContext(ABC):
@@ -67,6 +84,10 @@ class AbstractContext(ABC):
         handle = self.adopt(value)
         return handle if dtype is None or dtype == handle.dtype else self.execute("Cast", [handle], dtype=dtype)[0]
 
+    def borrow(self, array: Any) -> Handle:
+        """`constant`, for a backend's array that a call uses at once and does not keep. It is never copied."""
+        return self.constant(array)
+
     def execute(self, op_type: str, inputs: Sequence[Handle] = (), /, **attrs: Any) -> Sequence[Handle]:
         """Runs an op, or a registered function, by its name."""
         return execute_by_name(self, op_type, inputs, attrs)
@@ -99,18 +120,20 @@ class AbstractContext(ABC):
             # A new identity is what cuts the gradient.
             (cell.value,) = self.run(IDENTITY, (value,))
 
-    def store(self, cell: StateCell, fresh: Handle) -> None:
-        """`assign`, for a handle that this context has just made and that nobody else holds."""
-        self.assign(cell, fresh)
-
     def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None:
         """Assigns several cells as one commit: after an error or an interrupt, all have changed or none."""
-        for cell, value in zip(cells, values, strict=True):
-            self.assign(cell, value)
+        held = [cell.value for cell in cells]
+        try:
+            for cell, value in zip(cells, values, strict=True):
+                self.assign(cell, value)
+        except BaseException:
+            set_values(cells, held)
+            raise
 
     def update(self, cell: StateCell, op: Op, operand: Handle) -> None:
         """Gives the cell the value `op(cell, operand)`, which has its spec. No other thread's update is lost."""
-        self.store(cell, self.run(op, (self.read(cell), operand))[0])
+        with UPDATING:
+            self.assign(cell, self.run(op, (self.read(cell), operand))[0])
 
     def can_update(self, handle: Handle) -> bool:
         """Whether `x[i] = v` on this value would be seen by everyone who holds the tensor."""
@@ -136,6 +159,10 @@ class AbstractContext(ABC):
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         """Like `call`, but free to be fused with the ops around it."""
         return self.call(graph, inputs)
+
+    def interpreter(self) -> Interpreter | None:
+        """A way to run small graphs at once on bare arrays, where that is faster than going through handles."""
+        return None
 
     def start_step(self) -> None:  # noqa: B027
         """A hint that a step of the user's loop begins: a place that recurs, so a good one to cut a queue."""

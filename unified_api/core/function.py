@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.cell import FAILURE, UPDATING, StateCell
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph, RunsOps, make_graph
 from unified_api.core.handle import Handle
@@ -23,6 +23,8 @@ class CallsFunctions(RunsOps, Protocol):
     def read(self, cell: StateCell) -> Handle: ...
 
     def assign(self, cell: StateCell, value: Handle) -> None: ...
+
+    def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None: ...
 
     def find_function(self, name: str) -> AbstractFunction | None: ...
 
@@ -89,8 +91,10 @@ class GraphFunction(AbstractFunction):
         return self.call_unchecked(ctx, inputs)
 
     def call_unchecked(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        outputs = ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
-        return self.commit(ctx, outputs) if self.writes else outputs
+        if not self.writes:
+            return ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
+        with UPDATING:
+            return self.commit(ctx, ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)]))
 
     def closure(self, ctx: CallsFunctions) -> list[Handle]:
         """The graph's inputs after the parameters, as they are now."""
@@ -101,8 +105,7 @@ class GraphFunction(AbstractFunction):
         if not self.writes:
             return outputs
         count = len(outputs) - len(self.writes)
-        for cell, value in zip(self.writes, outputs[count:], strict=True):
-            ctx.assign(cell, value)
+        ctx.assign_all(self.writes, outputs[count:])
         return outputs[:count]
 
     def __str__(self) -> str:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.caches import Interner
@@ -13,7 +16,12 @@ from unified_api.core.dtypes import NDArray as NDArray
 from unified_api.core.spec import PartialShape, Spec, spec_of
 
 # Identities are never reused, unlike addresses, so a tape need not keep a handle alive to know it.
-next_id = itertools.count().__next__
+next_id = itertools.count(0, 2).__next__
+
+
+def is_literal_id(identity: int) -> bool:
+    """A literal's id is odd, so that it can be told long after the literal has gone."""
+    return identity % 2 == 1
 
 
 class AbstractTensorHandle:
@@ -51,6 +59,10 @@ class AbstractTensorHandle:
     def native_copy(self) -> Any:
         """As `native`, but an array that its taker may donate or delete without harm to this value."""
         return self.native()
+
+    def awaited(self) -> Sequence[Any]:
+        """The backend's handles that could yet fail, and this value with them."""
+        return ()
 
     def summary(self) -> str | None:
         """What to print in place of the value, if that cannot be read."""
@@ -91,17 +103,18 @@ class Literal(AbstractTensorHandle):
     Literals are shared, so one must never reach the user as a result: it has no identity of its own.
     """
 
-    __slots__ = ("value", "uses", "uploaded")
+    __slots__ = ("host", "device", "uses")
 
     def __init__(self, value: NDArray) -> None:
         super().__init__(spec_of((), value.dtype))
-        self.value = value
+        self.id += 1
+        self.host = value
         # For a backend that keeps a copy of the much-used ones on its device.
         self.uses = 0
-        self.uploaded: Any = None
+        self.device: Any = None
 
     def numpy(self) -> NDArray:
-        return self.value
+        return self.host
 
 
 _literals: Interner[Literal] = Interner(limit=2048)
@@ -114,4 +127,15 @@ def literal(value: Any, dtype: DType) -> Literal:
 
 
 def _new_literal(key: Any, value: Any, dtype: DType) -> Literal:
-    return _literals.get(key, lambda: Literal(dtypes.to_numpy(value, dtype)))
+    return _literals.get(key, lambda: Literal(_scalar(value, dtype)))
+
+
+def _scalar(value: Any, dtype: DType) -> NDArray:
+    """A learning rate or an index may be new at every step, so the numbers that plainly fit skip the checks."""
+    is_plain = type(value) is int and dtype is dtypes.int32
+    is_plain = is_plain or (type(value) is float and (dtype is dtypes.float32 or dtype is dtypes.float64))
+    if not (is_plain and -2e9 < value < 2e9):
+        return dtypes.to_numpy(value, dtype)
+    array = np.array(value, dtype)
+    array.setflags(write=False)
+    return array

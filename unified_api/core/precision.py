@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unified_api.core.backend import backend
+from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle
@@ -57,6 +58,9 @@ class PrecisionScope(ContextWrapper):
 
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return self.parent.enqueue(self.marked(graph), inputs)
+
+    def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None:
+        self.parent.assign_all(cells, values)
 
     def start_step(self) -> None:
         self.parent.start_step()

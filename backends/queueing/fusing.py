@@ -1,0 +1,113 @@
+"""Runs waiting handles as one XLA program."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import chain, count
+from operator import attrgetter
+from sys import getrefcount
+from typing import Any, NamedTuple
+
+from unified_api.backends.compiler.calls import opened_up
+from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Program, program_of
+from unified_api.backends.queueing.handles import Launch, arguments_of
+from unified_api.backends.queueing.runners import Pick
+from unified_api.core.graph import Node
+from unified_api.core.handle import Literal
+
+_inputs = attrgetter("inputs")
+
+
+def _references(batch: list[Any]) -> tuple[int, ...]:
+    return tuple(map(getrefcount, batch))
+
+
+# What `_references` gives for a handle that nothing else holds.
+_UNHELD = _references([object()])[0]
+
+
+class _Fused(NamedTuple):
+    program: Program
+    # The program's inputs, as positions among the handles from outside the batch, and those sent in a vector.
+    arguments: Sequence[int]
+    packed: Sequence[int]
+    # The position in the batch of each handle that gets a value, and which of the program's outputs that is.
+    results: Sequence[tuple[int, int]]
+
+
+# The programs for one sequence of ops, by how they are wired and which of their results are wanted.
+Family = dict[Any, _Fused]
+_LARGEST_FAMILY = 64
+
+
+def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], bool]) -> Launch | None:
+    """None if there is no program for these handles, and should be none yet.
+
+    Only a handle that something outside the batch refers to becomes an output; XLA need not store the others.
+    Should one of those be wanted after all, it still knows how to compute itself.
+    """
+    references = _references(batch)
+    inputs = list(map(_inputs, batch))
+    if None in inputs:
+        return None  # another thread, or a signal handler, has computed a part
+    operands = list(chain.from_iterable(inputs))
+    numbers = dict(zip(dict.fromkeys(chain(batch, operands)), count()))
+    wiring = tuple(map(numbers.__getitem__, operands))
+    outside = list(numbers)[len(batch) :]
+    arrays = arguments_of(outside)
+    # Handles of one array, such as a variable and a tape's read of it, share an argument.
+    identities = list(map(id, arrays))
+    sharing = tuple(map(dict(zip(identities, count())).__getitem__, identities))
+    layout = (wiring, sharing, tuple(map(type, outside)))
+    fused = family.get((references, layout))
+    if fused is None:
+        uses = Counter(wiring)
+        wanted = frozenset(at for at, found in enumerate(references) if found > _UNHELD + uses[at])
+        fused = family.get((wanted, layout))
+        if fused is None:
+            if not should_compile():
+                return None
+            fused = _fuse(batch, outside, wiring, sharing, wanted, list(map(len, inputs)))
+        if len(family) > _LARGEST_FAMILY:
+            family.clear()
+        family[wanted, layout] = family[references, layout] = fused
+    program, arguments, packed, results = fused
+    for at in packed:
+        arrays[at] = outside[at].host
+    outputs = program(list(map(arrays.__getitem__, arguments)))
+    launch = Launch(outputs)
+    for at, output in results:
+        handle = batch[at]
+        handle.device = outputs[output]
+        handle.source = launch
+        handle.inputs = None
+    return launch
+
+
+def _fuse(
+    batch: Sequence[Any],
+    outside: Sequence[Any],
+    wiring: Sequence[int],
+    sharing: Sequence[int],
+    wanted: frozenset[int],
+    input_counts: Sequence[int],
+) -> _Fused:
+    # The slots of each handle's values: `~n` for the n-th from outside, and several for an op with several outputs.
+    slots: list[tuple[int, ...]] = [*[()] * len(batch), *[(~at,) for at in sharing]]
+    nodes, fresh, wires = [], count(), iter(wiring)
+    for at, handle in enumerate(batch):
+        sources = [slots[next(wires)] for _ in range(input_counts[at])]
+        if type(handle.signature) is Pick:
+            slots[at] = (sources[0][handle.signature.position],)
+        else:
+            slots[at] = tuple([next(fresh) for _ in handle.signature.output_specs])
+            nodes.append(Node(handle.signature, tuple([slot for (slot,) in sources]), slots[at]))
+    given = [at for at in sorted(wanted) if batch[at].spec is not None]
+    specs = {~at: outside[at].spec for at in sharing}
+    graph, inputs, positions = opened_up(specs, nodes, [slots[at][0] for at in given])
+    arguments = [~slot for slot in inputs]
+    scalars = tuple(position for position, at in enumerate(arguments) if type(outside[at]) is Literal)
+    packed = scalars if len(scalars) > MOST_LOOSE_SCALARS else ()
+    results = list(zip(given, positions, strict=True))
+    return _Fused(program_of(graph, "queue", packed), arguments, [arguments[at] for at in packed], results)

@@ -1,0 +1,81 @@
+"""Keeps each variable's old value until its new one is known to be good.
+
+An op that runs out of memory fails after the assignment of its result: it was queued, and XLA reports the
+error only in the buffers of a launch that seemed to succeed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from unified_api.core.cell import StateCell, set_values
+from unified_api.core.handle import Handle
+
+_MOST_UNSETTLED = 256
+
+
+class Entry:
+    """The assignments of one queue, or of one commit."""
+
+    __slots__ = ("before", "together", "awaited")
+
+    def __init__(self, before: dict[StateCell, Handle]) -> None:
+        self.before = before
+        # Groups of cells of which all keep their new values, or none.
+        self.together: list[Sequence[StateCell]] = []
+        self.awaited: list[Any] = []
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+
+    def add(self, entry: Entry) -> None:
+        entry.awaited = [part for cell in entry.before if cell.value is not None for part in cell.value.awaited()]
+        if entry.awaited:
+            self.entries.append(entry)
+
+    def settle(self, *, waits: bool = False) -> None:
+        """Forgets the old values that are no longer needed. If a new one has failed, recovers and raises."""
+        while entries := self.entries[:]:
+            oldest = entries[0]
+            # Otherwise a loop that runs ahead of the device would keep the weights of every step.
+            is_behind = len(entries) > 1 and not oldest.before.keys().isdisjoint(entries[-1].before)
+            must_wait = waits or is_behind or len(entries) > _MOST_UNSETTLED
+            # One output speaks for its launch.
+            unsure = {h if h.device is None else h.source: h for h in oldest.awaited if h.host is None}
+            try:
+                for handle in unsure.values():
+                    if not (must_wait or handle.is_ready()):
+                        return
+                    handle.wait()
+            except Exception:
+                self.recover()
+                raise
+            with suppress(ValueError):  # another thread was first
+                self.entries.remove(oldest)
+
+    def recover(self) -> None:
+        """Gives each variable whose value has failed the latest one that has not."""
+        for entry in reversed(self.entries[:]):
+            failed = {cell for cell in entry.before if _has_failed(cell.value)}
+            for cells in entry.together:
+                if not failed.isdisjoint(cells):
+                    failed.update(entry.before.keys() & cells)
+            set_values(list(failed), [entry.before[cell] for cell in failed])
+            with suppress(ValueError):
+                self.entries.remove(entry)
+
+
+def _has_failed(value: Any) -> bool:
+    try:
+        for handle in () if value is None else value.awaited():
+            handle.wait()
+    except Exception:
+        return True
+    return False
+
+
+journal = Journal()
