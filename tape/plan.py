@@ -79,9 +79,10 @@ class Plan:
             and not (rule and rule.inspects_values)
             and not (graphs_in(op) and registry and not registry.is_all_builtin())
         )
+        self.nbytes = sum([spec.nbytes for spec in output_specs]) if self.is_known else 0
         self.is_half = any(dtypes.is_half(spec.dtype) for spec in input_specs)
-        # The ops of one backward step, by its circumstances; see remembered.py.
-        self.was_differentiated = False
+        # How often its backward step has run by the rule, and then that step as a function; see stepwise.py.
+        self.uses = 0
         self.steps: dict[Any, Any] = {}
         self._absent = [Absent(spec) for spec in input_specs + output_specs]
         kept = set() if self.is_cut else self._needed_by_rule()

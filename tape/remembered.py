@@ -1,8 +1,8 @@
-"""Chooses how to run a backward pass: from a remembered graph, by the rules, or later.
+"""Chooses how to run a backward pass: from a remembered graph, step by step, or later.
 
 A training loop records the same structure at every step. If all its rules are built in, their ops follow
+from unified_api.tape.stepwise import run_stepwise
 from that structure alone, so they are traced once and the graph is run on each step's stored values.
-Where the whole does not recur, the single steps still do.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ from unified_api.tape.selection import spread
 # Beyond this length of structure, a remembered graph would hold more memory than it is worth.
 _LONGEST_REMEMBERED = 60_000
 _TOTAL_REMEMBERED = 300_000
-_RECORDS_PER_NEW_PLAN = 4
+# Estimates in seconds: of tracing a record's step, of running it by itself, and of each byte of its outputs.
+_TRACE_RECORD, _RUN_RECORD, _RUN_BYTE = 1e-3, 7e-6, 0.5e-9
+# A remembered graph keeps all the stored values until its end. Only fusion makes up for that past this size.
+_MOST_BYTES_UNFUSED = 1 << 24
 
 
 class _Remembered(NamedTuple):
@@ -43,7 +46,9 @@ class _Remembered(NamedTuple):
 
 
 _remembered: Cache[_Remembered] = Cache(_TOTAL_REMEMBERED)
-_seen_once: Cache[None] = Cache(10_000)
+# By the hash of a structure and its last plan, which keeps the hash from standing for other plans later: how often
+# it has been differentiated, and how often it must be.
+_sightings: Cache[list[float]] = Cache(512)
 
 
 def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]:
@@ -51,60 +56,37 @@ def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]
         return run_backward(ctx, request) if _is_known(request) else _defer(ctx, request)
     if not ctx.base().compiles:
         return run_backward(ctx, request)
-    if not ctx.fuses or len(request.structure) > _LONGEST_REMEMBERED:
-        return _Stepwise(ctx, request).run()
     targets = tuple([(node, target.spec, seed is None) for node, target, seed in request.targets])
-    key = (tuple(request.structure), targets, request.source_nodes)
+    key = (tuple(request.structure), targets, request.source_nodes, request.seeds_select)
     known = _remembered.get(key)
     if known is None:
-        if not _is_worth_remembering(key):
-            return _Stepwise(ctx, request).run()
-        known = _remembered.put(key, _trace(ctx, request, Backward.run), weight=len(key[0]) + 100)
+        interpreter = ctx.interpreter()
+        if not _has_paid_for_tracing(key, ctx, is_interpreted=interpreter is not None):
+            return run_backward(ctx, request) if interpreter is None else run_stepwise(ctx, interpreter, request)
+        known = _remembered.put(key, _trace(ctx, request), weight=len(key[0]) + 100)
     return known.run(ctx, _values(request))
 
 
-def _is_worth_remembering(key: Any) -> bool:
-    recorded = [item for item in key[0] if type(item) is Plan]
-    plans = set(recorded)
-    if not all(plan.is_repeatable for plan in plans):
+def _has_paid_for_tracing(key: Any, ctx: AbstractContext, *, is_interpreted: bool) -> bool:
+    """Counts one more sighting. A graph serves the compiler, so an interpreter goes on for as long as it would."""
+    structure = key[0]
+    last = next((item for item in reversed(structure) if type(item) is Plan), None)
+    if last is None or len(structure) > _LONGEST_REMEMBERED:
         return False
-    # Where most ops are new, the step is compiled whole anyway; tracing now lets the next step reuse that.
-    new = [plan for plan in plans if not plan.was_differentiated]
-    for plan in new:
-        plan.was_differentiated = True
-    identity = hash(key)
-    was_seen = identity in _seen_once
-    _seen_once.put(identity, None)
-    return was_seen or _RECORDS_PER_NEW_PLAN * len(new) >= len(recorded)
-
-
-class _Stepwise(Backward):
-    """For a structure that is new, or has a user's rule in it: each built-in step is remembered on its own."""
-
-    def step(self, record: Record, needed: Sequence[bool], stored: list[Any], incoming: Gradients) -> None:
-        plan, gradients = record.plan, self.gradients
-        nodes: list[Any] = list(compress(record.inputs, needed))
-        meets_mask = self.wants_mask and (plan.masking is Masking.SELECTS or self.masks)
-        if not plan.is_repeatable or plan.is_half or meets_mask or len(set(nodes)) < len(nodes):
-            super().step(record, needed, stored, incoming)
-            return
-        given = [*incoming, *map(gradients.__getitem__, nodes)]
-        key = (*needed, *map(bool, given))
-        known = plan.steps.get(key)
-        if known is None:
-            known = plan.steps[key] = _trace(self.ctx, _one_step(plan, needed, stored, given), Backward.totals)
-        for at, total in enumerate(known.run(self.ctx, [*stored, *filter(None, given)])):
-            gradients[nodes[at]] = total
-
-
-def _one_step(plan: Plan, needed: Sequence[bool], stored: list[Any], given: Gradients) -> Request:
-    """A tape of one record. Its seeds are the outputs' gradients, then what the needed inputs have so far."""
-    count, sources = len(needed), [at for at, need in enumerate(needed) if need]
-    nodes = [*range(count, count + len(plan.output_specs)), *sources]
-    ends = plan.handles(())
-    targets = [(node, ends[node], seed) for node, seed in zip(nodes, given, strict=True) if seed is not None]
-    structure = [*[WATCHED] * count, plan, *range(count)]
-    return Request(structure, stored, len(ends), targets, tuple(sources), [ends[at] for at in sources])
+    identity = (hash(key), last)
+    count = _sightings.get(identity)
+    if count is None:
+        _sightings.put(identity, [1, 0])
+        return False
+    if not count[1]:
+        plans = [item for item in structure if type(item) is Plan]
+        size = sum([plan.nbytes for plan in plans])
+        if not all(plan.is_repeatable for plan in plans) or (size > _MOST_BYTES_UNFUSED and not ctx.fuses):
+            count[1] = float("inf")
+        else:
+            count[1] = _TRACE_RECORD / (_RUN_RECORD + _RUN_BYTE * size / len(plans))
+    count[0] += 1
+    return count[0] >= count[1] or (count[1] < float("inf") and not is_interpreted)
 
 
 def _values(request: Request) -> list[Any]:
@@ -119,7 +101,7 @@ def _with_values(request: Request, values: Sequence[Any]) -> Request:
     return dataclasses.replace(request, stored=list(values[:count]), targets=targets, frees_stored=False)
 
 
-def _trace(ctx: AbstractContext, request: Request, method: Callable[[Backward], Gradients]) -> _Remembered:
+def _trace(ctx: AbstractContext, request: Request) -> _Remembered:
     values = _values(request)
     positions = [at for at, value in enumerate(values) if isinstance(value, AbstractTensorHandle)]
     has_gradient: list[bool] = []
@@ -127,7 +109,7 @@ def _trace(ctx: AbstractContext, request: Request, method: Callable[[Backward], 
     def backward(tracing: AbstractContext, parameters: Sequence[Handle]) -> list[Handle]:
         for at, parameter in zip(positions, parameters, strict=True):
             values[at] = parameter
-        results = method(Backward(tracing, _with_values(request, values)))
+        results = run_backward(tracing, _with_values(request, values))
         has_gradient.extend(result is not None for result in results)
         return [result for result in results if result is not None]
 

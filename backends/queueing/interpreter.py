@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from types import FunctionType
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -153,8 +154,11 @@ def _may_be_huge(op: Op, inputs: Sequence[Any]) -> bool:
 class HostInterpreter:
     """The `Interpreter` of an immediate context that uses the host."""
 
-    function = staticmethod(graph_function)
     handle = ImmediateHandle
+
+    def function(self, graph: Graph, constants: Sequence[Any] = ()) -> HostFunction:
+        run = graph_function(graph)
+        return FunctionType(run.__code__, run.__globals__, argdefs=tuple(constants)) if constants else run
 
     def arrays(self, handles: Sequence[Any]) -> list[Any] | None:
         if any(issubclass(kind, AbstractTensorHandle) for kind in {*map(type, handles)} - OWN_HANDLES):
@@ -163,7 +167,10 @@ class HostInterpreter:
 
     def run(self, work: Callable[[], Any]) -> Any:
         span, before = timeline.Span() if timeline.listeners else None, counters.ops_on_host
-        result = QUIET.copy().run(work)
+        # A user's rule may run in it, and must find the user's own settings.
+        quiet = copy_context()
+        quiet.run(np.seterr, all="ignore")
+        result = quiet.run(work)
         if span:
             span.end(timeline.HOST, [(None, counters.ops_on_host - before, 1)])
         return result

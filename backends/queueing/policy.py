@@ -21,7 +21,7 @@ _COMPILE = 0.03
 _COMPILE_KIND_OF_OP = 0.008
 _COMPILE_OP = 0.0004
 # A training step is compiled after this many runs, however small it is: on the host, and without one.
-_MOST_STEPS_ON_HOST = 500
+_MOST_STEPS_ON_HOST = 300
 _MOST_STEPS_AS_KERNELS = 2
 # A kernel that turns up in one new program after another should get its own executable.
 _MOST_PASSED_OVER = 3

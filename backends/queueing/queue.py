@@ -82,13 +82,8 @@ class Queue:
 
     def _handle(self, spec: Any, signature: Any, inputs: tuple[Handle, ...]) -> ImmediateHandle:
         handle = _new(ImmediateHandle)
-        handle.spec, handle.id, handle.signature, handle.inputs, handle.source = (
-            spec,
-            next_id(),
-            signature,
-            inputs,
-            self,
-        )
+        handle.spec, handle.id, handle.source = spec, next_id(), self
+        handle.signature, handle.inputs = signature, inputs
         handle.host = handle.device = None
         return handle
 

@@ -40,8 +40,8 @@ class Interpreter(Protocol):
     def arrays(self, handles: Sequence[Any]) -> list[Any] | None:
         """The value of each handle, with anything else left as it is. None if one of them cannot be had."""
 
-    def function(self, graph: Graph) -> Callable[..., Sequence[Any]]:
-        """The graph as a function of arrays, to be called inside `run`."""
+    def function(self, graph: Graph, constants: Sequence[Any] = ()) -> Callable[..., Sequence[Any]]:
+        """The graph as a function of arrays, to be called inside `run`. `constants` are its last inputs."""
 
     def run(self, work: Callable[[], Any]) -> Any: ...
 
