@@ -8,8 +8,7 @@ from that structure alone, so they are traced once and the graph is run on each 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from itertools import compress
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from unified_api.core.caches import Cache
@@ -17,9 +16,8 @@ from unified_api.core.context import AbstractContext
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY, Op, op_of
-from unified_api.tape.backward import Backward, Request, connected_sources, run_backward
-from unified_api.tape.plan import WATCHED, Plan, Record, records_in
-from unified_api.tape.registry import Gradients, Masking
+from unified_api.tape.backward import Request, connected_sources, run_backward
+from unified_api.tape.plan import Plan, records_in
 from unified_api.tape.selection import spread
 
 # Beyond this length of structure, a remembered graph would hold more memory than it is worth.

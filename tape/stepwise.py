@@ -9,13 +9,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unified_api.core.context import AbstractContext, Interpreter, use_context
-from unified_api.core.handle import AbstractTensorHandle, Handle
+from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.core.place import implicit_placement
 from unified_api.core.spec import Spec
@@ -25,7 +24,7 @@ from unified_api.tape.plan import Plan
 
 # Tracing a step costs as much as running its rule this often.
 _USES_BEFORE_TRACING = 8
-# From this size on, the backend may keep a source's gradient as a set of rows, which bare arrays cannot be.
+# From this size on, the backend may keep the gradient of a gather as a set of rows, which bare arrays cannot be.
 _LARGE_BYTES = 1 << 20
 # Beside values of this size Python's time does not count, and it matters to free them on the way.
 _HUGE_BYTES = 1 << 23
@@ -42,12 +41,11 @@ class _TracedStep(NamedTuple):
 
 
 def run_stepwise(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> list[Handle | None]:
-    if any(source.spec.nbytes >= _LARGE_BYTES for source in request.sources):
-        return run_backward(ctx, request)
     plans = {item for item in request.structure if type(item) is Plan}
     if max([plan.nbytes for plan in plans], default=0) >= _HUGE_BYTES:
         return run_backward(ctx, request)
-    if all(plan.is_repeatable for plan in plans) and selects(request):
+    are_small = all(source.spec.nbytes < _LARGE_BYTES for source in request.sources)
+    if are_small and all(plan.is_repeatable for plan in plans) and selects(request):
         # Masks only ever turn NaN into zero, so where there is none they need not be paid for.
         unmasked = dataclasses.replace(request, has_masks=False, frees_stored=False)
         gradients = interpreter.run(partial(_run, ctx, interpreter, unmasked))
@@ -118,7 +116,9 @@ def _run(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> li
                 earlier = flows[used]
                 if earlier is None:
                     flows[used] = array
-                elif type(earlier) is not tuple or type(earlier := as_array(earlier, plan.input_specs[at])) is not tuple:
+                elif (
+                    type(earlier) is not tuple or type(earlier := as_array(earlier, plan.input_specs[at])) is not tuple
+                ):
                     (flows[used],) = plus(earlier, array)
                 else:
                     accumulate(used, array, plan.input_specs[at])
@@ -131,8 +131,8 @@ def _run(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> li
 def _trace(
     ctx: AbstractContext, interpreter: Interpreter, plan: Plan, need: Need, incoming: Sequence[Any]
 ) -> _TracedStep | None:
-    """None if the step gives more than plain gradients."""
-    if plan.is_half:
+    """None if the step is better left to handles."""
+    if plan.is_half or (plan.masking.discards and plan.input_specs[0].nbytes >= _LARGE_BYTES):
         return None
     ends = [*plan.input_specs, *plan.output_specs]
     count, flows = len(plan.kept), []

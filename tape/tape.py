@@ -112,9 +112,9 @@ class Tape:
         request = self.request(targets, sources, output_gradients)
         if self.persistent:
             return on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
-        was_recording, self.is_recording = self.is_recording, False
-        request.frees_stored = True
+        was_recording, request.frees_stored = self.is_recording, True
         try:
+            self.is_recording = False
             results = on_devices_of_sources(ctx, differentiate(ctx, request), request.sources)
         except BaseException:
             if request.has_freed:

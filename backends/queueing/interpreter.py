@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from types import FunctionType
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from operator import itemgetter
+from types import FunctionType
 from typing import Any
 
 import jax
