@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import unified_api as ua
 
@@ -11,6 +12,8 @@ _UNFUSED = ua.ImmediateContext(fuse=False)
 
 def context_of(mode):
     """The library compiles a queue only when that pays. Here it does always, or for "host" never."""
+    if mode == "unfused":
+        return _UNFUSED
     context = ua.ImmediateContext(host=mode == "host")
     context.programs.policy.should_compile = lambda signatures, is_step: mode != "host"
     return context
@@ -21,11 +24,7 @@ def on_backend(mode, function):
     compiled = ua.function(function) if mode == "traced" else function
 
     def call(*args, **kwargs):
-        if mode == "unfused":
-            with ua.use_context(_UNFUSED):
-                return to_numpy(function(*args, **kwargs))
-        context = context_of(mode)
-        with ua.use_context(context):
+        with ua.use_context(context_of(mode)):
             return to_numpy(compiled(*args, **kwargs))
 
     return call
@@ -59,3 +58,13 @@ def gradient(function, *values):
         target = function(*sources)
     gradients = tape.gradient(target, sources, unconnected_gradients="none")
     return gradients[0] if len(values) == 1 else gradients
+
+
+def counted(work):
+    """What `work()` added to `ua.stats()`."""
+    before = ua.stats()
+    work()
+    return ua.stats() - before
+
+
+needs_host = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU runs ops on the host")

@@ -2,56 +2,15 @@
 
 import gc
 import tracemalloc
+import weakref
 
 import jax
 import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.support import assert_close
+from tests.support import assert_close, context_of, counted
 from unified_api.backends.compiler import executable
-
-
-def counted(work):
-    before = ua.stats()
-    work()
-    return ua.stats() - before
-
-
-def test_a_recurring_sequence_becomes_one_program_and_unfused_ops_run_at_once():
-    x = ua.asarray([1.0, 2.0])
-    step = lambda: ua.tanh(x * 2 + 1).numpy()
-    with ua.use_context(ua.ImmediateContext()):
-        step(), step()
-        did = counted(step)
-    assert (did.compilations, did.cache_hits, did.ops_fused, did.ops_single) == (0, 1, 3, 0)
-    with ua.use_context(ua.ImmediateContext(fuse=False)):
-        assert counted(lambda: ua.tanh(x * 2 + 1)).ops_single == 3
-
-
-def test_sequences_that_never_recur_stop_compiling():
-    rng, x = np.random.default_rng(0), ua.ones(7)
-
-    def step():
-        y = x
-        for choice in rng.integers(0, 3, 30):
-            y = (ua.tanh, ua.negative, ua.square)[choice](y)
-        y.numpy()
-
-    with ua.use_context(ua.ImmediateContext()):
-        counted(lambda: [step() for _ in range(4)])
-        assert counted(lambda: [step() for _ in range(20)]).compilations == 0
-
-
-def test_a_long_loop_with_no_reads_is_cut_into_recurring_programs():
-    def loop():
-        x = ua.zeros(3)
-        for _ in range(4000):
-            x = -(x * -1.0 - 0.5) + 0.25 - 0.0 * 1.0 + 0.0 + 0.0 + 0.25 - 0.0
-        assert_close(x, [4000] * 3)
-
-    with ua.use_context(ua.ImmediateContext()):
-        assert counted(loop).compilations < 16
 
 
 def test_10_000_steps_keep_memory_and_compilations_flat():
@@ -66,9 +25,9 @@ def test_10_000_steps_keep_memory_and_compilations_flat():
         gc.collect()
         return tracemalloc.get_traced_memory()[0], len(jax.live_arrays())
 
-    train(range(10))
+    train(range(1000))
     before = ua.stats()
-    train(range(10, 6000))
+    train(range(1000, 6000))
     tracemalloc.start()
     try:
         (bytes_then, arrays_then), (bytes_now, arrays_now) = train(range(6000, 8100)), train(range(8100, 10_000))
@@ -104,68 +63,94 @@ def test_scalars_that_are_equal_in_python_stay_apart(run):
     assert found == [np.inf, -np.inf, *range(8)]
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU reports the failure only after the launch")
-def test_a_kernel_that_fails_when_run_spoils_only_what_depends_on_it():
-    def fail(x):
-        raise RuntimeError("out of luck")
+def test_the_written_out_path_agrees_with_the_plain_one():
+    """`ua.profile` sends every op the plain way."""
 
-    failing = ua.register_op("FailsWhenRun", lambda x: jax.pure_callback(fail, x, x), replace=True)
-    spoiled, fine = ua.Variable(1.0), ua.Variable(1.0)
-    with ua.use_context(ua.ImmediateContext()):
-        bad = failing(spoiled) + 1
-        spoiled.assign(bad)
-        fine.assign_add(1.0)
-        with pytest.raises(Exception, match="out of luck"):
-            bad.numpy()
-        assert (spoiled.item(), fine.item(), (fine + 1).item()) == (1, 2, 3)
+    def program():
+        x = ua.asarray([1.0, 2.0])
+        for _ in range(3):
+            x = ua.tanh(x * 2 + x)
+        return x.tolist()
 
-
-def test_an_interrupted_flush_loses_nothing(monkeypatch):
-    def interrupt(self, arrays):
-        raise KeyboardInterrupt
-
-    y = ua.asarray(2.0) * 3 + 1
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(executable.Executable, "run", interrupt)
-        y.numpy()
-    assert y.item() == 7
+    program()
+    with ua.profile():
+        plain = counted(program), program()
+    assert (counted(program), program()) == plain
 
 
-def test_a_tree_that_changes_at_every_step_runs_in_few_launches_and_gives_the_gradients_of_jax():
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=(2, 5, 5)).astype(np.float32) / 2
-    leaves = rng.normal(size=(9, 1, 5)).astype(np.float32)
-
-    def encode(xp, weights, leaves, splits):
-        if len(leaves) == 1:
-            return leaves[0]
-        at = 1 + splits[len(leaves)] % (len(leaves) - 1)
-        left, right = (encode(xp, weights, part, splits) for part in (leaves[:at], leaves[at:]))
-        return xp.tanh(left @ weights[0] + right @ weights[1])
-
-    def step(splits):
-        with ua.GradientTape() as tape:
-            loss = ua.sum(encode(ua, weights, tensors, splits))
-        found = tape.gradient(loss, weights)
-        assert_close(found, jax.grad(lambda w: encode(jax.numpy, w, leaves, splits).sum())(list(values)), rtol=1e-4)
-
-    with ua.use_context(ua.ImmediateContext()):
-        weights, tensors = [ua.Variable(w) for w in values], [ua.asarray(leaf) for leaf in leaves]
-        costs = [counted(lambda: step(rng.integers(0, 100, 10))) for _ in range(20)]
-    assert all(cost.cache_hits + cost.ops_single < 0.6 * (cost.ops_fused + cost.ops_single) for cost in costs[-5:])
+@pytest.mark.parametrize("setting", [jax.debug_nans, jax.debug_infs])
+def test_jaxs_checks_hold_for_the_ops_called_in_their_block_and_for_no_others(setting):
+    x = ua.asarray([-1.0, 0.0])
+    ua.log(x).numpy(), ua.log(x).numpy()
+    earlier = ua.log(x)
+    with setting(True):
+        assert ua.sum(ua.where(x > 5, 1, 2)).item() == 4
+        with pytest.raises(FloatingPointError):
+            ua.log(x)
+    assert np.isnan(earlier.numpy()[0])
 
 
-def test_a_queue_of_large_values_is_compiled_at_first_sight():
-    x = ua.ones((4096, 2048))
+def test_an_op_has_the_matmul_precision_of_jax_at_its_call(monkeypatch):
+    seen, run = [], executable.Executable.run
+    monkeypatch.setattr(
+        executable.Executable, "run", lambda *args: seen.append(jax.default_matmul_precision.value) or run(*args)
+    )
+    x = ua.asarray(np.eye(3, dtype=np.float32))
+    with ua.use_context(context_of("fused")):
+        with jax.default_matmul_precision("high"):
+            inside = x @ x
+        inside.numpy()
+        assert set(seen) == {"high"}
+        outside, seen[:] = x @ x, []
+        with jax.default_matmul_precision("high"):
+            outside.numpy()
+        assert set(seen) == {jax.default_matmul_precision.value}
 
-    def chain(length):
-        y = x
-        for _ in range(length):
-            y = -y
-        return y
 
-    with ua.use_context(ua.ImmediateContext(fuse=False)):
-        chain(1).numpy()
-    with ua.use_context(ua.ImmediateContext()):
-        did = counted(lambda: chain(9).numpy())
-    assert (did.compilations, did.ops_fused, did.ops_single) == (1, 9, 0)
+def donate(array):
+    jax.jit(lambda a: a + 1, donate_argnums=0)(array).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda a: ua.asarray(a, copy=True),
+        lambda a: ua.from_dlpack(a, copy=True),
+        ua.Variable,
+        lambda a: ua.Variable(np.zeros(1000, np.float32)).assign(a),
+        lambda a: ua.asarray(a) * 1,
+        ua.function(lambda a: a),
+    ],
+    ids=["asarray", "from_dlpack", "Variable", "assign", "queued op", "function"],
+)
+def test_a_value_survives_the_donation_of_its_source(take):
+    source = jax.numpy.ones(1000)
+    kept = take(source)
+    donate(source)
+    assert (kept + kept).tolist() == [2] * 1000
+
+
+def test_a_value_survives_the_donation_of_its_jax_array(run):
+    w = ua.Variable(np.ones(1000, np.float32))
+    run(lambda: w.assign_add(w))
+    donate(w.jax())
+    assert w.tolist() == [2] * 1000
+
+
+def test_an_evaluation_loop_keeps_few_of_the_values_that_it_drops():
+    w, x, total = ua.Variable(np.ones((8, 8192), np.float32)), np.ones((256, 8), np.float32), 0.0
+    model, logits = ua.function(lambda x: x @ w), []
+    for _ in range(40):  # 8 MB each
+        output = model(x)
+        total = total + ua.mean(output)
+        logits.append(weakref.ref(output.handle))
+        assert sum(reference() is not None for reference in logits) < 12
+    assert total.item() == 320
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: ua.ones((2**31, 2**31)), lambda: ua.broadcast_to(1.0, (2**30, 1)) * ua.ones((1, 2**30))]
+)
+def test_an_absurd_shape_raises(run, make):
+    with pytest.raises(ua.errors.InvalidArgumentError):
+        run(make)

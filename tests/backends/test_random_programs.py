@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unified_api as ua
-from tests.support import assert_close, on_backend
+from tests.support import MODES, assert_close, needs_host, on_backend
 
 # All keep their values moderate and smooth, so that one tolerance suits every program. `c` changes at each step.
 STEPS = [
@@ -51,7 +51,7 @@ def test_all_modes_agree_with_jax(specs, program):
         return loss, tape.gradient(loss, arrays, unconnected_gradients="zero")
 
     reference = jax.jit(jax.value_and_grad(lambda arrays, c: evaluate(jnp, program, arrays, c)))
-    modes = [on_backend(mode, with_tape) for mode in ("fused", "unfused", "traced")]
+    modes = [on_backend(mode, with_tape) for mode in MODES]
     rng = np.random.default_rng(0)
     # From the second step on the backward pass is remembered. It must follow new values, and scalars that
     # happen to equal others in the program.
@@ -63,3 +63,26 @@ def test_all_modes_agree_with_jax(specs, program):
             found = mode([ua.asarray(array) for array in arrays], c)
             assert [g.dtype for g in found[1]] == [array.dtype for array in arrays]
             assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@needs_host
+@settings(max_examples=5)
+@given(inputs, steps)
+def test_a_program_keeps_its_results_as_it_crosses_from_the_host_to_xla(specs, program):
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape, dtype in specs]
+    with jax.enable_x64(True):
+        expected = jax.device_get(jax.jit(jax.grad(lambda arrays: evaluate(jnp, program, arrays, 0.5)))(arrays))
+    with ua.use_context(ua.ImmediateContext()):
+        weights, start = [ua.Variable(array) for array in arrays], ua.stats()
+        for step in range(1000):
+            with ua.GradientTape() as tape:
+                loss = evaluate(ua, program, weights, 0.5)
+            found = tape.gradient(loss, weights, unconnected_gradients="zero")
+            has_crossed = (ua.stats() - start).ops_fused > 0
+            if has_crossed or step < 12 or step % 50 == 0:
+                assert_close(found, expected, rtol=1e-4, atol=1e-4)
+            ua.current_context().sync()
+            if has_crossed:
+                break
+    assert has_crossed and step > 20
