@@ -42,7 +42,7 @@ from unified_api.backends.tracing import TracingContext
 from unified_api.backends.updates import deferred, tails
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
-from unified_api.core.cell import FAILURE, UPDATING, StateCell, raise_failure, set_values
+from unified_api.core.cell import FAILURE, StateCell, raise_failure, set_values
 from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.foreign import as_foreign
@@ -250,12 +250,11 @@ class ImmediateContext(AbstractContext):
         else:
             self.run(op_of("RaiseFailure"), [code])
 
-    def update(self, cell: StateCell, op: Op, operand: Handle) -> None:
-        with UPDATING:
-            inputs = (self.read(cell), operand)
-            is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
-            fresh = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
-            self._store((cell,), [fresh])
+    def _update(self, cell: StateCell, op: Op, operand: Handle) -> None:
+        inputs = (self.read(cell), operand)
+        is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
+        fresh = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
+        self._store((cell,), [fresh])
 
     def _store(self, cells: Sequence[StateCell], fresh: list[Any]) -> None:
         """Assigns handles that nobody else holds, as one commit."""

@@ -1,7 +1,6 @@
 """Chooses how to run a backward pass: from a remembered graph, step by step, or later.
 
 A training loop records the same structure at every step. If all its rules are built in, their ops follow
-from unified_api.tape.stepwise import run_stepwise
 from that structure alone, so they are traced once and the graph is run on each step's stored values.
 """
 
@@ -19,6 +18,7 @@ from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.tape.backward import Request, connected_sources, run_backward
 from unified_api.tape.plan import Plan, records_in
 from unified_api.tape.selection import spread
+from unified_api.tape.stepwise import run_stepwise
 
 # Beyond this length of structure, a remembered graph would hold more memory than it is worth.
 _LONGEST_REMEMBERED = 60_000

@@ -67,4 +67,7 @@ def counted(work):
     return ua.stats() - before
 
 
-needs_host = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU runs ops on the host")
+# As text it is evaluated late, once the devices are configured.
+needs_host = pytest.mark.skipif(
+    "__import__('jax').default_backend() != 'cpu'", reason="only a CPU runs ops on the host"
+)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.statistics import counters
 from unified_api.core.caches import on_clear
 from unified_api.core.errors import FailedPreconditionError
+from unified_api.core.locks import Lock
 
 # An executable holds memory maps, about three and one more for every few ops, and a process that has
 # 65,530 of them crashes. The budget is in ops, with a fixed charge for each executable, and a
@@ -145,27 +145,26 @@ class _Resident:
 
     def __init__(self) -> None:
         self._executables: deque[Executable] = deque()
-        self._cost = 0
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def add(self, executable: Executable) -> None:
-        with self._lock:
-            self._cost += _cost_of(executable)
-            while self._cost > _BUDGET and self._executables:
-                oldest = self._executables.popleft()
-                if oldest.was_used:
-                    oldest.was_used = False
-                    self._executables.append(oldest)
-                    continue
-                self._cost -= _cost_of(oldest)
+        self._lock.run(self._add, executable)
+
+    def _add(self, executable: Executable) -> None:
+        cost = _cost_of(executable) + sum(map(_cost_of, list(self._executables)))
+        while cost > _BUDGET and self._executables:
+            oldest = self._executables.popleft()
+            if oldest.was_used:
+                oldest.was_used = False
+                self._executables.append(oldest)
+            else:
+                cost -= _cost_of(oldest)
                 oldest.evict()
-            self._executables.append(executable)
+        self._executables.append(executable)
 
     def clear(self) -> None:
-        with self._lock:
-            while self._executables:
-                self._executables.pop().evict()
-            self._cost = 0
+        while self._executables:
+            self._executables.pop().evict()
 
 
 _resident = _Resident()

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 from unified_api.backends.compiler.executable import Executable
 from unified_api.backends.compiler.options import compiler_options
 from unified_api.backends.compiler.partial_shapes import infer_partially
 from unified_api.backends.kernels import Kernel, find_kernel
 from unified_api.backends.kernels.precision import taking_precision
+from unified_api.backends.kernels.table import needs_64_bits
 from unified_api.core import dtypes
 from unified_api.core.caches import Interner
 from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError, bad_value
@@ -154,9 +154,8 @@ def _infer(kernel: Kernel, op: Op, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
 
 
 def _evaluate(kernel: Kernel, op: Op, specs: Sequence[Spec]) -> tuple[Spec, ...]:
-    wants_wide = any(isinstance(value, np.dtype) and dtypes.is_wide(value) for value in op.attrs.values())
     abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
-    with jax.core.eval_context(), jax.enable_x64(wants_wide or _any_wide(specs)):
+    with jax.core.eval_context(), jax.enable_x64(needs_64_bits(specs, op.attrs)):
         outputs = jax.eval_shape(functools.partial(_call, kernel.function, op.attrs), *abstract_values)
     return tuple(spec_of(output.shape, output.dtype) for output in outputs)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Sequence
 from itertools import repeat
@@ -10,6 +9,7 @@ from itertools import repeat
 from unified_api.core import dtypes
 from unified_api.core.errors import Error
 from unified_api.core.handle import Handle, literal, next_id
+from unified_api.core.locks import Lock
 from unified_api.core.spec import Spec, spec_of
 
 
@@ -37,7 +37,7 @@ def set_values(cells: Sequence[StateCell], values: Sequence[Handle | None]) -> N
 
 
 # Held from the read of a cell to the assignment of what is computed from it, so that threads lose no update.
-UPDATING = threading.RLock()
+UPDATING = Lock()
 
 # Compiled code cannot raise, so it writes the code of an error here. Like any cell, this one is threaded
 # through functions and loops; the immediate context that is at last handed a non-zero code raises.

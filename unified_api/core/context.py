@@ -132,8 +132,10 @@ class AbstractContext(ABC):
 
     def update(self, cell: StateCell, op: Op, operand: Handle) -> None:
         """Gives the cell the value `op(cell, operand)`, which has its spec. No other thread's update is lost."""
-        with UPDATING:
-            self.assign(cell, self.run(op, (self.read(cell), operand))[0])
+        UPDATING.run(self._update, cell, op, operand)
+
+    def _update(self, cell: StateCell, op: Op, operand: Handle) -> None:
+        self.assign(cell, self.run(op, (self.read(cell), operand))[0])
 
     def can_update(self, handle: Handle) -> bool:
         """Whether `x[i] = v` on this value would be seen by everyone who holds the tensor."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from unified_api.core.cell import FAILURE, UPDATING, StateCell
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph, RunsOps, make_graph
+from unified_api.core.graph_picture import function_svg
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
@@ -91,10 +92,11 @@ class GraphFunction(AbstractFunction):
         return self.call_unchecked(ctx, inputs)
 
     def call_unchecked(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        if not self.writes:
-            return ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
-        with UPDATING:
-            return self.commit(ctx, ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)]))
+        return UPDATING.run(self._call, ctx, inputs) if self.writes else self._call(ctx, inputs)
+
+    def _call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        outputs = ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
+        return self.commit(ctx, outputs) if self.writes else outputs
 
     def closure(self, ctx: CallsFunctions) -> list[Handle]:
         """The graph's inputs after the parameters, as they are now."""
@@ -107,6 +109,9 @@ class GraphFunction(AbstractFunction):
         count = len(outputs) - len(self.writes)
         ctx.assign_all(self.writes, outputs[count:])
         return outputs[:count]
+
+    def _repr_svg_(self) -> str:
+        return function_svg(self)
 
     def __str__(self) -> str:
         return "\n    ".join([f"function {self.name}:", *self.graph.lines(self.op_names)])
