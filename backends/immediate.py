@@ -260,7 +260,7 @@ class ImmediateContext(AbstractContext):
         """Assigns handles that nobody else holds, as one commit."""
         state, queue = jax_traces.current(), self.queues.queue
         is_inside_jax = state != jax_traces.outside
-        before, is_queued = {}, False
+        changes, is_queued = [], False
         for at, cell in enumerate(cells):
             if is_inside_jax and cell.origin != state:
                 raise FailedPreconditionError(
@@ -271,18 +271,19 @@ class ImmediateContext(AbstractContext):
             held, value = cell.value, fresh[at]
             if held is None:
                 continue
-            before[cell] = held
             if value.place is not None or held.place is not None:
                 fresh[at] = settled(self, value, held)
             elif type(value) is not ImmediateHandle or value.inputs is not None:
                 is_queued = True
                 queue.is_step |= cell.trainable and cell.spec.is_inexact
+            changes.append((cell, held, fresh[at]))
         if is_queued and queue.waiting:
-            entry = queue.assignments = queue.assignments or Entry({})
-            for cell, held in before.items():
-                entry.before.setdefault(cell, held)
+            entry = queue.assignments = queue.assignments or Entry()
         else:
-            entry = Entry(before)
+            entry = Entry()
+        for cell, held, value in changes:
+            entry.before.setdefault(cell, held)
+            entry.after[cell] = value
         if len(cells) > 1:
             entry.together.append(cells)
         set_values(cells, fresh)

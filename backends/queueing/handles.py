@@ -84,7 +84,7 @@ class ImmediateHandle(AbstractTensorHandle):
     only after the value is there.
     """
 
-    __slots__ = ("host", "device", "signature", "inputs", "source", "_uses", "original")
+    __slots__ = ("host", "device", "signature", "inputs", "source", "uses", "original")
     signature: Any
     inputs: tuple[Any, ...] | None
     # For a copy of a host value, the handle that counts the uses of both and keeps the upload.
@@ -113,7 +113,11 @@ class ImmediateHandle(AbstractTensorHandle):
             if self.host is not None:
                 return self.host
             if self.spec.is_inexact or dtypes.kind(self.spec.dtype) != dtypes.OPAQUE:
-                wait_for(value)
+                try:
+                    wait_for(value)
+                except Exception:
+                    journal.recover()
+                    raise
                 value = self.host = np.asarray(value)
         return value
 
@@ -125,7 +129,7 @@ class ImmediateHandle(AbstractTensorHandle):
         original = getattr(self, "original", None)
         if original is not None:
             return original.argument()
-        uses = self._uses = getattr(self, "_uses", 0) + 1
+        uses = self.uses = getattr(self, "uses", 0) + 1
         return self.native() if uses >= (2 if value.nbytes > _LARGE_BYTES else _USES_BEFORE_UPLOAD) else value
 
     def is_ready(self) -> bool:
@@ -162,11 +166,7 @@ class ImmediateHandle(AbstractTensorHandle):
             raise InvalidTypeError("NumPy has no random keys; use jax.random.key_data(tensor.jax()).")
         value: NDArray | None = self.host
         if value is None:
-            try:
-                value = self.on_host()
-            except Exception:
-                journal.recover()
-                raise
+            value = self.on_host()
             if journal.entries:
                 journal.settle()
         if type(value) is not np.ndarray or not value.flags.c_contiguous:

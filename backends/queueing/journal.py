@@ -19,13 +19,22 @@ _MOST_UNSETTLED = 256
 class Entry:
     """The assignments of one queue, or of one commit."""
 
-    __slots__ = ("before", "together", "awaited")
+    __slots__ = ("before", "after", "together", "awaited")
 
-    def __init__(self, before: dict[StateCell, Handle]) -> None:
-        self.before = before
+    def __init__(self) -> None:
+        self.before: dict[StateCell, Handle] = {}
+        self.after: dict[StateCell, Handle] = {}
         # Groups of cells of which all keep their new values, or none.
         self.together: list[Sequence[StateCell]] = []
         self.awaited: list[Any] = []
+
+    def failed_cells(self) -> list[StateCell]:
+        """Of the cells that still hold what was assigned here."""
+        failed = {cell for cell, value in self.after.items() if cell.value is value and _has_failed(value)}
+        for cells in self.together:
+            if not failed.isdisjoint(cells):
+                failed.update(self.before.keys() & cells)
+        return list(failed)
 
 
 class Journal:
@@ -33,7 +42,7 @@ class Journal:
         self.entries: list[Entry] = []
 
     def add(self, entry: Entry) -> None:
-        entry.awaited = [part for cell in entry.before if cell.value is not None for part in cell.value.awaited()]
+        entry.awaited = [part for value in list(entry.after.values()) for part in value.awaited()]
         if entry.awaited:
             self.entries.append(entry)
 
@@ -59,19 +68,18 @@ class Journal:
 
     def recover(self) -> None:
         """Gives each variable whose value has failed the latest one that has not."""
-        for entry in reversed(self.entries[:]):
-            failed = {cell for cell in entry.before if _has_failed(cell.value)}
-            for cells in entry.together:
-                if not failed.isdisjoint(cells):
-                    failed.update(entry.before.keys() & cells)
-            set_values(list(failed), [entry.before[cell] for cell in failed])
+        entries = self.entries[:]
+        while found := [(entry, cells) for entry in entries if (cells := entry.failed_cells())]:
+            for entry, cells in found:
+                set_values(cells, [entry.before[cell] for cell in cells])
+        for entry in entries:
             with suppress(ValueError):
                 self.entries.remove(entry)
 
 
-def _has_failed(value: Any) -> bool:
+def _has_failed(value: Handle) -> bool:
     try:
-        for handle in () if value is None else value.awaited():
+        for handle in value.awaited():
             handle.wait()
     except Exception:
         return True

@@ -6,6 +6,7 @@ the call, it would have to be a copy, since the caller still holds the old value
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,20 +53,26 @@ class Write:
                 raise
             journal.settle(waits=True)
             write_in_place(self.ctx, self.signature, inputs, state)
+        if type(outputs := state[0]) is tuple:
+            state[0] = self.ctx.queues.launched(self.signature, outputs)[0]
         del state[1:]
         result: ImmediateHandle = state[0]
         return result
 
     def parts(self) -> Sequence[Handle]:
-        return found[1:] if type(found := self.state[0]) is list else [found]
+        return found[1:] if type(found := self.state[0]) is list else [self.result()]
 
 
 class Rows:
     """A sum of terms, each a pair of values and the indices of the rows that they go to."""
 
-    def __init__(self, ctx: Any, spec: Spec, addressing: Addressing, terms: Sequence[tuple[Handle, Handle]]) -> None:
+    def __init__(
+        self, ctx: Any, spec: Spec, addressing: Addressing, terms: Sequence[tuple[Handle, Handle]], size: int
+    ) -> None:
+        # Of all the values.
+        self.size = size
         self.ctx, self.spec, self.addressing, self.terms = ctx, spec, addressing, terms
-        self._whole: ImmediateHandle | None = None
+        self.whole: ImmediateHandle | None = None
 
     def merged(self) -> tuple[Handle, Handle]:
         if len(self.terms) > 1:
@@ -78,16 +85,26 @@ class Rows:
     def with_values(self, op: Op, *others: Handle) -> DeferredHandle:
         values, indices = self.merged()
         terms = [(self.ctx.run(op, (values, *others))[0], indices)]
-        return DeferredHandle(self.spec, Rows(self.ctx, self.spec, self.addressing, terms))
+        return DeferredHandle(self.spec, Rows(self.ctx, self.spec, self.addressing, terms, self.size))
+
+    def plus(self, other: Rows) -> DeferredHandle | None:
+        """None if the sum is better made whole."""
+        # Indices that have been checked are valid by any bounds.
+        bounds = {self.addressing.bounds, other.addressing.bounds} - {Bounds.CHECKED} or {Bounds.CHECKED}
+        size = self.size + other.size
+        if len(bounds) > 1 or self.terms[0][1].dtype != other.terms[0][1].dtype or 2 * size > self.spec.size:
+            return None
+        addressing = self.addressing._replace(bounds=bounds.pop())
+        return DeferredHandle(self.spec, Rows(self.ctx, self.spec, addressing, [*self.terms, *other.terms], size))
 
     def result(self) -> ImmediateHandle:
-        if self._whole is None:
+        if self.whole is None:
             op, inputs = op_of("ScatterNd", addressing=self.addressing, shape=self.spec.shape), self.merged()
-            (self._whole,) = self.ctx.submit(known_signature(op, [x.spec for x in inputs], [self.spec]), inputs)
-        return self._whole
+            (self.whole,) = self.ctx.submit(known_signature(op, [x.spec for x in inputs], [self.spec]), inputs)
+        return self.whole
 
     def parts(self) -> Sequence[Handle]:
-        return [handle for term in self.terms for handle in term] if self._whole is None else [self._whole]
+        return [handle for term in self.terms for handle in term] if self.whole is None else [self.whole]
 
 
 class DeferredHandle(ForeignHandle):
@@ -130,7 +147,8 @@ def whole(handle: Handle) -> Handle:
 
 
 def _rows_of(handle: Handle) -> Rows | None:
-    return handle.work if type(handle) is DeferredHandle and type(handle.work) is Rows else None
+    work = handle.work if type(handle) is DeferredHandle else None
+    return work if type(work) is Rows and work.whole is None else None
 
 
 def _keeping_rows(ctx: Any, op: Op, inputs: Sequence[Handle]) -> DeferredHandle | None:
@@ -155,24 +173,16 @@ def _keeping_rows(ctx: Any, op: Op, inputs: Sequence[Handle]) -> DeferredHandle 
         assert rows is not None
     others = _rows_of(left)
     if others is not None:
-        terms = [*rows.terms, *others.terms]
-        is_alike = rows.addressing == others.addressing and terms[0][1].dtype == terms[-1][1].dtype
-        is_few = len(terms) <= left.spec.shape[0] and (len(terms) > 64 or _are_few(terms, left.spec))
-        return DeferredHandle(left.spec, Rows(ctx, left.spec, rows.addressing, terms)) if is_alike and is_few else None
+        return others.plus(rows)
     if type(whole(left)) is not ImmediateHandle:
         return None
     add = op_of("TensorScatterAdd", addressing=rows.addressing)
     return DeferredHandle(left.spec, Write(ctx, add, [whole(left), *rows.merged()]))
 
 
-def _keeps_zeros(op: Op, number: Any) -> bool:
-    """A number that is still to be computed is trusted. Were it not finite, the rows themselves would show it."""
-    value = number.host
-    return value is None or (abs(value) < float("inf") and (op is _MUL or value != 0))
-
-
-def _are_few(terms: Sequence[tuple[Handle, Handle]], spec: Spec) -> bool:
-    return 2 * sum([values.spec.size for values, _ in terms]) <= spec.size
+def _keeps_zeros(op: Op, number: Handle) -> bool:
+    value = number.numpy().item()
+    return bool(cmath.isfinite(value) and (op is _MUL or value != 0))
 
 
 def rows_addressing(op: Op, specs: Sequence[Spec]) -> Addressing | None:
@@ -206,7 +216,9 @@ def try_to_defer(ctx: Any, op: Op, inputs: Sequence[Handle], *, checks: bool = T
         work = Write(ctx, op, inputs)
         signature = work.signature
     elif (addressing := rows_addressing(op, specs)) is not None:
-        work = Rows(ctx, spec_of(op.attrs["shape"], specs[0].dtype), addressing, [(inputs[0], inputs[1])])
+        work = Rows(
+            ctx, spec_of(op.attrs["shape"], specs[0].dtype), addressing, [(inputs[0], inputs[1])], specs[0].size
+        )
         signature = known_signature(op, specs, [work.spec])
     else:
         return None

@@ -34,13 +34,13 @@ _ALONE = _holders([ImmediateHandle(None, np.zeros(1))], "host")  # type: ignore[
 
 
 def write_in_place(ctx: Any, signature: KernelSignature, inputs: list[Any], state: list[Any]) -> None:
-    """Puts the result at the front of `state`, in one step with the write. All inputs have been computed."""
+    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write. All inputs have been computed."""
     span = timeline.Span() if timeline.listeners else None
     # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
     is_on_device = inputs[0].device is not None and (signature in _donating or not ctx.interpreter())
     if inputs[0].device is not None and signature not in _donating:
         _donating.put(signature, signature.new_executable(donates_first=True))
-    if is_on_device and _donate(ctx, signature, inputs, state):
+    if is_on_device and _donate(signature, inputs, state):
         runner = timeline.KERNELS
     elif not is_on_device and ctx.interpreter() and QUIET.copy().run(_write_on_host, signature, inputs, state):
         runner = timeline.HOST
@@ -64,25 +64,21 @@ def _write_on_host(signature: KernelSignature, inputs: list[Any], state: list[An
     if write is None:
         return False
     result = ImmediateHandle(signature.output_specs[0], target)
+    result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
     counters.ops_on_host += 1
     # No Python runs between these two, so no interrupt can have the write done twice.
     deque(map(call, (write, partial(state.insert, 0, result))), maxlen=0)
     return True
 
 
-def _donate(ctx: Any, signature: KernelSignature, inputs: list[Any], state: list[Any]) -> bool:
+def _donate(signature: KernelSignature, inputs: list[Any], state: list[Any]) -> bool:
     inputs[0].host = None
     executable = _donating.get(signature)
     if executable is None or _holders(inputs, "device") != _ALONE or dtypes.kind(inputs[0].dtype) == dtypes.OPAQUE:
         return False
     arrays = arguments_of(inputs)
     counters.ops_single += 1
-    launched: list[Any] = []
-    try:
-        # The launch that takes the buffer hands over its result without any Python in between.
-        with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
-            launched.extend(map(executable.ready_for(arrays), *zip(arrays)))
-    finally:
-        if launched:
-            state.insert(0, ctx.queues.launched(signature, launched[0])[0])
+    with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
+        # Nor does any run between the launch that takes the buffer and the keeping of its outputs.
+        deque(map(partial(state.insert, 0), map(executable.ready_for(arrays), *zip(arrays))), maxlen=0)
     return True

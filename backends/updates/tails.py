@@ -12,6 +12,7 @@ from unified_api.backends.queueing.handles import OWN_HANDLES
 from unified_api.backends.updates import deferred
 from unified_api.core.graph import Graph, Node, make_graph
 from unified_api.core.handle import Handle
+from unified_api.core.op import IDENTITY
 
 
 class Split(NamedTuple):
@@ -41,6 +42,9 @@ def split_of(graph: Graph) -> Split | None:
 
 
 def _split(graph: Graph) -> Split | None:
+    if not any(node.signature.op.type in deferred.OP_TYPES for node in graph.nodes):
+        return None
+    graph = _without_copies_of_inputs(graph)
     allowed = set(graph.nodes)
     while tail := _tail_among(graph, allowed):
         read_by_head = {slot for node in graph.nodes if node not in tail for slot in node.inputs}
@@ -57,6 +61,16 @@ def _split(graph: Graph) -> Split | None:
     head = make_graph(inputs, [node for node in graph.nodes if node not in tail], between)
     inputs += [(slot, graph.slot_specs[slot]) for slot in between]
     return Split(head, make_graph(inputs, list(tail), graph.outputs))
+
+
+def _without_copies_of_inputs(graph: Graph) -> Graph:
+    """A tape reads a copy of each variable, and what is done to that is done to an input."""
+    originals, nodes = {slot: slot for slot in range(len(graph.input_specs))}, []
+    for signature, inputs, outputs in graph.nodes:
+        nodes.append(Node(signature, tuple([originals.get(slot, slot) for slot in inputs]), outputs))
+        if signature.op is IDENTITY and inputs[0] in originals:
+            originals[outputs[0]] = originals[inputs[0]]
+    return make_graph(list(enumerate(graph.input_specs)), nodes, graph.outputs)
 
 
 def _tail_among(graph: Graph, allowed: set[Node]) -> dict[Node, None]:

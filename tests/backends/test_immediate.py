@@ -148,9 +148,7 @@ def test_an_evaluation_loop_keeps_few_of_the_values_that_it_drops():
     assert total.item() == 320
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: ua.ones((2**31, 2**31)), lambda: ua.broadcast_to(1.0, (2**30, 1)) * ua.ones((1, 2**30))]
-)
+@pytest.mark.parametrize("make", [lambda: ua.ones((2**31, 2**31)), lambda: ua.broadcast_to(ua.ones(1), (2**30, 2**30))])
 def test_an_absurd_shape_raises(run, make):
     with pytest.raises(ua.errors.InvalidArgumentError):
         run(make)

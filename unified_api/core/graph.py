@@ -107,7 +107,7 @@ def last_uses(nodes: Sequence[Node], outputs: Sequence[int]) -> list[list[int]]:
     seen = set(outputs)
     expired = []
     for _, inputs, results in reversed(nodes):
-        last = [slot for slot in (*inputs, *results) if slot not in seen]
+        last = [slot for slot in dict.fromkeys((*inputs, *results)) if slot not in seen]
         seen.update(last)
         expired.append(last)
     return expired[::-1]

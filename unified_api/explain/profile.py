@@ -61,7 +61,7 @@ class _Recorder:
     def compiled(self, compilation: timeline.Compilation) -> None:
         key = (compilation.line, compilation.name)
         cause, self._latest[key] = _cause(compilation, self._latest.get(key)), compilation
-        self.compilations.append(Compiled(key[0].filename, key[0].line, cause, compilation.seconds))
+        self.compilations.append(Compiled(key[0].filename, key[0].number, cause, compilation.seconds))
         self.accounted += compilation.seconds
 
 
@@ -110,7 +110,7 @@ class Profile(Scope["Profile"]):
         """The slowest first, each with `filename`, `line`, `source`, `runner`, `ops` and `seconds`."""
         totals: dict[tuple[str, int, str, str], tuple[int, float]] = {}
         for (at, runner), seconds in list(self._recorder.seconds.items()):
-            key = (at.filename, at.line, at.source, runner)
+            key = (at.filename, at.number, at.source, runner)
             ops, earlier = totals.get(key, (0, 0.0))
             totals[key] = (ops + self._recorder.ops[at, runner], earlier + seconds)
         return sorted((LineTime(*key, *found) for key, found in totals.items()), key=lambda row: -row.seconds)

@@ -27,7 +27,7 @@ def failing(x):
 def test_a_failure_spoils_only_what_depends_on_it_or_shares_its_program(mode):
     spoiled, fine = ua.Variable(1.0), ua.Variable(1.0)
     with ua.use_context(context_of(mode)):
-        bad = failing(spoiled) + 1
+        bad = failing(spoiled)
         spoiled.assign(bad)
         fine.assign_add(1.0)
         with pytest.raises(Exception, match="out of luck"):
