@@ -79,9 +79,7 @@ class Executable:
             with jax.core.eval_context():
                 return self.run(arrays)
         self.was_used = True
-        jitted: Callable[..., Sequence[Any]] | None = self.jitted
-        if jitted is None:
-            return self._compile_and_run(arrays)
+        jitted: Callable[..., Sequence[Any]] = self.jitted or self._compile_and_run
         if self.is_wide:
             with jax.enable_x64(True):
                 return jitted(*arrays)
@@ -109,9 +107,9 @@ class Executable:
         program.__name__ = program.__qualname__ = self.name
         return jax.jit(program, donate_argnums=self._donated, compiler_options=self._options)
 
-    def _compile_and_run(self, arrays: Sequence[Any]) -> Sequence[Any]:
+    def _compile_and_run(self, *arrays: Any) -> Sequence[Any]:
         start = self._admit()
-        outputs = self.run(arrays)
+        outputs: Sequence[Any] = self.jitted(*arrays)
         timeline.note_compilation(self.name, self.size, arrays, perf_counter() - start)
         return outputs
 

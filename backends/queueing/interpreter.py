@@ -54,10 +54,12 @@ def host_function(signature: KernelSignature) -> HostFunction:
             function = partial(np.asarray, op.attrs["value"].array)
         elif op.type == "Call":
             function = graph_function(op.attrs["graph"])
-            if len(signature.output_specs) == 1:
-                function = partial(_only, function)
+            function = partial(_only, function) if len(signature.output_specs) == 1 else function
         else:
             function = signature.kernel.on_host(*signature.input_specs, **op.attrs)
+            if function is not None and len(signature.output_specs) == 1:
+                # Only a run shows whether the kernel gives its one output in a sequence, as a split into one does.
+                function = partial(_only, function)
         function = signature.on_host = function or partial(_through_xla, signature.compiled())
     return function
 
@@ -67,7 +69,8 @@ def _picked(pick: Callable[..., Any], *arrays: Any) -> Any:
 
 
 def _only(function: HostFunction, *arrays: Any) -> Any:
-    return function(*arrays)[0]
+    result = function(*arrays)
+    return result[0] if isinstance(result, tuple | list) else result
 
 
 def _through_xla(executable: Executable, *arrays: Any) -> Any:
@@ -127,7 +130,8 @@ def try_on_host(op: Op, inputs: Sequence[Any], specs: Sequence[Spec]) -> tuple[K
     for value in result if isinstance(result, tuple | list) else (result,):
         outputs.append(ImmediateHandle(spec_of(value.shape, value.dtype), value))
     signature = known_signature(op, specs, [output.spec for output in outputs])
-    signature.on_host = function
+    is_wrapped = len(outputs) == 1 and isinstance(result, tuple | list)
+    signature.on_host = partial(_only, function) if is_wrapped else function
     signature.check_values(inputs, bool)
     counters.ops_on_host += 1
     return signature, outputs

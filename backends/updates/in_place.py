@@ -34,7 +34,7 @@ _ALONE = _holders([ImmediateHandle(None, np.zeros(1))], "host")  # type: ignore[
 
 
 def write_in_place(ctx: Any, signature: KernelSignature, inputs: list[Any], state: list[Any]) -> None:
-    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write. All inputs have been computed."""
+    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write."""
     span = timeline.Span() if timeline.listeners else None
     # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
     is_on_device = inputs[0].device is not None and (signature in _donating or not ctx.interpreter())
