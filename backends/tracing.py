@@ -305,10 +305,13 @@ class TracingOperation(AbstractOperation):
 def infer_shapes(
     op_type: str, input_shapes: Sequence[Any], constants: Any = None, **attrs: Any
 ) -> list[tuple[int | None, ...] | None]:
-    """The shapes of an op's outputs, from what is known of its inputs.
+    """The output shapes of the op `op_type` with these `attrs`, from what is known of its `input_shapes`.
 
     In a shape, None is an unknown size; None in place of a shape is an unknown rank. `constants` gives the
     values of some inputs, as a dict by position or as a list with None for the others.
+
+    >>> ua.infer_shapes("MatMul", [(3, 2), None])
+    [(3, None)]
     """
     known = constants if isinstance(constants, dict) else dict(enumerate(constants or ()))
     count = max(len(input_shapes), max(known, default=-1) + 1)

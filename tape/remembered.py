@@ -15,6 +15,7 @@ from unified_api.core.context import AbstractContext
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY, Op, op_of
+from unified_api.core.place import implicit_placement
 from unified_api.tape.backward import Request, connected_sources, run_backward
 from unified_api.tape.plan import Plan, records_in
 from unified_api.tape.selection import spread
@@ -39,7 +40,12 @@ class _Remembered(NamedTuple):
     def run(self, ctx: AbstractContext, values: list[Any]) -> list[Handle | None]:
         graph, positions, constants, has_gradient = self
         values += constants
-        results = ctx.enqueue(graph, list(map(values.__getitem__, positions)))
+        inputs = list(map(values.__getitem__, positions))
+        if ctx.fuses:
+            results = ctx.enqueue(graph, inputs)
+        else:
+            with implicit_placement():
+                results = ctx.enqueue(graph, inputs)
         return list(results) if len(results) == len(has_gradient) else spread(results, has_gradient)
 
 

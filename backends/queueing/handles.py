@@ -23,9 +23,9 @@ _LARGE_BYTES = 1 << 16
 _POLL_SECONDS = 200e-6 if (os.cpu_count() or 1) > 1 else 0
 
 
-def upload(array: Any, **options: Any) -> jax.Array:
+def upload(array: Any) -> jax.Array:
     with jax.core.eval_context(), jax.enable_x64(dtypes.is_wide(array.dtype)):
-        uploaded: jax.Array = jax.device_put(array, **options)
+        uploaded: jax.Array = jax.device_put(array)
     return uploaded
 
 
@@ -151,8 +151,7 @@ class ImmediateHandle(AbstractTensorHandle):
         value = self.computed()
         if self.device is None:
             self.device = upload(value)
-            if value.nbytes > _LARGE_BYTES:
-                self.host = None
+            self.host = None
         return self.device
 
     def native_copy(self) -> Any:
@@ -180,9 +179,12 @@ OWN_HANDLES = frozenset({ImmediateHandle, Literal})
 
 def own_copy(array: Any) -> Any:
     """A JAX array with a buffer of its own, which no donation of `array` deletes."""
-    if dtypes.kind(array.dtype) != dtypes.OPAQUE:
-        return upload(array, may_alias=False)
-    with jax.core.eval_context():
+    with jax.core.eval_context(), jax.enable_x64(dtypes.is_wide(array.dtype)):
+        if not array.is_fully_addressable:
+            shards = [own_copy(shard.data) for shard in array.addressable_shards]
+            return jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
+        if dtypes.kind(array.dtype) != dtypes.OPAQUE:
+            return jax.device_put(array, may_alias=False)
         return jax.random.wrap_key_data(own_copy(jax.random.key_data(array)), impl=jax.random.key_impl(array))
 
 

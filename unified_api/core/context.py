@@ -300,12 +300,21 @@ chosen_context: ContextVar[AbstractContext | None] = ContextVar("context", defau
 
 
 def current_context() -> AbstractContext:
-    """The context in which array functions run: the innermost one chosen, or the default immediate one."""
+    """The context in which array functions run: the innermost one chosen, or the default immediate one.
+
+    >>> ua.current_context()
+    ImmediateContext(fuse=True)
+    """
     return chosen_context.get() or backend.default_context
 
 
 def use_context(ctx: AbstractContext) -> Choice[AbstractContext]:
-    """Runs the block's array functions in `ctx`. The choice holds for this thread only."""
+    """Runs the block's array functions in `ctx`. The choice holds for this thread only.
+
+    >>> with ua.use_context(ua.ImmediateContext(fuse=False)):
+    ...     print(ua.current_context())
+    ImmediateContext(fuse=False)
+    """
     if not isinstance(ctx, AbstractContext):
         raise bad_type(f"expected a context, such as ua.ImmediateContext(); got {ctx!r}.")
     return Choice(chosen_context, ctx)

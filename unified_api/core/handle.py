@@ -116,6 +116,8 @@ class Literal(AbstractTensorHandle):
     def numpy(self) -> NDArray:
         return self.host
 
+    value = property(numpy)
+
 
 _literals: Interner[Literal] = Interner(limit=2048)
 
