@@ -1,5 +1,7 @@
 """`ua.Optimizer` and model trees."""
 
+import copy
+
 import jax
 import numpy as np
 import optax
@@ -109,6 +111,15 @@ def test_the_state_is_optaxs_own_once_unwrapped():
     optimizer.apply_gradients(1.0)
     optimizer.state = transform.init(w.jax())
     assert optimizer.state.count == 0
+
+
+def test_a_deep_copy_trains_its_own_variables():
+    w = ua.Variable(0.0)
+    optimizer = ua.Optimizer(optax.sgd(1.0, momentum=0.5), [w])
+    optimizer.apply_gradients([1.0])
+    copied_w, copied = copy.deepcopy((w, optimizer))
+    copied.apply_gradients([1.0])
+    assert (w, copied_w) == (-1, -2.5)
 
 
 def by_optax(transform, parameters, gradients, steps):

@@ -101,6 +101,7 @@ def test_a_static_dict_is_left_as_it_is():
     assert seen(options, {"z": 1.0, "y": 2.0}) == "bazy" and list(options) == ["b", "a"]
 
 
+@pytest.mark.filterwarnings("ignore:Python iterable type .generator", "error:Python iterable type .dict_values")
 def test_views_and_generators_count_as_lists():
     model = {"w": ua.Variable(3.0), "b": ua.Variable(1.0)}
     optimizer = ua.Optimizer(optax.sgd(1.0), model.values())

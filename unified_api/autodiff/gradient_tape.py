@@ -368,6 +368,8 @@ class GradientTape(Recorder):
             return (tree,), [cell_of(tree)], _first
         if (kind is list or kind is tuple) and _ONLY_VARIABLES(map(type, tree)):
             return tree, list(map(cell_of, tree)), kind
+        if kind not in (list, dict, Tensor) and isinstance(tree, LAZY_SEQUENCES):
+            return self._sources(listed(tree), as_watched=as_watched)
         leaves, structure = tree_flatten(tree)
         if _ONLY_VARIABLES(map(type, leaves)):
             return leaves, list(map(cell_of, leaves)), structure.unflatten

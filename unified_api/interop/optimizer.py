@@ -53,8 +53,8 @@ class Optimizer:
         self._transform = optax_transform
         self._tree = trees.listed(variables)
         self._leaves = tree_leaves(self._tree)
-        self._cells = [cell_of(leaf) for leaf in self._leaves if _is_weight(leaf)]
-        if not any(map(_is_trainable, self._cells)):
+        self._floating = list(filter(_is_weight, self._leaves))
+        if not any(map(_is_trainable, self._floating)):
             raise bad_value("there are no trainable variables to update; make them with ua.Variable or ua.variables.")
         self._state: Any = None
         self._weights: list[Variable] = []
@@ -63,7 +63,7 @@ class Optimizer:
 
     def _admit_trainable(self) -> None:
         """Makes state for the trainable variables that have none, and keeps that of the others."""
-        waiting = {*map(id, self._weights), *[id(leaf) for leaf in self._leaves if _is_weight(leaf) and leaf.trainable]}
+        waiting = {*map(id, self._weights), *map(id, filter(_is_trainable, self._floating))}
 
         def is_first(leaf: Any) -> bool:
             is_waiting = id(leaf) in waiting
@@ -123,13 +123,13 @@ class Optimizer:
         given = self._per_leaf(grads)
         ctx = current_context()
         if ctx.is_tracing:
-            assume_trainability(self._cells)
-        flags = tuple(map(_is_trainable, self._cells))
+            assume_trainability(map(cell_of, self._floating))
+        flags = tuple(map(_is_trainable, map(cell_of, self._floating)))
         if not any(flags):
             return
         step = self._steps.get(flags)
         if step is None or not step.is_for(self._state):
-            if {*filter(_is_trainable, self._cells)} - {*map(cell_of, self._weights)}:
+            if {*map(id, filter(_is_trainable, self._floating))} - {*map(id, self._weights)}:
                 self._admit_trainable()
             step = self._steps.put(flags, _Step(self._transform, self._tree, self._skeleton, self._state))
         if ctx.base() is ctx and not ctx.is_tracing:

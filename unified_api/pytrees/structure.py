@@ -46,10 +46,11 @@ class Structure(NamedTuple):
         return tree
 
 
-def tree_flatten(tree: Any) -> tuple[list[Any], Structure]:
+def tree_flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     nodes: list[Any] = []
     # As `is_leaf`, a built-in method is shown every node, and no Python runs.
-    leaves, treedef = _flatten(tree, nodes.append)
+    note: Callable[[Any], Any] = nodes.append
+    leaves, treedef = _flatten(tree, note if is_leaf is None else lambda node: is_leaf(node) or note(node))
     orders = []
     for node in nodes:
         if type(node) in _SORTED_BY_JAX and len(node) > 1:

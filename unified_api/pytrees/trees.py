@@ -39,8 +39,16 @@ def is_foreign_array(leaf: Any) -> bool:
 
 def listed(tree: Any) -> Any:
     """The tree with a list for each `dict.values()` or generator in it, which JAX would take for a leaf."""
-    kinds = tuple(kind for kind in set(map(type, tree_leaves(tree))) if issubclass(kind, LAZY_SEQUENCES))
-    return tree_map(lambda leaf: listed([*leaf]) if type(leaf) in kinds else leaf, tree) if kinds else tree
+    if not any(map(_is_lazy, tree_leaves(tree, _is_lazy))):
+        return tree
+    if _is_lazy(tree):
+        return [listed(item) for item in tree]
+    leaves, structure = tree_flatten(tree, _is_lazy)
+    return structure.unflatten([listed(leaf) if _is_lazy(leaf) else leaf for leaf in leaves])
+
+
+def _is_lazy(node: Any) -> bool:
+    return not isinstance(node, Tensor) and isinstance(node, LAZY_SEQUENCES)
 
 
 def leaves_like(template: Any, tree: Any, name: str, template_name: str) -> list[Any]:
