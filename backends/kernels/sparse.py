@@ -19,6 +19,7 @@ from unified_api.backends.kernels.table import (
     widened,
 )
 from unified_api.core import dtypes
+from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import NDArray
 from unified_api.core.spec import Spec
 
@@ -26,6 +27,8 @@ from unified_api.core.spec import Spec
 def _check(*inputs: Any, shape: tuple[int, int]) -> None:
     values, rows, columns, x = inputs
     require_same_dtype(values, x)
+    if values.dtype == dtypes.bool_ or not (dtypes.is_integer(rows.dtype) and dtypes.is_integer(columns.dtype)):
+        raise InvalidTypeError("the values must be numbers, and the rows and columns integers")
     if not (values.ndim == 1 and values.shape == rows.shape == columns.shape):
         raise ValueError("the values, rows and columns must be vectors of one length")
     if x.ndim not in (1, 2) or x.shape[0] != shape[1]:
