@@ -27,7 +27,7 @@ from unified_api.tape.masking import Discards
 from unified_api.tape.masks import MaskPassing, fitted, masked_step
 from unified_api.tape.plan import Plan, Record, records_in
 from unified_api.tape.ranges import on_one_scale, scaled_step, with_scales
-from unified_api.tape.registry import Gradients, apply_rule
+from unified_api.tape.registry import Gradients, run_rule
 
 # All that goes backwards through a node: its gradient, the mask of the elements that count (masks.py), and a scale
 # by which the gradient is still to be multiplied (ranges.py).
@@ -100,22 +100,21 @@ def step(
     ctx: AbstractContext, plan: Plan, need: Need, stored: Sequence[Any], incoming: Sequence[Flow | None]
 ) -> list[Flow | None]:
     """What one record gives to each of its inputs. `ctx` must be the current context."""
-    gradients, is_plain = [], max(need) <= GRADIENT
-    for flow, spec in zip(incoming, plan.output_specs, strict=True):
-        if flow is None:
-            gradients.append(None)
-            continue
-        gradient, mask, scale = flow
-        gradients.append(gradient if gradient.spec is spec else _cast(ctx, gradient, spec.dtype))
-        if mask is not None or scale is not None:
-            is_plain = False
-    if not is_plain:
+    flow = incoming[0]
+    if len(incoming) == 1 and flow is not None and flow[0].spec is plan.output_specs[0]:
+        gradients: Gradients = flow[:1]
+        is_plain = flow[1] is None and flow[2] is None
+    else:
+        gradients = [f and _cast(ctx, f[0], spec.dtype) for f, spec in zip(incoming, plan.output_specs, strict=True)]
+        is_plain = not any(f[1] or f[2] for f in incoming if f)
+    if not is_plain or (need is not plan.tracked and max(need) > GRADIENT):
         return _careful_step(ctx, plan, need, stored, incoming, gradients)
-    results, specs = apply_rule(ctx, plan, plan.gradient_function(stored), need, gradients), plan.input_specs
-    return [
-        None if g is None or not need[at] else (g if g.spec is specs[at] else _fitted(ctx, plan, at, g), None, None)
-        for at, g in enumerate(results)
-    ]
+    specs = plan.input_specs
+    outgoing: list[Flow | None] = [None] * len(specs)
+    for at, g in enumerate(run_rule(ctx, plan, need, stored, gradients)):
+        if g is not None and need[at]:
+            outgoing[at] = (g if g.spec is specs[at] else _fitted(ctx, plan, at, g), None, None)
+    return outgoing
 
 
 def _careful_step(
@@ -169,18 +168,21 @@ def total(ctx: AbstractContext, flow: Flow, spec: Spec) -> Handle:
 
 def records_on_paths(request: Request) -> list[Step]:
     """The records that depend on a source, each with which of its inputs do."""
-    reached = set(request.source_nodes) - {None}
-    is_reached = reached.__contains__
+    sources, count = set(request.source_nodes), 0
     found: list[Step] = []
+    # Usually all that was watched is a source, and this stays empty.
+    unreached: set[int] = set()
     for record in records_in(request.structure):
         plan, inputs, first, _ = record
-        needed = tuple(map(is_reached, inputs))
-        if True in needed:
-            found.append((record, needed))
-            if len(plan.output_specs) == 1:
-                reached.add(first)
-            else:
-                reached.update(range(first, first + len(plan.output_specs)))
+        if first != count:
+            unreached.update(set(range(count, first)) - sources)
+        count, needed = first + len(plan.output_specs), plan.tracked
+        if unreached and not unreached.isdisjoint(inputs):
+            needed = tuple([node is not None and node not in unreached for node in inputs])
+            if True not in needed:
+                unreached.update(set(range(first, count)) - sources)
+                continue
+        found.append((record, needed))
     return found
 
 
@@ -207,7 +209,7 @@ def steps_of(
     """
     steps = records_on_paths(request)
     plans = {record[0] for record, _ in steps}
-    steps = with_scales(steps, {plan.op.type for plan in plans})
+    steps = with_scales(steps, plans)
     if seeds_discard is None:
         seeds_discard = [Discards.ANYTHING if request.seeds_select else 0] * len(request.targets)
     if not request.has_masks or not (any(seeds_discard) or any(plan.masking.discards for plan in plans)):

@@ -175,7 +175,8 @@ class MaskPassing:
             found = result(gradient)
             return found and self._cleaned(position, found)
         factor, ties = box(handles[other]), self.ties[other] or ()
-        if plan.masking.reach or factor.size <= _DOMINANT * max(gradient.spec.size, own.size):
+        is_small = factor.size <= _DOMINANT * max(gradient.spec.size, own.size)
+        if plan.masking.reach or is_small:
             handles[other] = self._blanked(other, factor.handle)
             return result(gradient)
         # The factor's rows that are not finite are dropped for all, and spoil the elements that would have used them.
@@ -209,10 +210,17 @@ def _any(mask: Tensor, axes: Sequence[int]) -> Tensor:
     return apply(op_of("Any", axis=tuple(axes), keep_dims=True), mask) if axes else mask
 
 
+def _any_at_all(mask: Tensor) -> Tensor:
+    return apply(op_of("Any"), mask) if mask.ndim else mask
+
+
 def carried(mask: Tensor, rank: int, ties: Ties) -> Tensor:
     """The mask of an output of this rank, along the axes of an input: an element counts if any tied to it does."""
     offset = rank - mask.ndim
-    mask = _any(mask, [axis for axis, size in enumerate(mask.shape) if size != 1 and axis + offset not in ties])
+    mixed = [axis for axis, size in enumerate(mask.shape) if size != 1 and axis + offset not in ties]
+    if math.prod([size for axis, size in enumerate(mask.shape) if axis not in mixed]) == 1:
+        return _any_at_all(mask)
+    mask = _any(mask, mixed)
     sizes = padded_shape(mask, rank)
     order = [tie - offset for tie in ties if tie is not None and sizes[tie] != 1]
     if order != sorted(order):
@@ -223,8 +231,11 @@ def carried(mask: Tensor, rank: int, ties: Ties) -> Tensor:
 def fitted(mask: Tensor, shape: Shape) -> Tensor:
     """Undoes broadcasting: the mask for a value of this shape."""
     extra = mask.ndim - len(shape)
-    sizes = enumerate(mask.shape)
-    mask = _any(mask, [axis for axis, size in sizes if size != 1 and (axis < extra or shape[axis - extra] == 1)])
+    varying = [axis for axis, size in enumerate(mask.shape) if size != 1]
+    stretched = [axis for axis in varying if axis < extra or shape[axis - extra] == 1]
+    if stretched == varying and (stretched or extra > 0):
+        return _any_at_all(mask)
+    mask = _any(mask, stretched)
     return reshape(mask, mask.shape[extra:]) if extra > 0 else mask
 
 

@@ -9,7 +9,7 @@ the value has overflowed and the result no longer depends on it, the first facto
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
@@ -23,16 +23,14 @@ from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape.mask_needs import SCALE, Need, Step
 from unified_api.tape.masking import Risk, reducing
-from unified_api.tape.masks import carried
+from unified_api.tape.masks import in_shape, padded_shape
 from unified_api.tape.plan import Plan
 from unified_api.tape.registry import Dividing, Gradients, TensorGradient, apply_rule
 
 # How far from 1 a value may be, by what made it.
 _POWER, _EXPONENTIAL = 1, 2
-_GROWTH = {
-    **dict.fromkeys(("Square", "IntegerPow", "Mul"), _POWER),
-    **dict.fromkeys(("Exp", "Expm1", "Sinh", "Cosh", "Pow"), _EXPONENTIAL),
-}
+_EXPONENTIALS = ("Exp", "Expm1", "Sinh", "Cosh", "Pow")
+_GROWTH = dict.fromkeys(("Square", "IntegerPow", "Mul"), _POWER) | dict.fromkeys(_EXPONENTIALS, _EXPONENTIAL)
 # The input by which each rule divides; see `Dividing`.
 _DIVISOR = {"Div": 1, **dict.fromkeys(("Log", "Log1p", "Log2", "Log10", "Sqrt", "Rsqrt", "IntegerPow", "Pow"), 0)}
 # These are flat at an infinite input, or else give an infinite gradient.
@@ -45,10 +43,10 @@ _PASSING |= {"Select", "Maximum", "Minimum", *_GROWTH}
 _RESCALE, _COMMON_SCALE, _TIMES_SLOPE = op_of("Rescale"), op_of("CommonScale"), op_of("MulNoNan")
 
 
-def with_scales(steps: list[Step], types: set[str]) -> list[Step]:
-    """Marks the inputs whose gradients are to come with a scale. `types` are those of the steps' ops."""
-    grows = not types.isdisjoint(("Exp", "Expm1", "Sinh", "Cosh", "Pow"))
-    if not grows and (types.isdisjoint(_GROWTH) or types.isdisjoint(_DIVISOR)):
+def with_scales(steps: list[Step], plans: Collection[Plan]) -> list[Step]:
+    """Marks the inputs whose gradients are to come with a scale. `plans` are those of the steps."""
+    types = {plan.op.type for plan in plans}
+    if types.isdisjoint(_EXPONENTIALS) and (types.isdisjoint(_GROWTH) or not any(map(_divides, plans))):
         return steps
     growth: dict[Any, int] = {}
     # The steps that use a large value, and whether each is one that starts a scale.
@@ -62,8 +60,7 @@ def with_scales(steps: list[Step], types: set[str]) -> list[Step]:
             continue
         behind = max([growth.get(node, 0) for node in compress(inputs, need)])
         if behind:
-            divides = op_type in _DIVISOR and inputs[_DIVISOR[op_type]] in growth
-            divides = divides and plan.op.attrs.get("exponent", -1) < 0
+            divides = _divides(plan) and inputs[_DIVISOR[op_type]] in growth
             using.append((at, divides or (op_type in _SATURATING and behind == _EXPONENTIAL)))
         if (op_type == "Mul" and not all(need)) or (op_type == "Pow" and not need[1]):
             own = _POWER if op_type == "Pow" else 0
@@ -78,6 +75,11 @@ def with_scales(steps: list[Step], types: set[str]) -> list[Step]:
             scaled.update([node for node, n in pairs if n and node in growth])
             steps[at] = record, tuple([n | SCALE if n and node in growth else n for node, n in pairs])
     return steps
+
+
+def _divides(plan: Plan) -> bool:
+    position = _DIVISOR.get(plan.op.type)
+    return position is not None and plan.tracked[position] and plan.op.attrs.get("exponent", -1) < 0
 
 
 def scaled_step(
@@ -98,8 +100,9 @@ def scaled_step(
         if plan.op.type in _COPYING and factor.size != 1:
             scales = apply_rule(ctx, plan, function, need, [broadcast_to(factor, g.shape).handle])
         else:
-            ties = () if plan.op.type in _COPYING else reducing(plan)[0]
-            scales = [carried(factor, g.ndim, ties).handle] * len(need)
+            sizes = padded_shape(factor, g.ndim)
+            ties = () if factor.size == 1 else reducing(plan)[0]
+            scales = [in_shape(factor, tuple([1 if tie is None else sizes[tie] for tie in ties])).handle] * len(need)
         return _handles(
             [
                 _passed(plan, at, need[at], r and box(r), s and box(s))

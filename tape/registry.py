@@ -10,6 +10,7 @@ from unified_api.core.caches import Cache
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.errors import AlreadyExistsError, InvalidArgumentError, InvalidTypeError, NotFoundError, bad_type
 from unified_api.core.handle import AbstractTensorHandle, Handle
+from unified_api.core.precision import PRECISION
 from unified_api.core.upstream import ALIASES
 from unified_api.ops.convert import to_handle
 from unified_api.ops.tensor import Tensor, boxes
@@ -65,6 +66,21 @@ class Dividing:
         return self.divide(g, self.divisor())
 
 
+def call_backward(backward: Any, needed: Sequence[int], gradients: Sequence[Tensor | None]) -> Gradients:
+    """Calls what a rule in tensors returned, in whichever of its forms."""
+    if isinstance(backward, (tuple, list)):
+        results: Any = []
+        for part, need in zip(backward, needed):  # noqa: B905
+            g = part(*gradients) if need and part is not None else None
+            results.append(g.handle if type(g) is Tensor else None if g is None else to_handle(g))
+        return results  # type: ignore[no-any-return]
+    results = backward.function(needed, *gradients) if isinstance(backward, Selective) else backward(*gradients)
+    if type(results) is Tensor:
+        return [results.handle]
+    results = results if isinstance(results, (tuple, list)) else [results]
+    return [g.handle if type(g) is Tensor else None if g is None else to_handle(g) for g in results]
+
+
 class TensorGradient:
     """The gradient function, in handles, for what a rule in tensors returned."""
 
@@ -81,18 +97,7 @@ class TensorGradient:
 
     def only(self, needed: Sequence[int], grad_outputs: Gradients) -> Gradients:
         """Runs in the current context, and may give None for inputs that are not needed."""
-        backward, gradients = self.backward, boxes(grad_outputs)
-        if isinstance(backward, (tuple, list)):
-            wanted = zip(backward, needed, strict=False)
-            results = [part(*gradients) if need and part is not None else None for part, need in wanted]
-        elif isinstance(backward, Selective):
-            results = list(backward.function(needed, *gradients))
-        else:
-            result = backward(*gradients)
-            if type(result) is Tensor:
-                return [result.handle]
-            results = list(result) if isinstance(result, (tuple, list)) else [result]
-        return [g.handle if type(g) is Tensor else None if g is None else to_handle(g) for g in results]
+        return call_backward(self.backward, needed, boxes(grad_outputs))
 
     def restricted_to(self, tracked: Sequence[bool]) -> TensorGradient:
         """Drops the functions of inputs that can never be needed, and with them what only they keep."""
@@ -123,10 +128,15 @@ def apply_rule(
     return results
 
 
-def _in_tensors(rule: Factory) -> Factory:
-    def factory(op: ForwardOperation) -> TensorGradient:
+class InTensors:
+    """The factory, in handles, for a rule in tensors."""
+
+    def __init__(self, rule: Factory) -> None:
+        self.rule = rule
+
+    def __call__(self, op: ForwardOperation) -> TensorGradient:
         inputs = op.inputs
-        backward = rule(ForwardOperation(op.op_type, boxes(inputs), boxes(op.outputs), op.attrs, op.registry))
+        backward = self.rule(ForwardOperation(op.op_type, boxes(inputs), boxes(op.outputs), op.attrs, op.registry))
         if not (callable(backward) or isinstance(backward, (tuple, list, Selective))):
             raise bad_type(
                 f"the rule for {op.op_type} must return a function of the outputs' gradients, "
@@ -134,7 +144,17 @@ def _in_tensors(rule: Factory) -> Factory:
             )
         return TensorGradient(backward, len(inputs), [x.spec.is_inexact for x in inputs])
 
-    return factory
+
+def run_rule(
+    ctx: AbstractContext, plan: Plan, need: Sequence[int], stored: Sequence[Any], gradients: Gradients
+) -> Gradients:
+    """`apply_rule` of the record's gradient function; for a built-in rule, without the wrappers between."""
+    factory, attrs = plan.is_builtin and plan.rule.factory, plan.op.attrs  # type: ignore[union-attr]
+    if type(factory) is not InTensors or PRECISION in attrs:
+        return apply_rule(ctx, plan, plan.gradient_function(stored), need, gradients)
+    values, count, end = boxes((*plan.handles(stored), *gradients)), len(need), -len(gradients)
+    backward = factory.rule(ForwardOperation(plan.op.type, values[:count], values[count:end], attrs, plan.registry))
+    return call_backward(backward, need, values[end:])
 
 
 @dataclass(frozen=True)
@@ -178,7 +198,7 @@ class GradientRegistry:
         """
 
         def register(rule: _Factory) -> _Factory:
-            self.register(op_type, _in_tensors(rule), replace)
+            self.register(op_type, InTensors(rule), replace)
             return rule
 
         return register
@@ -237,7 +257,7 @@ def rule(
     """Declares a built-in rule; see `GradientRegistry.rule` and `Rule.is_builtin`."""
 
     def register(function: _Factory) -> _Factory:
-        _default._set(op_type, Rule(_in_tensors(function), masking, True, inspects_values), replace=False)
+        _default._set(op_type, Rule(InTensors(function), masking, True, inspects_values), replace=False)
         return function
 
     return register

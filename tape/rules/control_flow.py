@@ -90,13 +90,6 @@ def _recomputed(
     return taped(model, again, need, registry)[1], held[len(inputs) :]
 
 
-def recomputed_gradients(
-    model: Model, inputs: Sequence[Handle], need: Sequence[int], gradients: Gradients, registry: GradientRegistry | None
-) -> Gradients:
-    pullback, gradients = _recomputed(model, inputs, need, gradients, registry)
-    return pullback(current_context(), gradients)
-
-
 def recomputing(model: Model, inputs: Sequence[Handle], registry: GradientRegistry | None) -> WithMasks:
     def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
         pullback, gradients = _recomputed(model, inputs, need, gradients, registry)

@@ -123,15 +123,13 @@ def eigh(op: ForwardOperation) -> Backward:
     values: Tensor = op.outputs[0]
     vectors: Tensor = op.outputs[1]
 
-    def backward(g_values: Tensor, g_vectors: Tensor | None) -> Spectral:
-        if g_vectors is None:
-            return Spectral((vectors * _row(g_values)) @ _h(vectors), values, [vectors])
+    def backward(g_values: Tensor | None, g_vectors: Tensor) -> Spectral:
         spectrum = _Spectrum(values, vectors)
         within = _h(vectors) @ _undefined_where(_row(spectrum.is_repeated), g_vectors)
         inner = _with_values(spectrum.over_gaps(_skew(within)) / 2, g_values, spectrum)
         return Spectral(vectors @ inner @ _h(vectors), values, [vectors], within)
 
-    return guarded(backward)
+    return guarded(backward, lambda: (values, vectors))
 
 
 def _before_normalising(vectors: Tensor, g: Tensor) -> Tensor:
@@ -206,8 +204,6 @@ def _svd_gradient(
     s: Tensor, u: Tensor, v: Tensor, g_s: Tensor | None, g_u: Tensor | None, g_v: Tensor | None
 ) -> Spectral:
     (u, g_u), (v, g_v) = _without_complement(u, g_u, s.shape[-1]), _without_complement(v, g_v, s.shape[-1])
-    if g_u is None and g_v is None and g_s is not None:
-        return Spectral((u * _row(g_s)) @ _h(v), s, [u, v])
     spectrum = _Spectrum(s, u, v)
     (within_u, outside_u), (within_v, outside_v) = _singular_side(u, g_u, spectrum), _singular_side(v, g_v, spectrum)
     turns_u, turns_v = _skew(within_u), _skew(within_v)
@@ -228,19 +224,15 @@ def _thin_svd(x: Tensor) -> list[Tensor]:
     return apply_multiple(op_of("Svd", full_matrices=False), x)
 
 
-def _of_singular_values(x: Tensor, g: Tensor) -> Spectral:
-    s, u, v = _thin_svd(x)
-    return _svd_gradient(s, u, v, g, None, None)
-
-
 @rule("Svd", PER_MATRIX)
 def svd(op: ForwardOperation) -> Backward:
-    if op.attrs.get("compute_uv", True):
-        s, u, v = op.outputs
-        return guarded(lambda g_s, g_u, g_v: _svd_gradient(s, u, v, g_s, g_u, g_v))
-    (x,) = op.inputs
+    kept, count = op.outputs if op.attrs.get("compute_uv", True) else op.inputs, op.outputs[0].shape[-1]
 
-    return guarded(lambda g: _of_singular_values(x, g))
+    def thin() -> list[Tensor]:
+        s, *bases = _thin_svd(kept[0]) if len(kept) == 1 else kept
+        return [s, *[basis if basis.shape[-1] == count else basis[..., :count] for basis in bases]]
+
+    return guarded(lambda *gradients: _svd_gradient(*kept, *gradients), thin)
 
 
 def _from_householder_complement(q: Tensor, complement: Tensor, g: Tensor) -> Tensor:

@@ -61,7 +61,9 @@ def solve(op: ForwardOperation) -> Backward:
 
 def _outer_products(left: Tensor, right: Tensor, is_summed: bool) -> Tensor:
     """`left @ rightᴴ`. Summed over the batch at once, it never makes a matrix for each member."""
-    product = op_of("BatchMatMul", transpose_a=True, transpose_b=False, sum_batch=is_summed)
+    if left.ndim == 2 or not is_summed:
+        return apply(op_of("BatchMatMul", transpose_a=False, transpose_b=True, sum_batch=False), left, adjoint(right))
+    product = op_of("BatchMatMul", transpose_a=True, transpose_b=False, sum_batch=True)
     return apply(product, matrix_transpose(left), hermitian_transpose(right))
 
 

@@ -30,6 +30,8 @@ def undone_by_the_backward_loop(op: ForwardOperation) -> Backward:
 
 def reshaped_mask(mask: Tensor, shape: Shape, new_shape: Shape) -> Tensor:
     """The mask of an array that is reshaped. Runs of axes along which it does not vary stay of size 1."""
+    if not mask.ndim:
+        return mask
     if 0 in shape:
         return reshape(broadcast_to(mask, shape), new_shape)
     sizes, before, after = padded_shape(mask, len(shape)), [1] * len(shape), [1] * len(new_shape)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
-from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.masking import (
     Applied,
@@ -18,10 +18,37 @@ from unified_api.tape.masking import (
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
+# By `transpose_a`, `transpose_b` and `sum_batch`.
+_PRODUCTS = {
+    flags: op_of("BatchMatMul", transpose_a=flags[0], transpose_b=flags[1], sum_batch=flags[2])
+    for flags in itertools.product((False, True), repeat=3)
+}
 
-def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, *, for_matrix: bool = False) -> Tensor:
+
+def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, for_matrix: bool = False) -> Tensor:
     sum_batch = for_matrix and transpose_a and not transpose_b and a.ndim > 2 and a.shape[:-1] == b.shape[:-1]
-    return apply(op_of("BatchMatMul", transpose_a=transpose_a, transpose_b=transpose_b, sum_batch=sum_batch), a, b)
+    return apply(_PRODUCTS[transpose_a, transpose_b, sum_batch], a, b)
+
+
+def _column(x: Tensor) -> Tensor:
+    return apply(op_of("Reshape", shape=(*x.shape, 1)), x)
+
+
+def _row(x: Tensor) -> Tensor:
+    return x if x.ndim == 1 else apply(op_of("Reshape", shape=(*x.shape[:-1], 1, x.shape[-1])), x)
+
+
+def _with_vector(vector: Tensor, matrix: Tensor, is_first_summed: bool) -> Backward:
+    """The gradients of a vector and of the matrices that it is multiplied with, along their first axis or second."""
+    is_single = matrix.ndim == 2
+
+    def for_vector(g: Tensor) -> Tensor:
+        return _product(g if is_single else _row(g), adjoint(matrix), False, is_first_summed)
+
+    def for_matrix(g: Tensor) -> Tensor:
+        return _column(adjoint(vector)) * _row(g) if is_first_summed else _column(g) * adjoint(vector)
+
+    return for_vector, for_matrix
 
 
 def _sides(op: Applied) -> Sequence[Ties]:
@@ -29,10 +56,12 @@ def _sides(op: Applied) -> Sequence[Ties]:
     (a, b), attrs, rank = op.input_specs, op.op.attrs, op.output_specs[0].ndim
     if attrs.get("sum_batch"):
         return [(None, 0), (None, 1)]
-    row = None if a.ndim == 1 else rank - 1 - (b.ndim > 1)
     batch = range(rank - (a.ndim > 1) - (b.ndim > 1))
-    left = (row, None) if a.ndim == 1 or not attrs.get("transpose_a") else (None, row)
-    right = (None,) if b.ndim == 1 else (rank - 1, None) if attrs.get("transpose_b") else (None, rank - 1)
+    # A vector's gradient is a row.
+    row = None if a.ndim == 1 else len(batch)
+    column = None if b.ndim == 1 else rank - 1
+    left = (None, row) if attrs.get("transpose_a") else (row, None)
+    right = (column, None) if attrs.get("transpose_b") else (None, column)
     return [(*batch, *left), (*batch, *right)]
 
 
@@ -46,31 +75,24 @@ def _risk(op: Applied, needed: Sequence[Any]) -> Risk:
 @rule("BatchMatMul", Masking(_sides, _risk, factors=(1, 0)))
 def matmul(op: ForwardOperation) -> Backward:
     a, b = op.inputs
-    a_shape, b_shape, y_shape = a.shape, b.shape, op.outputs[0].shape
-    a_is_vector, b_is_vector = len(a_shape) == 1, len(b_shape) == 1
-    # A vector is a row on the left and a column on the right.
-    flip_a = bool(op.attrs.get("transpose_a")) and not a_is_vector
-    flip_b = bool(op.attrs.get("transpose_b")) and not b_is_vector
-    if b_is_vector:
-        y_shape = (*y_shape, 1)
-    if a_is_vector:
-        y_shape = (*y_shape[:-1], 1, y_shape[-1])
-
-    def as_matrix(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        return x if x.shape == shape else reshape(x, shape)
+    flip_a, flip_b = bool(op.attrs.get("transpose_a")), bool(op.attrs.get("transpose_b"))
+    a_rank, b_rank = a.handle.spec.ndim, b.handle.spec.ndim
+    if a_rank == b_rank == 1:
+        return lambda g: g * adjoint(b), lambda g: g * adjoint(a)
+    if a_rank == 1:
+        return _with_vector(a, b, not flip_b)
+    if b_rank == 1:
+        return _with_vector(b, a, flip_a)[::-1]
 
     def for_a(g: Tensor) -> Tensor:
-        g, other = as_matrix(g, y_shape), adjoint(as_matrix(b, (*b_shape, 1) if b_is_vector else b_shape))
         if flip_a:
-            return _product(other, g, flip_b, True)
-        return _product(g, other, False, not flip_b)
+            return _product(adjoint(b), g, flip_b, True)
+        return _product(g, adjoint(b), False, not flip_b)
 
     def for_b(g: Tensor) -> Tensor:
-        g, other = as_matrix(g, y_shape), adjoint(as_matrix(a, (1, *a_shape) if a_is_vector else a_shape))
         if flip_b:
-            return _product(g, other, True, flip_a, for_matrix=len(b_shape) == 2)
-        result = _product(other, g, not flip_a, False, for_matrix=len(b_shape) <= 2)
-        return reshape(result, result.shape[:-1]) if b_is_vector else result
+            return _product(g, adjoint(a), True, flip_a, b_rank == 2)
+        return _product(adjoint(a), g, not flip_a, False, b_rank == 2)
 
     return for_a, for_b
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from unified_api.core import dtypes
 from unified_api.ops.elementwise import conj
 from unified_api.ops.tensor import Tensor, box
 from unified_api.tape.masking import (
@@ -23,7 +22,7 @@ Backward: TypeAlias = Any
 
 def adjoint(slope: Tensor) -> Tensor:
     """The conjugate, at no cost for a real tensor. A complex gradient is `g * adjoint(slope)`."""
-    return conj(slope) if dtypes.is_complex(slope.dtype) else slope
+    return conj(slope) if slope.handle.spec.dtype.kind == "c" else slope
 
 
 def in_handles(backward: Callable[[Sequence[bool], Gradients], Gradients]) -> Selective:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from unified_api.core import dtypes
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
@@ -29,7 +31,8 @@ def _in_window(op: ForwardOperation, mask: Tensor | None, position: int) -> Tens
     is_flat = [span == (0, size, 1) and own == 1 for span, size, own in axes]
     window = tuple([(0, 1, 1) if flat else span for span, flat in zip(window, is_flat, strict=True)])
     shape = tuple([1 if flat else size for size, flat in zip(shape, is_flat, strict=True)])
-    inside = broadcast_to(mask, tuple([count for _, count, _ in window]))
+    counts = tuple([count for _, count, _ in window])
+    inside = mask if mask.size == math.prod(counts) else broadcast_to(mask, counts)
     return apply(op_of("StridedSliceGrad", window=window, shape=shape), inside, *op.inputs[1:])
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from unified_api.core import dtypes
-from unified_api.core.handle import literal
+from unified_api.core.handle import Handle, literal
 from unified_api.core.op import op_of
 from unified_api.ops import reductions
 from unified_api.ops.convert import apply, apply_multiple
@@ -23,6 +23,7 @@ from unified_api.ops.linalg.linalg import hermitian_transpose
 from unified_api.ops.logic import logical_or
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor, box, boxes
+from unified_api.tape.mask_following import MASKED
 from unified_api.tape.mask_needs import Need
 from unified_api.tape.masking import PER_MATRIX
 from unified_api.tape.registry import ForwardOperation, Gradients, Selective, WithMasks, rule
@@ -39,22 +40,36 @@ class Spectral(NamedTuple):
     within: Tensor | None = None
 
 
-def guarded(backward: Callable[..., Spectral]) -> WithMasks:
-    """For a factorisation whose outputs are the values and then their vectors, as columns."""
+def guarded(backward: Callable[..., Spectral], of_values: Callable[[], Sequence[Tensor]] | None = None) -> WithMasks:
+    """For a factorisation whose outputs are the values and then their vectors, as columns.
+
+    `of_values()` gives the values and their orthonormal bases, which is all it takes if only the values are used.
+    """
 
     def with_masks(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
-        gradient, values, bases, within = backward(*boxes(gradients))
+        g_values, *g_vectors = boxes(gradients)
+        if of_values is None or any(gradients[1:]):
+            gradient, values, bases, within = backward(g_values, *g_vectors)
+        else:
+            (values, *bases), within = of_values(), None
+            gradient = _along_bases(g_values, masks[0], bases)
         used = [
             _by_value(box(mask or literal(True, dtypes.bool_)), g.spec.shape, at > 0, values.shape[-1])
             for at, (g, mask) in enumerate(zip(gradients, masks, strict=True))
             if g is not None
         ]
         zero = box(literal(0, values.dtype))
-        g_values = zero if gradients[0] is None else box(gradients[0])
-        sides = values, g_values, functools.reduce(logical_or, used), zero if within is None else within
-        return [apply(op_of("SpectralGradient"), gradient, *sides, *bases).handle], [None]
+        sides = [zero if x is None else x for x in (g_values, functools.reduce(logical_or, used), within)]
+        return [apply(op_of("SpectralGradient"), gradient, values, *sides, *bases).handle], [None]
 
     return WithMasks(with_masks)
+
+
+def _along_bases(g: Tensor, mask: Handle | None, bases: Sequence[Tensor]) -> Tensor:
+    if mask is not None and mask.spec.ndim:
+        # At the next order, the vectors of values that are not used then need no derivative.
+        bases = [apply(MASKED, box(mask)[..., None, :], basis) for basis in bases]
+    return (bases[0] * g[..., None, :]) @ hermitian_transpose(bases[-1])
 
 
 def _by_value(mask: Tensor, shape: tuple[int, ...], is_of_vectors: bool, count: int) -> Tensor:

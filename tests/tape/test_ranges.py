@@ -1,0 +1,76 @@
+"""An intermediate that overflows or underflows does not spoil a gradient that fits the dtype."""
+
+import math
+
+import numpy as np
+import pytest
+
+import unified_api as ua
+from tests.support import assert_close
+from tests.tape.test_masks import in_every_mode, tangent, total
+
+
+def sigmoid(x):
+    return 1 / (1 + ua.exp(-x))
+
+
+def softmax(x):
+    return (e := ua.exp(x)) / ua.sum(e, axis=-1, keepdims=True)
+
+
+e = math.exp
+# Name: (a formula; where; the derivative of its sum; the dtype, if not float32).
+CASES = {
+    "sigmoid": (sigmoid, [-200, -80, -60, 0, 60, 200], [0, e(-80), e(-60), 0.25, e(-60), 0]),
+    "sigmoid in float16": (sigmoid, [-12, -9, 0], [0, e(-9), 0.25], ua.float16),
+    "sigmoid in bfloat16": (sigmoid, [-200, -60], [0, e(-60)], ua.bfloat16),
+    "sigmoid in float64": (sigmoid, [-800, -400], [0, e(-400)], ua.float64),
+    "logarithm of a sigmoid": (lambda x: ua.log(sigmoid(x)), [-85, -60], [1, 1]),
+    "weighted softplus": (lambda x: 1e-3 * ua.log1p(ua.exp(x)), [88, 80], [1e-3, 1e-3]),
+    "logarithm of an exponential": (lambda x: 100 * ua.log(ua.exp(x)), [-87, 88], [100, 100]),
+    "reciprocal of a small exponential": (lambda x: 1 / ua.exp(x), [-60], [-e(60)]),
+    "silu": (lambda x: x / (1 + ua.exp(-x)), [-200, -60], [0, -59 * e(-60)]),
+    "a power of the denominator": (lambda x: (1 + ua.exp(x)) ** -2, [200, 35], [0, -2 * e(-70)]),
+    "a squared denominator": (lambda x: 1 / (1 + ua.exp(x)) ** 2, [200, 35], [0, -2 * e(-70)]),
+    "a root of the denominator": (lambda x: 1 / ua.sqrt(1 + ua.exp(x)), [200, 80], [0, -e(-40) / 2]),
+    "logistic growth": (lambda x: 1 / (1 + x * ua.exp(60 * x)), [4, 1], [0, -61 * e(-60)]),
+    "base two": (lambda x: 1 / (1 + 2.0**x), [200, 100], [0, -math.log(2) * 2.0**-100]),
+    "Gumbel": (lambda x: ua.exp(-ua.exp(x)), [100], [0]),
+    "mish": (lambda x: x * ua.tanh(ua.log(1 + ua.exp(x))), [100], [1]),
+    "logarithm of cosh": (lambda x: ua.log(ua.cosh(x)), [-88.5, 88.5], [-1, 1]),
+    "logsumexp": (lambda x: ua.log(ua.sum(ua.exp(x))), [88, 87], [1 / (1 + e(-1)), 1 / (1 + e(1))]),
+    "logmeanexp": (
+        lambda x: ua.log(ua.mean(ua.exp(x), axis=1)[:, None]),
+        [[88, 80]],
+        [[1 / (1 + e(-8)), 1 / (1 + e(8))]],
+    ),
+    "softmax": (lambda x: softmax(x)[:, 0], [[87.5, 87.5], [0, 60]], [[0.25, -0.25], [e(-60), -e(-60)]]),
+    "Cauchy": (lambda x: 1 / (1 + x * x), [1e12, 1e30], [-2e-36, 0]),
+    "inverse square": (lambda x: 1 / ua.sum(x**2), [3e11, 4e11], [-9.6e-36, -1.28e-35]),
+    "guarded": (lambda x: ua.where(x < 89, ua.log(1 + ua.exp(x)), x), [88, 100], [1, 1]),
+    # These have poles, or a wrong value.
+    "a root, squared": (lambda x: ua.sqrt(x) ** 2, [0], [np.nan]),
+    "a root of a square": (lambda x: ua.sqrt(x * x), [0], [np.nan]),
+    "a pole behind the exponential": (lambda x: sigmoid(ua.log(x)), [0], [np.nan]),
+    "a pole before the exponential": (lambda x: 1 / (1 / ua.expm1(x)), [0], [np.nan]),
+    "softplus that has overflowed": (lambda x: ua.log(1 + ua.exp(x)), [100], [np.nan]),
+    "a root that has overflowed": (lambda x: (1 + ua.exp(x)) ** 0.25, [100], [np.nan]),
+}
+
+
+@pytest.mark.parametrize(("mode", "name"), in_every_mode(CASES))
+def test_gradient(run, name):
+    function, x, expected, dtype = (*CASES[name], ua.float32)[:4]
+    found = run(total(function), ua.asarray(x, dtype=dtype))
+    assert_close(found, expected, rtol=0.02 if dtype.itemsize == 2 else 1e-4, atol=0)
+
+
+@pytest.mark.parametrize(("mode", "name"), in_every_mode(["sigmoid", "weighted softplus", "silu", "Gumbel", "mish"]))
+def test_tangent(run, name):
+    function, x, expected = CASES[name]
+    assert_close(run(tangent(function), ua.asarray(x, dtype=ua.float32)), expected, rtol=1e-4, atol=0)
+
+
+def test_second_derivative(run):
+    found = run(total(total(sigmoid)), ua.asarray([-200.0, -30.0, 1.0]))
+    assert_close(found, [0, e(-30), e(1) * (1 - e(1)) / (1 + e(1)) ** 3], rtol=1e-4, atol=0)
