@@ -7,9 +7,10 @@ import typing as _typing
 from unified_api import distributed, errors, fft, linalg, nn, random, special, testing
 from unified_api.autodiff.accumulator import ForwardAccumulator
 from unified_api.autodiff.custom_gradients import custom_gradient, grad_pass_through, recompute_grad
-from unified_api.autodiff.gradient_tape import GradientTape, UnconnectedGradients
+from unified_api.autodiff.gradient_tape import GradientTape
 from unified_api.autodiff.pauses import stop_gradient, stop_recording
 from unified_api.autodiff.transforms import grad, hessian, jacfwd, jacobian, jacrev, jvp, value_and_grad, vjp
+from unified_api.autodiff.unconnected import UnconnectedGradients
 from unified_api.backends.compiler.statistics import stats
 from unified_api.backends.immediate import ImmediateContext
 from unified_api.backends.installation import install as _install_backend
@@ -45,6 +46,7 @@ from unified_api.core.dtypes import bool_ as bool
 from unified_api.core.function import AbstractFunction
 from unified_api.core.handle import AbstractTensorHandle
 from unified_api.core.operation import AbstractOperation
+from unified_api.explain.profile import profile
 from unified_api.interop.bridge import register_op, to_jax
 from unified_api.interop.devices import *
 from unified_api.interop.jax_functions import from_jax
@@ -88,15 +90,15 @@ __all__ = [
     "logical_or", "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max", "maximum", "mean",
     "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis",
     "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive",
-    "pow", "power", "print", "prod", "random", "real", "reciprocal", "recompute_grad", "register_custom_device",
-    "register_op", "remainder", "repeat", "reshape", "restore_checkpoint", "result_type", "right_shift", "roll",
-    "round", "rsqrt", "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted", "segment_max", "segment_sum",
-    "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split", "sqrt", "square", "squeeze",
-    "stack", "stats", "std", "stop_gradient", "stop_recording", "subtract", "sum", "swapaxes", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "testing", "tile", "to_device", "to_jax", "top_k", "transpose",
-    "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values", "unstack", "unwrap", "use_context", "value_and_grad", "var", "variables",
-    "vecdot", "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
+    "pow", "power", "print", "prod", "profile", "random", "real", "reciprocal", "recompute_grad",
+    "register_custom_device", "register_op", "remainder", "repeat", "reshape", "restore_checkpoint", "result_type",
+    "right_shift", "roll", "round", "rsqrt", "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted",
+    "segment_max", "segment_sum", "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split",
+    "sqrt", "square", "squeeze", "stack", "stats", "std", "stop_gradient", "stop_recording", "subtract", "sum",
+    "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "testing", "tile", "to_device", "to_jax",
+    "top_k", "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all",
+    "unique_counts", "unique_inverse", "unique_values", "unstack", "unwrap", "use_context", "value_and_grad", "var",
+    "variables", "vecdot", "vjp", "vmap", "where", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 __version__ = "0.1.0"
 

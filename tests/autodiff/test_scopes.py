@@ -6,6 +6,7 @@ import threading
 import weakref
 
 import numpy as np
+import optax
 import pytest
 
 import unified_api as ua
@@ -74,6 +75,25 @@ def test_no_interrupt_leaves_a_transform_or_a_trace_open(call):
     ):
         assert ua.current_context() is context, point
     assert call() == 6
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("how", ["assign", "optimizer"])
+def test_no_interrupt_tears_an_update(how, fuse):
+    with ua.use_context(ua.ImmediateContext(fuse=fuse)):
+        weights, one = [ua.Variable(0.0), ua.Variable(0.0)], ua.ones(())
+        optimizer = ua.Optimizer(optax.sgd(lambda count: -1.0), weights)
+        updated = [*weights, optimizer.state[1].count]
+
+        def action():
+            if how == "assign":
+                ua.assign(updated, [w + 1 for w in updated])
+            else:
+                optimizer.apply_gradients([one, one])
+
+        action()
+        for point in interrupted_everywhere(action, within=OF_COMMITS):
+            assert len({w.item() for w in updated}) == 1, point
 
 
 def cubing(w, block=contextlib.nullcontext):

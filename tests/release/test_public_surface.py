@@ -23,7 +23,7 @@ SURFACE = {
         jacobian jacrev jvp left_shift less less_equal linalg linspace list_devices log log10 log1p log2 logaddexp
         logical_and logical_not logical_or logical_xor matmul matmul_precision matrix_transpose max maximum mean
         meshgrid min minimum mod moveaxis multiply nan nan_to_num negative newaxis nextafter nn nonzero not_equal ones
-        ones_like outer pad permute_dims pi positive pow power print prod random real reciprocal recompute_grad
+        ones_like outer pad permute_dims pi positive pow power print prod profile random real reciprocal recompute_grad
         register_custom_device register_op remainder repeat reshape restore_checkpoint result_type right_shift roll
         round rsqrt run_functions_eagerly save_checkpoint scan searchsorted segment_max segment_sum sign signbit sin
         sinh solve_triangular sort special split sqrt square squeeze stack stats std stop_gradient stop_recording

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from jax.tree_util import tree_leaves
 
-from unified_api.autodiff.gradient_tape import Recorder
+from unified_api.autodiff.recorder import Recorder
 from unified_api.autodiff.taped_call import directions_of, push_forward
 from unified_api.compiling.assumptions import assume_rules
 from unified_api.core.cell import StateCell

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from sys import _getframe
 from typing import TYPE_CHECKING, Any, Self
 
-from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
+from jax.tree_util import tree_leaves
 
-from unified_api.autodiff.inside_bodies import Question, as_seen_here, bodies_within
+from unified_api.autodiff.inside_bodies import bodies_within
 from unified_api.autodiff.jacobians import jacobians
 from unified_api.autodiff.pauses import Pause
+from unified_api.autodiff.recorder import Recorder
+from unified_api.autodiff.unconnected import check_unconnected, require_connected, settle_missing, source_names
 from unified_api.backends.tracing import TracingContext
-from unified_api.compiling.assumptions import assume_rules
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, chosen_context, current_context, use_context
-from unified_api.core.errors import FailedPreconditionError, GradientWarning, bad_type, bad_value
+from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.handle import Handle, next_id
-from unified_api.core.precision import keeping_precision
 from unified_api.core.scopes import Decorating, Setting
-from unified_api.core.source_lines import library_files, user_frame, warn
+from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import as_tensor, to_handle
-from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of, variable_of
 from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten
@@ -37,46 +35,8 @@ if TYPE_CHECKING:
     from unified_api.explain.explanation import Explanation
 
 
-class UnconnectedGradients(enum.StrEnum):
-    """What a source gets if no path leads from it to the target. The plain strings do as well.
-
-    >>> ua.UnconnectedGradients.ZERO == "zero"
-    True
-    """
-
-    NONE = "none"
-    ZERO = "zero"
-
-
-_UNCONNECTED = (None, "none", "zero", "raise")
 _ONLY_VARIABLES = frozenset({Variable}).issuperset
 _first = itemgetter(0)
-
-
-class Recorder(Setting[Any]):
-    """A `with` block whose ops go on a tape."""
-
-    _variable = chosen_context
-    _state = "recording"
-    _context_type: type[TapeContext] = TapeContext
-    _context: TapeContext | None = None
-    _tape: Tape
-    _registry: GradientRegistry | None
-
-    if TYPE_CHECKING:
-
-        def __enter__(self) -> Self: ...
-
-    def _inside(self, outside: AbstractContext | None) -> AbstractContext:
-        ctx = self._context = self._context_type(outside or backend.default_context, self._tape, self._registry)
-        if ctx.is_tracing:
-            assume_rules(ctx.registry)
-        return keeping_precision(ctx)
-
-    def _question(self, targets: Sequence[Handle | StateCell], sources: Sequence[Handle | StateCell]) -> Question:
-        if self._is_open and self._context is not None and current_context().is_tracing:
-            return as_seen_here(self._context, targets, sources)
-        return Question(self._tape, targets, sources)
 
 
 class GradientTape(Recorder):
@@ -230,7 +190,7 @@ class GradientTape(Recorder):
         {'w': Tensor(2., dtype=float32), 'b': Tensor(1., dtype=float32)}
         """
         if unconnected_gradients is not None:
-            _check_unconnected(unconnected_gradients)
+            check_unconnected(unconnected_gradients)
         if type(target) is not Tensor:
             target = listed(target)
         targets = self._targets(target)
@@ -240,13 +200,13 @@ class GradientTape(Recorder):
         tape, ends, starts = self._question(targets, present) if self._is_open else (self._tape, targets, present)
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
-            _require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
+            require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
         found = tape.compute_gradient(self._backward_context(), ends, starts, seeds)
         results: list[Any] = boxes(found)
         if len(present) < len(wanted):
             results = spread(results, [source is not None for source in wanted])
         if None in found:
-            results = self._settle_missing(results, targets, unflatten(leaves), wanted, unconnected_gradients)
+            results = settle_missing(self._tape, results, targets, unflatten(leaves), wanted, unconnected_gradients)
         if self._watched:
             # The gradient for a Python float in a trace, or for a NumPy scalar, is as weak as that was.
             results = [
@@ -271,7 +231,7 @@ class GradientTape(Recorder):
         from unified_api.explain.explanation import explain
 
         source = listed(source)
-        named = zip(_source_names(source), self._sources(source)[1], strict=True)
+        named = zip(source_names(source), self._sources(source)[1], strict=True)
         return explain(self._tape, self._targets(listed(target)), [(name, x) for name, x in named if x is not None])
 
     def _repr_svg_(self) -> str:
@@ -326,14 +286,14 @@ class GradientTape(Recorder):
     def _jacobian(
         self, target: Any, sources: Any, unconnected: str | None, at_once: int | None, *, batched: bool
     ) -> Any:
-        _check_unconnected(unconnected)
+        check_unconnected(unconnected)
         if not isinstance(target, Tensor):
             raise bad_type(f"the target must be one tensor; got a {type(target).__name__}. Stack several into one.")
         targets = self._targets(target)
         leaves, wanted, unflatten = self._sources(sources)
         tape, ends, starts = self._question(targets, list(filter(None, wanted)))
         if unconnected == "raise":
-            _require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
+            require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
         with use_context(self._backward_context()):
             found = jacobians(
                 tape, self._registry or default_registry(), ends[0], starts, batched=batched, at_once=at_once
@@ -341,7 +301,7 @@ class GradientTape(Recorder):
         results = spread(found, [source is not None for source in wanted])
         leading = target.shape[1:] if batched else target.shape
         return unflatten(
-            self._settle_missing(results, targets, unflatten(leaves), wanted, unconnected, leading, int(batched))
+            settle_missing(self._tape, results, targets, unflatten(leaves), wanted, unconnected, leading, int(batched))
         )
 
     def _backward_context(self) -> AbstractContext:
@@ -390,41 +350,6 @@ class GradientTape(Recorder):
                 sources.append(None)
         return leaves, sources, structure.unflatten
 
-    def _settle_missing(
-        self,
-        results: Sequence[Tensor | None],
-        targets: Sequence[Handle | StateCell],
-        sources: Any,
-        wanted: Sequence[Any],
-        unconnected: str | None,
-        inserted_shape: tuple[int, ...] = (),
-        inserted_at: int = 0,
-    ) -> list[Tensor | None]:
-        missing = [result is None and source is not None for result, source in zip(results, wanted, strict=True)]
-        if not any(missing):
-            return list(results)
-        if unconnected == "raise":
-            raise _unconnected_error(_source_names(sources), missing)
-        if unconnected is None:
-            from unified_api.explain.causes import likely_slip
-
-            suspects = [
-                (name, x) for name, x, lacks in zip(_source_names(sources), wanted, missing, strict=True) if lacks
-            ]
-            slip = likely_slip(self._tape, targets, suspects, all(result is None for result in results))
-            if slip is not None:
-                warn(f'{slip} Pass unconnected_gradients="none" if this is intended.', GradientWarning)
-        if unconnected != "zero":
-            return list(results)
-
-        def zero(source: Handle | StateCell) -> Tensor | None:
-            shape, dtype = source.spec.shape, source.spec.dtype
-            if dtypes.kind(dtype) == dtypes.OPAQUE:
-                return None
-            return zeros((*shape[:inserted_at], *inserted_shape, *shape[inserted_at:]), dtype=dtype)
-
-        return [zero(x) if lacks else result for result, x, lacks in zip(results, wanted, missing, strict=True)]
-
 
 def tape_of(recorder: GradientTape) -> Tape:
     return recorder._tape
@@ -447,34 +372,6 @@ def _at_once(parallel_iterations: int | None, use_pfor: bool) -> int | None:
     if parallel_iterations is not None and as_int(parallel_iterations, "parallel_iterations") < 1:
         raise bad_value(f"parallel_iterations must be positive, or None; got {parallel_iterations}.")
     return parallel_iterations if use_pfor else 1
-
-
-def _require_connected(connected: Iterable[bool], sources: Any, wanted: Sequence[Any]) -> None:
-    answers = iter(connected)
-    missing = [source is not None and not next(answers) for source in wanted]
-    if any(missing):
-        raise _unconnected_error(_source_names(sources), missing)
-
-
-def _check_unconnected(choice: str | None) -> None:
-    if choice not in _UNCONNECTED:
-        raise bad_value(f'unconnected_gradients must be "none", "zero" or "raise"; got {choice!r}.')
-
-
-def _source_names(sources: Any) -> list[str]:
-    return [
-        f"variable {leaf.name!r}"
-        if isinstance(leaf, Variable) and leaf.name
-        else f"sources{keystr(path)}"
-        if path
-        else "the source"
-        for path, leaf in tree_flatten_with_path(sources)[0]
-    ]
-
-
-def _unconnected_error(names: Sequence[str], missing: Sequence[bool]) -> Exception:
-    listed = ", ".join(name for name, lacks in zip(names, missing, strict=True) if lacks)
-    return bad_value(f"the target is not connected to {listed}; tape.explain(target, source) says why.")
 
 
 def _seeds(target: Any, targets: Sequence[Handle | StateCell], output_gradients: Any) -> list[Handle | None]:

@@ -49,7 +49,9 @@ class OutsideValues:
         if type(handle) is not Literal:
             return handle.id in self.returned
         written = [number for number in (0, *self._written) if isinstance(number, int | float)]
-        return handle.spec.is_inexact and not any(cmath.isclose(handle.value.item(), x, rel_tol=1e-6) for x in written)
+        return handle.spec.is_inexact and not any(
+            cmath.isclose(handle.numpy().item(), x, rel_tol=1e-6) for x in written
+        )
 
     def guarded(self, name: str, gradients: Gradients) -> Gradients:
         doubtful = [g is not None and g.id in self.returned for g in gradients]

@@ -152,7 +152,7 @@ def _run_time_value(ctx: AbstractContext, leaf: Any) -> tuple[Handle, type[Tenso
     if isinstance(leaf, np.ndarray):
         return ctx.constant(leaf), NumPyStandIn
     if isinstance(leaf, jax.Array):
-        return ctx.constant(leaf), ScalarStandIn if getattr(leaf, "weak_type", False) else Tensor
+        return ctx.borrow(leaf), ScalarStandIn if getattr(leaf, "weak_type", False) else Tensor
     if isinstance(leaf, np.generic) and dtypes.scalar_kind(leaf) is not None:
         return literal(leaf, dtypes.canonical(leaf.dtype)), box_type(leaf)
     if isinstance(leaf, Tensor) and not isinstance(leaf, Variable):
