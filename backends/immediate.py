@@ -36,6 +36,7 @@ from unified_api.backends.queueing.queue import (
     Queues,
     debug_infs,
     debug_nans,
+    is_debugging,
     matmul_precision,
 )
 from unified_api.backends.tracing import TracingContext
@@ -168,12 +169,12 @@ class ImmediateContext(AbstractContext):
 
     def _may_use_host(self) -> bool:
         precision = matmul_precision.value
-        is_allowed = not (debug_nans.value or debug_infs.value) and (precision is None or is_same_on_a_cpu(precision))
+        is_allowed = not is_debugging() and (precision is None or is_same_on_a_cpu(precision))
         return is_allowed and self.programs.policy.uses_host
 
     def submit(self, signature: KernelSignature, inputs: Sequence[Handle]) -> Sequence[ImmediateHandle]:
         """Queues an op on this context's own handles, or launches it if it cannot wait. Its values are not checked."""
-        if self.fuses and not (signature.has_effects or debug_nans.value or debug_infs.value):
+        if self.fuses and not (signature.has_effects or is_debugging()):
             return self.queues.queue.append(signature, inputs)
         arguments = arguments_of(inputs)
         span = timeline.Span() if _listeners else None
@@ -273,10 +274,14 @@ class ImmediateContext(AbstractContext):
                 continue
             if value.place is not None or held.place is not None:
                 fresh[at] = settled(self, value, held)
+            elif len(cells) == 1 and type(value) is ImmediateHandle and value.host is not None:
+                continue  # it cannot fail any more
             elif type(value) is not ImmediateHandle or value.inputs is not None:
                 is_queued = True
                 queue.is_step |= cell.trainable and cell.spec.is_inexact
             changes.append((cell, held, fresh[at]))
+        if not changes:
+            return set_values(cells, fresh)
         if is_queued and queue.waiting:
             entry = queue.assignments = queue.assignments or Entry()
         else:

@@ -60,6 +60,9 @@ class TapeContext(ContextWrapper):
             frame = user_frame(frame)
             code = frame.f_code
         y = outputs[0]
+        if plan.is_cut:
+            tape.history += (op, code, frame.f_lasti, None, count, *((a.id, b.id) if count == 2 else (a.id,)), 1, y.id)
+            return outputs
         node = nodes[y.id] = tape.node_count
         tape.node_count = node + 1
         if count == 2:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress, count, repeat
+from operator import add, attrgetter, call, is_not
 from typing import Any, NamedTuple
 
-from unified_api.core import dtypes
 from unified_api.core.errors import FailedPreconditionError, InvalidArgumentError
 from unified_api.core.graph import graphs_in
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
@@ -28,6 +29,8 @@ from unified_api.tape.registry import (
 # To explain a NaN the tape replays the forward pass, so it keeps the inputs that it cannot compute again.
 # Those larger than this it holds only weakly.
 _MOST_ELEMENTS_KEPT_TO_EXPLAIN = 4096
+
+_is_known, _is_inexact, _nbytes = map(attrgetter, ("is_known", "is_inexact", "nbytes"))
 
 
 class Absent(AbstractTensorHandle):
@@ -67,9 +70,11 @@ class Plan:
         self.rule = rule
         self.masking = Masking.OPAQUE if rule is None else rule.masking
         self.stores_function = stores_function
-        self.is_known = all(spec.is_known for spec in input_specs + output_specs)
+        # A new shape makes a new plan for each op, so this is written for speed.
+        specs = input_specs + output_specs
+        self.is_known = all(map(_is_known, specs))
         self.is_cut = (rule is not None and rule.factory is None) or not (
-            any(tracked) and any(spec.is_inexact for spec in output_specs)
+            True in tracked and any(map(_is_inexact, output_specs))
         )
         self.is_builtin = rule is not None and rule.is_builtin and not op.is_transient
         # Whether the ops of this record's backward pass follow from the plan alone.
@@ -77,47 +82,50 @@ class Plan:
             self.is_builtin
             and self.is_known
             and not (rule and rule.inspects_values)
-            and not (graphs_in(op) and registry and not registry.is_all_builtin())
+            and not (op.attrs and graphs_in(op) and registry and not registry.is_all_builtin())
         )
-        self.nbytes = sum([spec.nbytes for spec in output_specs]) if self.is_known else 0
-        self.is_half = any(dtypes.is_half(spec.dtype) for spec in input_specs)
+        self.nbytes = sum(map(_nbytes, output_specs)) if self.is_known else 0
+        self.input_count, self.output_count = len(input_specs), len(output_specs)
         # How often its backward step has run by the rule, and then that step as a function; see stepwise.py.
         self.uses = 0
         self.steps: dict[Any, Any] = {}
-        self._absent = [Absent(spec) for spec in input_specs + output_specs]
-        kept = set() if self.is_cut else self._needed_by_rule()
-        untracked = [at for at, is_tracked in enumerate(tracked) if not is_tracked and at not in kept]
-        small = {at for at in untracked if not self.is_known or input_specs[at].size <= _MOST_ELEMENTS_KEPT_TO_EXPLAIN}
-        self.kept = tuple(sorted(kept | small))
-        self.weakly_kept = tuple(at for at in untracked if at not in small)
-        self.stored_count = len(self.kept) + len(self.weakly_kept) + stores_function
+        self._absent = [] if self.is_cut else list(map(Absent, specs))
+        kept, weakly_kept = [] if self.is_cut else self._needed_by_rule(specs), []
+        if False in tracked:
+            for at, spec in enumerate(input_specs):
+                if not tracked[at] and at not in kept:
+                    is_small = not self.is_known or spec.size <= _MOST_ELEMENTS_KEPT_TO_EXPLAIN
+                    (kept if is_small else weakly_kept).append(at)
+            kept.sort()
+        self.kept, self.weakly_kept = tuple(kept), tuple(weakly_kept)
+        self.stored_count = len(kept) + len(weakly_kept) + stores_function
         # Whether the tape's written-out path for one output can record this.
-        self.is_simple = not (self.is_cut or stores_function) and len(output_specs) == 1
+        self.is_simple = not stores_function and len(output_specs) == 1
 
-    def _needed_by_rule(self) -> set[int]:
+    def _needed_by_rule(self, specs: Sequence[Spec]) -> list[int]:
         """Runs the factory on absent values, and sees which of them its closure holds on to."""
         if self.is_known and (self.stores_function or self.rule is None):
-            return set()
+            return []
         if not (self.is_known and self.rule and self.rule.is_builtin):
-            return set(range(len(self._absent)))
-        absent = [Absent(handle.spec) for handle in self._absent]
-        references = [weakref.ref(handle) for handle in absent]
+            return list(range(len(specs)))
+        absent = list(map(Absent, specs))
+        references = list(map(weakref.ref, absent))
         closure = self.call_factory(absent)
         del absent
-        held = {at for at, reference in enumerate(references) if reference() is not None}
+        held = list(compress(count(), map(call, references)))
         del closure
         return held
 
     def call_factory(self, handles: Sequence[Handle]) -> GradientFunction | None:
         assert self.rule is not None and self.rule.factory is not None
-        count = len(self.input_specs)
+        inputs = self.input_count
         precision = self.op.attrs.get(PRECISION)
         attrs = self.op.attrs if precision is None else without_precision(self.op.attrs)
-        forward = ForwardOperation(self.op.type, handles[:count], handles[count:], attrs, self.registry)
+        forward = ForwardOperation(self.op.type, handles[:inputs], handles[inputs:], attrs, self.registry)
         function: GradientFunction | None = self.rule.factory(forward)
         if type(function) is TensorGradient:
             function = function.restricted_to(self.tracked)
-        return function if precision is None or function is None else at_precision(function, precision, count)
+        return function if precision is None or function is None else at_precision(function, precision, inputs)
 
     def handles(self, stored: Sequence[Any]) -> list[Handle]:
         """The op's inputs and outputs, with absent values for those that were not kept."""
@@ -153,15 +161,20 @@ def make_plan(
     """`key` is the op, then for each input its spec and whether the tape does not track it."""
     op, specs = key[0], key[1::2]
     rule = registry.find(op.type)
-    is_known = all(spec.is_known for spec in specs)
+    is_known = all(map(_is_known, specs))
     calls_factory_now = rule is not None and not rule.is_builtin and is_known and not deferred
-    tracked = tuple(not is_untracked and spec.is_inexact for spec, is_untracked in zip(specs, key[2::2], strict=True))
-    plan = Plan(op, specs, tuple(y.spec for y in outputs), tracked, registry, rule, stores_function=calls_factory_now)
+    tracked = tuple([spec.is_inexact and not key[2 * at] for at, spec in enumerate(specs, 1)])
+    plan = Plan(op, specs, tuple([y.spec for y in outputs]), tracked, registry, rule, stores_function=calls_factory_now)
     return plan if op.is_transient or deferred else registry.plans.put(key, plan)
 
 
+class _Watched(Plan):
+    def __init__(self) -> None:
+        self.input_count, self.output_count, self.stored_count = 0, 1, 0
+
+
 # In a tape's structure, a watched value: a node that no op produced.
-WATCHED = None
+WATCHED = _Watched()
 
 
 class Record(NamedTuple):
@@ -178,15 +191,13 @@ _new_record = tuple.__new__
 
 
 def records_in(structure: Sequence[Any]) -> Iterator[Record]:
-    """Reads a tape's flat structure: each plan is followed by the nodes of its inputs."""
+    """Reads a tape's flat structure: each plan is followed by the nodes of its inputs. No Python runs per record."""
     # The garbage collector does not follow tuples of numbers.
-    structure, at, node, stored = tuple(structure), 0, 0, 0
-    while at < len(structure):
-        plan = structure[at]
-        at += 1
-        if plan is WATCHED:
-            node += 1
-            continue
-        end = at + len(plan.tracked)
-        yield _new_record(Record, (plan, structure[at:end], node, stored))
-        at, node, stored = end, node + len(plan.output_specs), stored + plan.stored_count
+    structure = tuple(structure)
+    is_plan = list(map(isinstance, structure, repeat(Plan)))
+    plans, starts = list(compress(structure, is_plan)), list(compress(count(1), is_plan))
+    inputs = map(structure.__getitem__, map(slice, starts, map(add, starts, map(attrgetter("input_count"), plans))))
+    first_outputs = accumulate(map(attrgetter("output_count"), plans), initial=0)
+    first_stored = accumulate(map(attrgetter("stored_count"), plans), initial=0)
+    fields = zip(plans, inputs, first_outputs, first_stored, strict=False)
+    return map(_new_record, repeat(Record), compress(fields, map(is_not, plans, repeat(WATCHED))))  # type: ignore[arg-type]

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unified_api.core.context import AbstractContext, Interpreter, use_context
+from unified_api.core.dtypes import is_half
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.core.place import implicit_placement
 from unified_api.core.spec import Spec
-from unified_api.tape.backward import Request, add, run_backward, seeds_of, selects, step, steps_of, total
+from unified_api.tape.backward import Request, add, run_backward, seeds_of, step, steps_of, total
 from unified_api.tape.mask_needs import Need
 from unified_api.tape.plan import Plan
 
@@ -41,11 +42,15 @@ class _TracedStep(NamedTuple):
 
 
 def run_stepwise(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> list[Handle | None]:
-    plans = {item for item in request.structure if type(item) is Plan}
+    plans = {item for item in set(request.structure) if type(item) is Plan}
     if max([plan.nbytes for plan in plans], default=0) >= _HUGE_BYTES:
         return run_backward(ctx, request)
     are_small = all(source.spec.nbytes < _LARGE_BYTES for source in request.sources)
-    if are_small and all(plan.is_repeatable for plan in plans) and selects(request):
+    if (
+        are_small
+        and all(plan.is_repeatable for plan in plans)
+        and (request.seeds_select or any(plan.masking.discards for plan in plans))
+    ):
         # Masks only ever turn NaN into zero, so where there is none they need not be paid for.
         unmasked = dataclasses.replace(request, has_masks=False, frees_stored=False)
         gradients = interpreter.run(partial(_run, ctx, interpreter, unmasked))
@@ -132,9 +137,11 @@ def _trace(
     ctx: AbstractContext, interpreter: Interpreter, plan: Plan, need: Need, incoming: Sequence[Any]
 ) -> _TracedStep | None:
     """None if the step is better left to handles."""
-    if plan.is_half or (plan.masking.discards and plan.input_specs[0].nbytes >= _LARGE_BYTES):
-        return None
     ends = [*plan.input_specs, *plan.output_specs]
+    if any(is_half(spec.dtype) for spec in ends) or (
+        plan.masking.discards and plan.input_specs[0].nbytes >= _LARGE_BYTES
+    ):
+        return None
     count, flows = len(plan.kept), []
 
     def model(tracing: AbstractContext, parameters: Sequence[Handle]) -> list[Handle]:

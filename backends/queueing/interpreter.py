@@ -57,7 +57,7 @@ def host_function(signature: KernelSignature) -> HostFunction:
             function = partial(_only, function) if len(signature.output_specs) == 1 else function
         else:
             function = signature.kernel.on_host(*signature.input_specs, **op.attrs)
-            if function is not None and len(signature.output_specs) == 1:
+            if function is not None and type(function) is not np.ufunc and len(signature.output_specs) == 1:
                 # Only a run shows whether the kernel gives its one output in a sequence, as a split into one does.
                 function = partial(_only, function)
         function = signature.on_host = function or partial(_through_xla, signature.compiled())

@@ -40,6 +40,10 @@ _signature, _size = attrgetter("signature"), attrgetter("size")
 matmul_precision, debug_nans, debug_infs = jax.default_matmul_precision, jax.debug_nans, jax.debug_infs
 
 
+def is_debugging() -> bool:
+    return bool(debug_nans.value or debug_infs.value)
+
+
 class Programs:
     """What the queues of one context and one place have learnt, in all threads."""
 
@@ -111,16 +115,17 @@ class Queue:
 
     def flush(self) -> None:
         waiting, assignments, is_step = self.waiting, self.assignments, self.is_step
-        if assignments is not None:
-            journal.add(assignments)
         self.waiting, self.assignments, self.is_step, self._first = [], None, False, None
         self.load = self._bytes_kept = 0
-        is_debugging = debug_nans.value or debug_infs.value
-        if self._device is None and self.precision == matmul_precision.value and not is_debugging:
-            self._run(waiting, is_step)
-        else:
-            with self._settings():
+        try:
+            if self._device is None and self.precision is matmul_precision.value and not is_debugging():
                 self._run(waiting, is_step)
+            else:
+                with self._settings():
+                    self._run(waiting, is_step)
+        finally:
+            if assignments is not None:
+                journal.add(assignments)
         if journal.entries:
             journal.settle()
 
