@@ -132,7 +132,8 @@ class Optimizer:
             if {*map(id, filter(_is_trainable, self._floating))} - {*map(id, self._weights)}:
                 self._admit_trainable()
             step = self._steps.put(flags, _Step(self._transform, self._tree, self._skeleton, self._state))
-        if ctx.base() is ctx and not ctx.is_tracing:
+        # A tape around a trace needs no pause, since no gradient passes through the assignment.
+        if ctx.base() is ctx:
             step.take(ctx, given, extra)
         else:
             with stop_recording() as unrecorded:
