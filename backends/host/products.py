@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.host.arrays import HostArray, widened
+from unified_api.backends.host.arrays import SMALL, HostArray, widened
+from unified_api.backends.host.threads import on_one_thread
 from unified_api.core.spec import Shape
 
+# About a millisecond.
+_WORK_TO_SHARE = 1 << 25
 # The axes to contract, then those of the batch; each for the left side and for the right.
 _Numbers = Sequence[Sequence[Sequence[int]]]
 
@@ -22,7 +25,12 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     if b.ndim <= 2 < a.ndim:
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return matmul(rows, b).reshape(a.shape[:-1] + b.shape[1:])
-    return np.matmul(a, b)
+    if a.size < SMALL and b.size < SMALL:
+        return np.matmul(a, b)
+    # For one item of the batch, in multiplications. Reading an element takes as long as many of them.
+    left, right = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])
+    work = left * (b.shape[-1] if b.ndim > 1 else 1) + 25 * (left + right)
+    return on_one_thread(np.matmul, a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
 
 
 def contraction(a: Shape, b: Shape, numbers: _Numbers) -> Callable[[HostArray, HostArray], HostArray]:

@@ -15,7 +15,7 @@ from unified_api.core import dtypes
 from unified_api.core.dtypes import DType
 from unified_api.core.spec import Shape
 
-_TINY = np.finfo(np.float32).tiny
+_TINY = 2.0**-126
 
 
 def is_partitionable() -> bool:
@@ -102,6 +102,12 @@ def gumbel(key: Key, shape: Shape, dtype: DType, mode: str = "low") -> HostArray
         return -np.log(-np.log(uniform(key, shape, dtype) + _TINY))
     coarse, fine = uniform(key, (2, *shape), dtype)
     return -np.log(-np.log1p(-np.where(coarse >= 0.5, coarse, coarse + 2.0**-23 * fine + _TINY)))
+
+
+def few_gumbels(key: Key, count: int) -> list[float]:
+    """The same in the mode "low", as Python's numbers, which are quicker than NumPy's for a handful."""
+    words = threefry.counted_words(key, count) if is_partitionable() else bits(key, (count,), dtypes.uint32).tolist()
+    return [-math.log(-math.log((word >> 9) * 2.0**-23 or _TINY)) for word in words]
 
 
 def _clipped(x: HostArray, dtype: DType) -> HostArray:

@@ -52,7 +52,7 @@ def _convolved(x: HostArray, w: HostArray, strides: Sequence[int], dilations: Se
     if result.size and w.size:
         rows, matrix, done = result.reshape(-1, w.shape[-1]), w.reshape(-1, w.shape[-1]), 0
         for chunk in patches(x, w.shape[:-2], strides, dilations):
-            np.matmul(chunk, matrix, rows[done : done + len(chunk)])
+            rows[done : done + len(chunk)] = products.matmul(chunk, matrix)
             done += len(chunk)
     return result
 

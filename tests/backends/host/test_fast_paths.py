@@ -6,6 +6,7 @@ import pytest
 
 import unified_api as ua
 from tests.backends.host.support import call, disagreements, on_host, read_only
+from unified_api.backends.host.threads import on_one_thread
 from unified_api.backends.kernels import find_kernel
 from unified_api.core.spec import spec_of
 from unified_api.ops.indexing.gathering import Addressing, Bounds
@@ -38,7 +39,14 @@ def test_selection_passes_bits_and_stops_nan():
     x, y = normal(40, 50), normal(50)
     x[::3], y[::2] = np.nan, -0.0
     for condition in (normal(40, 1) > 0, normal(2, 40, 50) > 0, np.True_):
-        for a, b in [(x, y), (y, x), (x, np.float32(0)), (np.float32(-0.0), x), (x > 0, y < 0)]:
+        for a, b in [
+            (x, y),
+            (y, x),
+            (x, np.float32(0)),
+            (np.float32(-0.0), x),
+            (x, np.float32(-np.inf)),
+            (x > 0, y < 0),
+        ]:
             (found,) = on_host(call("Select", condition, a, b))
             assert found.tobytes() == np.where(condition, a, b).tobytes()
 
@@ -125,3 +133,17 @@ def test_a_write_in_place_changes_nothing_until_it_is_called():
         wanted = jax.jit(lambda *inputs: kernel.function(*inputs, **made.op.attrs))(*made.inputs)  # noqa: B023
         np.testing.assert_allclose(target, wanted, atol=1e-6)
     assert find_kernel("Add").in_place(spec_of((3,), ua.float32), spec_of((2, 3), ua.float32)) is None
+
+
+def test_blas_gets_its_threads_back():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+
+    def counts():
+        return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"]]
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        assert on_one_thread(counts) == [1] * len(before)
+        with pytest.raises(ValueError):
+            on_one_thread(np.matmul, normal(2, 3), normal(2, 3))
+        assert counts() == before

@@ -50,3 +50,11 @@ def test_draws():
         np.testing.assert_array_equal(on_host(made)[0], wanted, strict=True, err_msg=str(made))
     every_float = (ua.bfloat16, ua.float32, ua.float64, ua.complex64, ua.complex128)
     assert disagreements([call("StatelessRandomNormal", STATE, shape=(5000,), dtype=x) for x in every_float]) == []
+
+
+def test_one_draw_from_a_few_classes_follows_jax():
+    logits, states = np.float32([0.3, -1, 0, 0.5, -0.2]), np.arange(200, dtype=np.uint32).reshape(-1, 2)
+    options = {"axis": 0, "shape": None, "replace": True, "mode": "low", "dtype": ua.int32}
+    found = [on_host(call("StatelessMultinomial", state, logits, **options))[0] for state in states]
+    draw = lambda state: jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(state), 1), logits)
+    assert found == jax.jit(jax.vmap(draw))(states).tolist()
