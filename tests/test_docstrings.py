@@ -1,8 +1,11 @@
-"""The examples in docstrings run, and give what they show."""
+"""Every public function has a docstring that names its arguments, and an example that gives what it shows."""
 
 import doctest
+import enum
 import importlib
+import inspect
 import pkgutil
+import re
 
 import jax
 import jax.numpy as jnp
@@ -32,3 +35,61 @@ def test_examples(name, tmp_path, monkeypatch):
             runner.run(test, out=report.append)
     assert not runner.failures, "".join(report)
     assert runner.tries, "the module's examples were not found"
+
+
+PUBLIC_MODULES = ["", ".distributed", ".fft", ".linalg", ".nn", ".random", ".special", ".testing"]
+# These are how the layers talk to one another. Of their members, only those that docs/ shows are public.
+LOW_LEVEL = {
+    *("AbstractContext", "AbstractFunction", "AbstractOperation", "AbstractTensorHandle"),
+    *("ImmediateContext", "TracingContext"),
+}
+# A subclass writes these, and the library calls them.
+HOOKS = {
+    *("copy_tensor_from_device", "copy_tensor_to_device", "delete_device", "execute", "pack"),
+    *("shall_pin_to_this_device", "summarize"),
+}
+WITHOUT_EXAMPLE = {
+    # These take a page, in docs/devices.md.
+    *("CustomDevice", "CustomDevice.unregister", "CustomDevice.unwrap", "CustomDevice.wrap"),
+    # These need several processes.
+    *("distributed.initialize", "distributed.shutdown"),
+    "CheckpointReader.close",
+}
+
+
+def public_callables():
+    """By name, each public function and class, and the public methods that those classes define."""
+    for suffix in PUBLIC_MODULES:
+        module = importlib.import_module(f"unified_api{suffix}")
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{suffix}.{name}".lstrip(".")
+            if callable(value) and name not in LOW_LEVEL and not isinstance(value, enum.EnumType):
+                yield path, value
+                for member, method in vars(value).items() if inspect.isclass(value) else ():
+                    if inspect.isfunction(method) and not member.startswith("_"):
+                        yield f"{path}.{member}", method
+
+
+def test_docstrings_name_the_arguments():
+    lacking = {}
+    for path, value in public_callables():
+        words = set(
+            re.findall(r"\w+", re.sub(r"^ *(>>>|\.\.\.) .*", "", inspect.getdoc(value) or "", flags=re.MULTILINE))
+        )
+        # Tensor's docstring speaks for the `out` of all its methods.
+        names = set(inspect.signature(value).parameters) - {"self", *(["out"] if path.startswith("Tensor.") else [])}
+        if not words or names - words:
+            lacking[path] = sorted(names - words)
+    assert lacking == {}
+
+
+def test_docstrings_have_examples():
+    """A method may lean on the example of its class, if that calls it."""
+    docs = {path: inspect.getdoc(value) or "" for path, value in public_callables()}
+
+    def has_example(path):
+        owner, _, name = path.rpartition(".")
+        return ">>> " in docs[path] or name in HOOKS or f".{name}(" in docs.get(owner, "").partition(">>> ")[2]
+
+    assert len(docs) > 300
+    assert {path for path in docs if not has_example(path)} - WITHOUT_EXAMPLE == set()

@@ -48,3 +48,36 @@ def test_like_keeps_the_device(like):
 def test_a_bad_argument_is_explained(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call()
+
+
+def test_arange_with_a_narrow_step_leaves_out_its_stop():
+    for n in range(1, 200):
+        for step in (np.float32(1) / np.float32(n), np.float32(-1) / np.float32(n)):
+            stop = float(np.sign(step))
+            grid = ua.arange(0.0, stop, ua.asarray(step)).numpy()
+            assert abs(grid[-1]) < 1 and len(grid) <= len(np.arange(0.0, stop, step)), n
+            assert abs(stop - grid[-1]) < 1.001 / n, n
+    assert ua.arange(0.0, 1.0, 1 / ua.asarray(25.0)).shape == (25,)
+    assert ua.arange(0, np.float32(0.3), 0.1).shape == ua.arange(0, 1, np.float16(1 / 3)).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ua.arange(2**63, dtype=ua.uint64),
+        lambda: ua.arange(0, 1, 1e-30),
+        lambda: ua.ones((2**31, 2**31)),
+        lambda: ua.eye(2**31 - 1),
+        lambda: ua.tile(ua.ones(4), (2**31, 2**31)),
+        lambda: ua.pad(ua.ones((1, 1)), 2**30),
+        lambda: ua.random.normal((2**31, 2**31)),
+    ],
+)
+def test_an_absurd_shape_raises(call):
+    with pytest.raises((ua.errors.Error, MemoryError)):
+        call().numpy()
+
+
+def test_diag_takes_a_vector_or_a_matrix():
+    with pytest.raises(ValueError, match=r"diag: needs a vector or a matrix; got shape \(2, 2, 2\)"):
+        ua.diag(ua.ones((2, 2, 2)))

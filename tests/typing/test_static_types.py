@@ -1,5 +1,6 @@
 """What a type checker and an editor, which never run the library, make of it."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -59,9 +60,12 @@ def test_an_editor_completes_every_member(code, kind):
     assert {name for name in dir(kind) if not name.startswith("_")} - set(completions(code)) == set()
 
 
-@pytest.mark.parametrize("path", ["exp", "multiply", "nn.relu", "special.erf", "matmul", "Tensor.sum"])
-def test_an_editor_shows_the_docstring(path):
-    function = ua
-    for name in path.split("."):
-        function = getattr(function, name)
-    assert completions(f"ua.{path}")[name].docstring(raw=True).splitlines()[0] == function.__doc__.splitlines()[0]
+@pytest.mark.parametrize("path", ["ua", "ua.fft", "ua.linalg", "ua.nn", "ua.random", "ua.special", "ua.Variable"])
+def test_an_editor_shows_every_docstring(path):
+    owner, offered, shown, expected = eval(path), completions(f"{path}."), {}, {}
+    for name, function in inspect.getmembers(owner, inspect.isfunction):
+        if not name.startswith("_"):
+            # An alias has the docstring of what it stands for.
+            text = offered[name].docstring(raw=True) or offered[name].infer()[0].docstring(raw=True)
+            shown[name], expected[name] = text.partition("\n")[0], function.__doc__.partition("\n")[0]
+    assert len(shown) > 10 and shown == expected
