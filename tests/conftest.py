@@ -17,6 +17,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import MODES, on_backend
+from unified_api.backends.compiler import timeline
 
 # Making machine code is most of the tests' time, and their arrays are too small to gain from its being good. These
 # compile two to six times as fast. XLA's passes over the program, fusion among them, stay as they are.
@@ -29,6 +30,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# The warning about time spent compiling reads a clock.
+timeline.watch.has_warned = True
 _tests_run = itertools.count(1)
 
 
@@ -43,7 +46,9 @@ def pytest_configure(config):
     flags = os.environ.get("XLA_FLAGS", "")
     if not config.getoption("all") and HASTY_FLAGS not in flags:
         os.environ["XLA_FLAGS"] = f"{HASTY_FLAGS} {flags}"
-    # A pytest plugin may have imported JAX before the variable was set.
+    # A pytest plugin may have imported JAX before the variables were set.
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
     if jax.default_backend() != "cpu":
         # The tolerances are those of float32; a GPU multiplies in TF32 unless told otherwise.

@@ -7,7 +7,6 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
-from flax import nnx
 
 import unified_api as ua
 from examples import digits
@@ -128,16 +127,17 @@ def test_a_float64_fit_by_scipy(backend):
     assert_close(fit.x, [3, 1.25], rtol=1e-10, atol=0)
 
 
-class Normalized(nnx.Module):
-    def __init__(self, rngs):
-        self.first, self.norm = nnx.Linear(3, 8, use_bias=False, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
-        self.dropout, self.last = nnx.Dropout(0.25, rngs=rngs), nnx.Linear(8, 1, rngs=rngs)
-
-    def __call__(self, x):
-        return self.last(self.dropout(nnx.relu(self.norm(self.first(x)))))
-
-
 def test_a_flax_model(backend):
+    from flax import nnx
+
+    class Normalized(nnx.Module):
+        def __init__(self, rngs):
+            self.first, self.norm = nnx.Linear(3, 8, use_bias=False, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)
+            self.dropout, self.last = nnx.Dropout(0.25, rngs=rngs), nnx.Linear(8, 1, rngs=rngs)
+
+        def __call__(self, x):
+            return self.last(self.dropout(nnx.relu(self.norm(self.first(x)))))
+
     graph, parameters, rest = nnx.split(Normalized(nnx.Rngs(0)), nnx.Param, ...)
 
     def loss_of(parameters, rest, x, y):

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import get_abstract_mesh
 
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.statistics import counters
@@ -78,6 +79,10 @@ class Executable:
         if jax_traces.current() != jax_traces.outside:
             with jax.core.eval_context():
                 return self.run(arrays)
+        # The user's mesh would move every program onto its devices, and make kernels state their results' layout.
+        if (mesh := get_abstract_mesh()).axis_names and not mesh.manual_axes:
+            with jax.set_mesh(None):
+                return self.run(arrays)
         self.was_used = True
         jitted: Callable[..., Sequence[Any]] = self.jitted or self._compile_and_run
         if self.is_wide:
@@ -91,7 +96,7 @@ class Executable:
                 f"{self.name} needs 64-bit values inside a JAX transform, where only JAX can allow them: "
                 'call jax.config.update("jax_enable_x64", True), or cast to 32 bits.'
             )
-        return self._function(*arrays)
+        return _call_on_any_axes(self._function, arrays)
 
     def stablehlo(self, abstract_values: Sequence[Any]) -> str:
         with jax.core.eval_context(), jax.enable_x64(self.is_wide):
@@ -132,6 +137,21 @@ class Executable:
         jitted, self.jitted = self.jitted, None
         if jitted is not None:
             jitted.clear_cache()
+
+
+def _call_on_any_axes(function: Callable[..., Sequence[Any]], arrays: Sequence[Any]) -> Sequence[Any]:
+    """Calls kernels on JAX's tracers. Where explicit axes need a layout that they do not state, results are whole."""
+    try:
+        return function(*arrays)
+    except Exception:  # JAX does not publish the type. Any other fault comes again.
+        meshes = [jax.typeof(x).sharding.mesh for x in arrays if any(jax.typeof(x).sharding.spec)]
+        if not meshes:
+            raise
+    with jax.sharding.use_abstract_mesh(meshes[0]):
+        whole: Callable[..., Sequence[Any]] = jax.sharding.auto_axes(
+            function, out_sharding=jax.sharding.PartitionSpec()
+        )
+        return whole(*map(jax.numpy.asarray, arrays))
 
 
 def _cost_of(executable: Executable) -> int:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import jax
-from jax.sharding import Sharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from unified_api.backends.devices.physical import anchor_for, default_device, name_of, on_one_device
 from unified_api.backends.devices.routing import RunningPlace
@@ -63,9 +63,15 @@ def anchor(device: Any) -> Handle:
         device = found
     if isinstance(device, jax.Device):
         return anchor_for(on_one_device(device))
+    if isinstance(device, PartitionSpec):
+        with jax.core.eval_context():
+            mesh = jax.sharding.get_mesh()
+        if mesh.empty:
+            raise bad_value(f"{device} names no mesh; use it under jax.set_mesh, or in a jax.sharding.NamedSharding.")
+        device = NamedSharding(mesh, device)
     if isinstance(device, Sharding):
         return anchor_for(device)
-    place = getattr(device, "_place", None)
-    if not isinstance(place, RunningPlace):
+    if not hasattr(type(device), "__anchor__"):
         raise bad_type(f'expected a device, such as "cpu:1" or one of ua.list_devices(); got {device!r}.')
-    return place.anchor
+    custom: Handle = device.__anchor__()
+    return custom

@@ -8,12 +8,13 @@ from typing import Any, cast
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from unified_api.backends.compiler.executable import default_device as default_device
 from unified_api.backends.compiler.programs import program_of
 from unified_api.backends.compiler.signatures import signature_of
 from unified_api.backends.compiler.statistics import counters
+from unified_api.backends.devices.meshes import automatic, explicit_mesh_of, on_mesh
 from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move
 from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, holding, own_copy
 from unified_api.backends.queueing.queue import Queues
@@ -58,7 +59,7 @@ class DeviceHandle(HandleAtPlace):
         # What was computed from host values alone has not been tied to these devices yet.
         if not isinstance(array, jax.Array) or not array.committed:
             array = self.value.device = transfer(array, self.place.everywhere)
-        return array
+        return array if self.place.mesh is None else on_mesh(array, self.place.mesh)
 
     def native_copy(self) -> Any:
         return own_copy(self.native())
@@ -88,9 +89,11 @@ class LayoutAnchor(DeviceHandle):
 class DevicePlace(RunningPlace):
     """Devices, in order. Each place has its own queue, since one XLA program has one set of devices."""
 
-    def __init__(self, devices: tuple[Any, ...]) -> None:
+    def __init__(self, devices: tuple[Any, ...], mesh: Mesh | None) -> None:
         self.devices = devices
-        self.pull = len(devices)
+        # The user's mesh, if it has explicit axes. JAX combines its arrays with no others, so results must be on it.
+        self.mesh = mesh
+        self.pull = len(devices) + 0.5 * (mesh is not None)
         local = [device for device in devices if device.process_index == jax.process_index()]
         if not local:
             raise bad_value(f"none of {list(devices)} belongs to this process; see ua.list_devices().")
@@ -98,7 +101,7 @@ class DevicePlace(RunningPlace):
         self._local_device = local[0]
         self.everywhere: Sharding = on_one_device(devices[0])
         if len(devices) > 1:
-            self.everywhere = NamedSharding(Mesh(np.array(devices), ("devices",)), PartitionSpec())
+            self.everywhere = NamedSharding(automatic(mesh or Mesh(np.array(devices), ("devices",))), PartitionSpec())
         self.anchor = self.hold(ImmediateHandle(DEFAULT_ANCHOR.spec, DEFAULT_ANCHOR.host))
 
     def __repr__(self) -> str:
@@ -112,7 +115,9 @@ class DevicePlace(RunningPlace):
 
     def anchor_for_variable(self, spec: Spec) -> Handle:
         # Weights and optimizer state join the data. Counters and random keys stay readable in one process.
-        return anchor_for(self.everywhere) if len(self.devices) > 1 and spec.is_inexact else DEFAULT_ANCHOR
+        if len(self.devices) == 1 or not spec.is_inexact:
+            return DEFAULT_ANCHOR
+        return anchor_for(self.everywhere if self.mesh is None else NamedSharding(self.mesh, PartitionSpec()))
 
     def hold(self, inner: ImmediateHandle) -> Handle:
         return DeviceHandle(inner.spec, self, inner)
@@ -152,6 +157,8 @@ class DevicePlace(RunningPlace):
             return handle.value
         inner = _on_a_device(ctx, handle)
         array = inner.computed()
+        if isinstance(handle, DeviceHandle) and handle.place.devices == self.devices:
+            return inner
         if (not isinstance(array, jax.Array) or not array.committed) and not (self.spans_processes and array.ndim):
             return inner
         return holding(handle.spec, transfer(array, self.everywhere))
@@ -219,8 +226,8 @@ def _devices_of(sharding: Any) -> tuple[Any, ...]:
 _places: dict[tuple[Any, ...], DevicePlace] = {}
 
 
-def _place(devices: tuple[Any, ...]) -> DevicePlace:
-    return _places.get(devices) or _places.setdefault(devices, DevicePlace(devices))
+def _place(devices: tuple[Any, ...], mesh: Mesh | None = None) -> DevicePlace:
+    return _places.get((devices, mesh)) or _places.setdefault((devices, mesh), DevicePlace(devices, mesh))
 
 
 @functools.lru_cache(maxsize=256)
@@ -229,12 +236,10 @@ def anchor_for(sharding: Sharding) -> Handle:
     devices = _devices_of(sharding)
     if len(devices) == 1:
         return DEFAULT_ANCHOR if devices[0] == default_device() else _place(devices).anchor
-    place = _place(devices)
+    mesh: Any = explicit_mesh_of(sharding)
+    place = _place(devices, mesh)
     anchor = LayoutAnchor(DEFAULT_ANCHOR.spec, place, cast(DeviceHandle, place.anchor).value)
-    anchor.layout = sharding
-    if isinstance(sharding, NamedSharding) and set(sharding.mesh.axis_types) != {AxisType.Auto}:
-        # Kernels leave the layout of their results to XLA, which only automatic axes allow.
-        anchor.layout = NamedSharding(Mesh(sharding.mesh.devices, sharding.mesh.axis_names), sharding.spec)
+    anchor.layout = sharding if mesh is None else NamedSharding(automatic(mesh), cast(NamedSharding, sharding).spec)
     return anchor
 
 

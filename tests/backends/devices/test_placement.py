@@ -91,7 +91,7 @@ def test_a_scope_inside_a_tape_is_recorded_to_second_order(compiled):
 
 
 def test_work_on_each_device_is_queued_and_fused():
-    ctx = ua.ImmediateContext()
+    ctx = ua.ImmediateContext(host=False)
     with ua.use_context(ctx):
         xs = [ua.to_device([1.0, 2.0], device) for device in DEVICES[:3]]
         for _ in range(4):
