@@ -237,6 +237,7 @@ def test_the_tape_keeps_only_what_rules_need_and_frees_that():
         for step in (lambda v: v + 1, lambda v: v * 2, ua.exp, ua.sum):
             y = step(y)
             alive.append(weakref.ref(y.handle))
+    ua.current_context().sync()  # a queued op holds its inputs
     assert [handle() is not None for handle in alive] == [False, False, True, True]
     tape.gradient(y, x).numpy()
     assert alive[2]() is None

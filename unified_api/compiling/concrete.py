@@ -45,7 +45,7 @@ class ConcreteFunction:
         def call(inputs: dict[str, Any]) -> Any:
             bound = inspect.BoundArguments(signature, skeleton.fill(pick(inputs, _is_input)[0]))
             result = function(*bound.args, **bound.kwargs)
-            self._outputs.append(tree_map(_as_spec, result))
+            self._outputs = self._outputs or [tree_map(_as_spec, result)]
             return result
 
         call.__name__ = self.name
