@@ -101,7 +101,7 @@ class ImmediateContext(AbstractContext):
             if type(a) is not ImmediateHandle:
                 return self._run_any(op, inputs)
             if op is IDENTITY:
-                return (self._alias(a),)
+                return (self._alias(a) if a.device is None else ImmediateHandle(a.spec, a.host, a.device, a.source),)
             signature = self._plain.get((op, a.spec))
             if signature is None:
                 return self._run_any(op, inputs)
@@ -252,10 +252,20 @@ class ImmediateContext(AbstractContext):
             self.run(op_of("RaiseFailure"), [code])
 
     def _update(self, cell: StateCell, op: Op, operand: Handle) -> None:
-        inputs = (self.read(cell), operand)
+        held = cell.value or self.read(cell)
         is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
-        fresh = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
-        self._store((cell,), [fresh])
+        fresh: Any = (is_large and deferred.try_to_update(self, op, (held, operand))) or self.run(op, (held, operand))[
+            0
+        ]
+        queue = self.queues.queue
+        entry = queue.assignments
+        # Every weight of every step passes through here, so this is `_store` for one more queued value.
+        if entry and type(fresh) is ImmediateHandle and fresh.inputs and jax_traces.current() == jax_traces.outside:
+            queue.is_step |= cell.trainable and cell.spec.is_inexact
+            entry.before.setdefault(cell, held)
+            cell.value = entry.after[cell] = fresh
+        else:
+            self._store((cell,), [fresh])
 
     def _store(self, cells: Sequence[StateCell], fresh: list[Any]) -> None:
         """Assigns handles that nobody else holds, as one commit."""
@@ -353,7 +363,7 @@ class ImmediateContext(AbstractContext):
 
     def sync(self) -> None:
         queues = self.queues
-        for queue in (*queues.others.values(), queues.queue):
+        for queue in (*queues.others.values(), queues.queue) if queues.others else (queues.queue,):
             if queue.waiting:
                 queue.flush()
             queue.wait()

@@ -24,8 +24,11 @@ from unified_api.tape.stepwise import run_stepwise
 # Beyond this length of structure, a remembered graph would hold more memory than it is worth.
 _LONGEST_REMEMBERED = 60_000
 _TOTAL_REMEMBERED = 300_000
-# Estimates in seconds: of tracing a record's step, of running it by itself, and of each byte of its outputs.
-_TRACE_RECORD, _RUN_RECORD, _RUN_BYTE = 1e-3, 7e-6, 0.5e-9
+# An interpreter gains nothing from a graph, so one is made only when the backend is on its way to compiling the
+# forward pass, with which it should be one program. Estimates in seconds, of a quarter of that and of a run.
+_COMPILE, _COMPILE_PLAN, _COMPILE_RECORD = 8e-3, 2e-3, 1e-4
+_RUN_RECORD, _RUN_BYTE = 2e-6, 0.15e-9
+_MOST_SIGHTINGS = 150
 # A remembered graph keeps all the stored values until its end. Only fusion makes up for that past this size.
 _MOST_BYTES_UNFUSED = 1 << 24
 
@@ -72,7 +75,7 @@ def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]
 
 
 def _has_paid_for_tracing(key: Any, ctx: AbstractContext, *, is_interpreted: bool) -> bool:
-    """Counts one more sighting. A graph serves the compiler, so an interpreter goes on for as long as it would."""
+    """Counts one more sighting of the structure."""
     structure = key[0]
     last = next((item for item in reversed(structure) if type(item) is Plan), None)
     if last is None or len(structure) > _LONGEST_REMEMBERED:
@@ -88,7 +91,8 @@ def _has_paid_for_tracing(key: Any, ctx: AbstractContext, *, is_interpreted: boo
         if not all(plan.is_repeatable for plan in plans) or (size > _MOST_BYTES_UNFUSED and not ctx.fuses):
             count[1] = float("inf")
         else:
-            count[1] = _TRACE_RECORD / (_RUN_RECORD + _RUN_BYTE * size / len(plans))
+            compiling = _COMPILE + _COMPILE_PLAN * len(set(plans)) + _COMPILE_RECORD * len(plans)
+            count[1] = min(compiling / (_RUN_RECORD * len(plans) + _RUN_BYTE * size), _MOST_SIGHTINGS)
     count[0] += 1
     return count[0] >= count[1] or (count[1] < float("inf") and not is_interpreted)
 

@@ -16,7 +16,7 @@ from unified_api.backends.kernels import Kernel, find_kernel
 from unified_api.backends.kernels.precision import taking_precision
 from unified_api.backends.kernels.table import needs_64_bits
 from unified_api.core import dtypes
-from unified_api.core.caches import Interner
+from unified_api.core.caches import Interner, cached
 from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError, bad_value
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.op import IDENTITY, Op, Signature
@@ -27,10 +27,12 @@ from unified_api.core.upstream import check_call
 
 _Input = TypeVar("_Input")
 _next_serial = itertools.count().__next__
-_COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.1e-9
+_COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
 _CACHED_BYTES = 1 << 18
 # XLA aborts the process over a size that overflows, rather than raising.
 _MOST_BYTES = 1 << 56
+# An optimiser's update is these ops at the shape of each weight, and JAX would take a millisecond over each.
+_ELEMENTWISE = {"Add", "Cast", "Div", "Maximum", "Minimum", "Mul", "Neg", "Rsqrt", "Sign", "Sqrt", "Square", "Sub"}
 
 
 class KernelSignature(Signature):
@@ -142,6 +144,9 @@ def _infer(kernel: Kernel, op: Op, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
         if kernel.infer is not None:
             return tuple(kernel.infer(*specs, **op.attrs))
         if all(spec.is_known for spec in specs):
+            shapes = {spec.shape for spec in specs} - {()}
+            if len(shapes) == 1 and op.type in _ELEMENTWISE:
+                return (spec_of(shapes.pop(), _dtype_on_scalars(op, *[spec.dtype for spec in specs])),)
             return _evaluate(kernel, op, specs)
         return infer_partially(functools.partial(_evaluate, kernel, op), op, specs)
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
@@ -151,6 +156,11 @@ def _infer(kernel: Kernel, op: Op, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
         kind = InvalidTypeError if is_type_error or "dtype" in str(error) else InvalidArgumentError
         given = " and ".join(map(str, specs)) or "these attributes"
         raise kind(f"{called_function()}: {op} cannot take {given}: {str(error).rstrip('.')}.") from None
+
+
+@cached(256)
+def _dtype_on_scalars(op: Op, *input_dtypes: dtypes.DType) -> dtypes.DType:
+    return _evaluate(find_kernel(op.type), op, [spec_of((), dtype) for dtype in input_dtypes])[0].dtype
 
 
 def _evaluate(kernel: Kernel, op: Op, specs: Sequence[Spec]) -> tuple[Spec, ...]:

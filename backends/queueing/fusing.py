@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from unified_api.backends.compiler.calls import opened_up
 from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Program, program_of
-from unified_api.backends.queueing.handles import Launch, arguments_of
+from unified_api.backends.queueing.handles import Launch, arguments_of, host_value
 from unified_api.backends.queueing.runners import Pick
 from unified_api.core.graph import Node
 from unified_api.core.handle import Literal
@@ -51,15 +51,15 @@ def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], boo
     inputs = list(map(_inputs, batch))
     if None in inputs:
         return None  # another thread, or a signal handler, has computed a part
-    operands = list(chain.from_iterable(inputs))
-    numbers = dict(zip(dict.fromkeys(chain(batch, operands)), count()))
-    wiring = tuple(map(numbers.__getitem__, operands))
+    # A handle from outside the batch is numbered by its first use.
+    numbers = dict(zip(batch, count()))
+    wiring = tuple(map(numbers.setdefault, chain.from_iterable(inputs), count(len(batch))))
     outside = list(numbers)[len(batch) :]
     arrays = arguments_of(outside)
     # Handles of one array, such as a variable and a tape's read of it, share an argument.
-    identities = list(map(id, arrays))
-    sharing = tuple(map(dict(zip(identities, count())).__getitem__, identities))
-    layout = (wiring, sharing, tuple(map(type, outside)))
+    first_uses: dict[int, int] = {}
+    sharing = tuple(map(first_uses.setdefault, map(id, arrays), count()))
+    layout = (wiring, sharing)
     fused = family.get((references, layout))
     if fused is None:
         uses = Counter(wiring)
@@ -74,7 +74,7 @@ def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], boo
         family[wanted, layout] = family[references, layout] = fused
     program, arguments, packed, results = fused
     for at in packed:
-        arrays[at] = outside[at].host
+        arrays[at] = host_value(outside[at])
     outputs = program(list(map(arrays.__getitem__, arguments)))
     launch = Launch(outputs)
     for at, output in results:
@@ -94,7 +94,8 @@ def _fuse(
     input_counts: Sequence[int],
 ) -> _Fused:
     # The slots of each handle's values: `~n` for the n-th from outside, and several for an op with several outputs.
-    slots: list[tuple[int, ...]] = [*[()] * len(batch), *[(~at,) for at in sharing]]
+    numbers = dict.fromkeys(number for number in wiring if number >= len(batch))
+    slots: dict[int, tuple[int, ...]] = {number: (~at,) for number, at in zip(numbers, sharing, strict=True)}
     nodes, fresh, wires = [], count(), iter(wiring)
     for at, handle in enumerate(batch):
         sources = [slots[next(wires)] for _ in range(input_counts[at])]

@@ -22,7 +22,7 @@ from unified_api.backends.queueing.handles import Failure, ImmediateHandle, Laun
 from unified_api.backends.queueing.interpreter import KERNEL_ERRORS, QUIET
 from unified_api.backends.queueing.journal import Entry, journal
 from unified_api.backends.queueing.policy import Policy
-from unified_api.backends.queueing.runners import pick, run_kernels, run_on_host, with_waiting_ancestors
+from unified_api.backends.queueing.runners import picks, run_kernels, run_on_host, with_waiting_ancestors
 from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, Place, next_id
@@ -72,24 +72,25 @@ class Queue:
         if self.load + signature.size > SOFT_LIMIT or self.precision is not matmul_precision.value:
             self._make_room(signature)
         specs = signature.output_specs
+        first = _new(ImmediateHandle)
+        first.id, first.signature, first.inputs, first.source = next_id(), signature, (*inputs,), self
+        first.host = first.device = None
+        made = [first]
         if len(specs) == 1:
-            outputs = made = [self._handle(specs[0], signature, (*inputs,))]
+            first.spec = specs[0]
         else:
-            whole = self._handle(None, signature, (*inputs,))
-            outputs = [self._handle(spec, pick(at), (whole,)) for at, spec in enumerate(specs)]
-            made = [whole, *outputs]
+            first.spec = None  # type: ignore[assignment]
+            for spec, pick in zip(specs, picks(len(specs))):  # noqa: B905
+                output = _new(ImmediateHandle)
+                output.spec, output.id, output.source = spec, next_id(), self
+                output.signature, output.inputs = pick, (first,)
+                output.host = output.device = None
+                made.append(output)
         self.load += signature.size
         self.waiting += map(ref, made)
         if timeline.listeners:
             timeline.note_queued(made)
-        return outputs
-
-    def _handle(self, spec: Any, signature: Any, inputs: tuple[Handle, ...]) -> ImmediateHandle:
-        handle = _new(ImmediateHandle)
-        handle.spec, handle.id, handle.source = spec, next_id(), self
-        handle.signature, handle.inputs = signature, inputs
-        handle.host = handle.device = None
-        return handle
+        return made if len(specs) == 1 else made[1:]
 
     def _make_room(self, signature: KernelSignature) -> None:
         load = self.load + signature.size
@@ -119,14 +120,15 @@ class Queue:
         self.load = self._bytes_kept = 0
         try:
             if self._device is None and self.precision is matmul_precision.value and not is_debugging():
-                self._run(waiting, is_step)
+                was_fused = self._run(waiting, is_step)
             else:
                 with self._settings():
-                    self._run(waiting, is_step)
+                    was_fused = self._run(waiting, is_step)
         finally:
             if assignments is not None:
                 journal.add(assignments)
-        if journal.entries:
+        # What has only just been launched is not worth asking about.
+        if journal.entries and (len(journal.entries) > 1 or not was_fused):
             journal.settle()
 
     def _settings(self) -> ExitStack:
@@ -138,7 +140,8 @@ class Queue:
             settings.enter_context(jax.default_device(self._device))
         return settings
 
-    def _run(self, waiting: list[ref[ImmediateHandle]], is_step: bool) -> None:
+    def _run(self, waiting: list[ref[ImmediateHandle]], is_step: bool) -> bool:
+        """Says whether they ran as one program."""
         batch = list(filter(None, map(call, waiting)))
         signatures = tuple(map(_signature, batch))
         programs = self._programs
@@ -153,6 +156,7 @@ class Queue:
             self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
         else:
             self.launches.append(launch)
+        return launch is not None
 
     def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Launch | None:
         try:

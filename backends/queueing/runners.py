@@ -20,11 +20,14 @@ class Pick:
         self.serial = ~position
 
 
-_picks: dict[int, Pick] = {}
+_picks = [Pick(0)]
 
 
-def pick(position: int) -> Pick:
-    return _picks.get(position) or _picks.setdefault(position, Pick(position))
+def picks(count: int) -> Sequence[Pick]:
+    """At least this many, by position."""
+    while (known := len(_picks)) < count:
+        _picks[known : known + 1] = [Pick(known)]  # not `append`: another thread may have been first
+    return _picks
 
 
 def _pick(handle: Any, whole: Any) -> None:

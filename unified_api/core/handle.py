@@ -116,8 +116,6 @@ class Literal(AbstractTensorHandle):
     def numpy(self) -> NDArray:
         return self.host
 
-    value = property(numpy)
-
 
 _literals: Interner[Literal] = Interner(limit=2048)
 

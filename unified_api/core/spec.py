@@ -21,7 +21,7 @@ class Spec:
     Where the shape is only partly known, `shape` and `size` raise: no code can mistake None for a size.
     """
 
-    __slots__ = ("dtype", "partial_shape", "is_known", "is_inexact", "shape", "ndim", "size", "__weakref__")
+    __slots__ = ("dtype", "partial_shape", "is_known", "is_inexact", "shape", "ndim", "size", "nbytes", "__weakref__")
 
     def __init__(self, shape: PartialShape, dtype: DType) -> None:
         self.dtype = dtypes.canonical(dtype)
@@ -31,12 +31,9 @@ class Spec:
         if shape is not None:
             self.ndim = len(shape)
             if self.is_known:
-                self.shape: Shape = tuple(size for size in shape if size is not None)
+                self.shape: Shape = shape  # type: ignore[assignment]
                 self.size = math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * int(self.dtype.itemsize)
+                self.nbytes: int = self.size * dtype.itemsize
 
     def accepts(self, other: Spec) -> bool:
         """Whether `other` is one of the specs that this, maybe partial, one stands for."""
@@ -62,7 +59,7 @@ class _PartialSpec(Spec):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name not in ("shape", "ndim", "size"):
+            if name not in ("shape", "ndim", "size", "nbytes"):
                 raise AttributeError(name)
             raise UnknownShapeError(
                 f"The {name} of a traced {self} is not known until the function is called. "
