@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol, cast, overload
 
 from jax.tree_util import tree_leaves
@@ -18,14 +19,15 @@ from unified_api.compiling.recording import Recording, Substituting
 from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, Model, current_context, use_context
-from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, UnknownShapeError
+from unified_api.core.errors import GradientWarning, InvalidArgumentError, InvalidTypeError, UnknownShapeError
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.core.scopes import Choice
+from unified_api.core.source_lines import warn
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
-from unified_api.pytrees.trees import is_array, is_numeric, pick
+from unified_api.pytrees.trees import is_array, is_numeric, pick, tree_flatten
 from unified_api.tape.nested import or_zeros, taped, trace_pure
 from unified_api.tape.registry import GradientRegistry, Gradients
 
@@ -124,6 +126,7 @@ class _CustomCall:
             values, result_skeleton = pick(returned[0], is_numeric)
             results = [to_handle(value) for value in values]
         self.grad_fn, self.arguments = returned[1], []
+        self.structures = skeleton.structure, result_skeleton.structure
         recording.note_inputs(results)
         outputs = ctx.run(*self._op(recording, own, results))
         return result_skeleton.fill(map(boxed_like, values, outputs))
@@ -194,6 +197,7 @@ class _CustomCall:
         filled = [box(or_zeros(g, y.spec)) for g, y in zip(own, outputs, strict=True)]
         with use_context(Substituting(uses.watching(ctx), results, self.values_read)):
             of_arguments, of_variables = self._call_grad_fn(filled)
+            self._check_order(filled, of_arguments)
             found = [*self._per_tensor(of_arguments), *(of_variables or ())]
             checked = [None if g is None else self._checked(at, g) for at, g in enumerate(found)]
         if of_variables is None and self.ordinary is not None:
@@ -228,6 +232,19 @@ class _CustomCall:
                 f"arguments, and a list with one for each of the {len(self.cells)} variables."
             )
         return returned[0], _leaves(returned[1])
+
+    def _check_order(self, given: Sequence[Tensor], returned: Any) -> None:
+        """grad_fn may iterate over a dict argument, whose order is not that of gradients passed by position."""
+        of_arguments, of_result = self.structures
+        if of_arguments.is_sorted() or all(map(is_, _leaves(returned), given)):
+            return
+        if not (of_result.is_sorted() and tree_flatten(returned)[1].orders):
+            warn(
+                f"{self.name} takes a dict whose keys are not in sorted order, but the gradients that its grad_fn "
+                "takes or returns by position are in that order. Return a dict of gradients for a dict argument, "
+                "and give the results as a tuple or with sorted keys.",
+                GradientWarning,
+            )
 
     def _per_tensor(self, returned: Any) -> list[Any]:
         """What grad_fn returned, as one gradient for each tensor among the arguments."""

@@ -24,6 +24,10 @@ class Structure(NamedTuple):
     # The keys of each dict that has several, in the order in which flattening meets the dicts.
     orders: tuple[tuple[Any, ...], ...]
 
+    def is_sorted(self) -> bool:
+        """Whether the leaves are in the order in which Python would meet them."""
+        return all(list(order) == sorted(order) for order in self.orders)
+
     def unflatten(self, leaves: Iterable[Any]) -> Any:
         treedef, orders = self
         if not orders:
