@@ -10,6 +10,12 @@ from tests.support import assert_close, gradient
 COUNT = 2000
 
 
+@pytest.fixture(params=["host", pytest.param("traced", marks=pytest.mark.slow)])
+def mode(request):
+    """The loops of the quantiles take seconds to compile."""
+    return request.param
+
+
 def assert_follows(draws, distribution):
     """Each column against its own parameters."""
     levels = distribution.cdf(draws.astype(np.float64))

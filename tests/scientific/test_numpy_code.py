@@ -214,6 +214,7 @@ def test_an_error_names_numpys_function():
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow"])
+@pytest.mark.parametrize("mode", ["host", "traced"])
 def test_a_series_or_a_frame_on_either_side(name, run):
     pandas, function = pytest.importorskip("pandas"), getattr(operator, name)
     x = abs(X)
@@ -222,8 +223,7 @@ def test_a_series_or_a_frame_on_either_side(name, run):
         def both(x, table=table):
             return (function(table, x) + 2 * function(x, table)).sum()
 
-        with jax.enable_x64(True):
-            expected = jax.grad(both)(x, jax.numpy.asarray(table.to_numpy()))
+        expected = [(both(x + h, table.to_numpy()) - both(x - h, table.to_numpy())) / 2e-6 for h in 1e-6 * np.eye(3)]
         assert_close(run(ua.grad(both), x), expected)
 
 
