@@ -232,3 +232,12 @@ def test_the_warning_gives_the_same_line(x):
         loss = ua.sum(x)  # here
     with pytest.warns(ua.errors.GradientWarning, match=f"never watched.*:{line_marked('here')}"):
         tape.gradient(loss, x)
+
+
+def test_an_explanation_does_not_depend_on_a_cache():
+    w, unused = ua.Variable(1.0), ua.Variable(1.0)
+    w * 0.125
+    with ua.GradientTape(persistent=True) as tape:
+        loss = w * 0.125
+    ua.clear_caches()
+    assert tape.explain(loss, unused).cause == "unconnected"

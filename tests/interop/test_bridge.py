@@ -157,3 +157,19 @@ def test_nothing_cached_goes_on_using_a_replaced_op():
     for factor in (2, 3):
         ua.register_op("Replaced", lambda x, factor=factor: factor * x, replace=True)
         assert [float(call(ua.asarray(1.0))) for call in callers] == [factor] * len(callers)
+
+
+def test_export_with_any_batch_size():
+    w, table = ua.Variable(np.outer(X, X)), ua.Variable(np.outer(X, X[:2]))
+
+    def model(x):
+        hidden = ua.nn.layer_norm(ua.tanh(x @ w + X))
+        hidden = ua.from_jax(lambda h: jax.nn.softmax(jax.nn.relu(h))[:, ::-1])(hidden)
+        rows = ua.concat([(hidden @ hidden.mT)[:, 0], ua.ones((x.shape[0], 1))], axis=1)
+        return ua.reshape(table[ua.argmax(rows, axis=1)], (x.shape[0], -1)) * rows.mean(0).sum()
+
+    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 2, 3"), np.float32)
+    exported = jax.export.export(jax.jit(ua.to_jax(model)))(batch)
+    for size in (1, 5):
+        x = np.random.default_rng(size).normal(size=(size, 2, 3)).astype(np.float32)
+        assert_close(exported.call(x), model(ua.asarray(x)))

@@ -1,4 +1,4 @@
-"""`ua.check_gradients`, and display in Jupyter. The work is loaded on first use."""
+"""`ua.check_gradients`. The work is loaded on first use."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from unified_api.core.errors import bad_type, bad_value
-from unified_api.core.function import GraphFunction
 from unified_api.tape import GradientRegistry
 
 if TYPE_CHECKING:
@@ -44,12 +43,3 @@ def check_gradients(
     if type(order) is not int or order < 1:
         raise bad_value(f"order must be a positive integer; got {order!r}.")
     return Check(fn, args, order, registry, reference).report()
-
-
-def _function_svg(function: GraphFunction) -> str:
-    from unified_api.core.graph_picture import function_svg
-
-    return function_svg(function)
-
-
-GraphFunction._repr_svg_ = _function_svg  # type: ignore[attr-defined]

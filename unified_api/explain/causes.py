@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
-from unified_api.core.handle import Handle, _literals
+from unified_api.core.handle import Handle, is_literal_id
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.explain.findings import Finding, location, name_of
 from unified_api.tape import Tape, history
@@ -123,10 +123,9 @@ class Flowing:
         ancestry, found = self.ancestry, []
         events = ancestry.events
         cells = {event.inputs[0] for event in events if event.op is history.READ}
-        scalars = {scalar.id for scalar in list(_literals.recent.values())}
         escapes = [at for at, e in enumerate(events) if e.op is history.ESCAPE and e.inputs[0] in self.live]
         for identity, used_at in sorted(ancestry.unexplained.items(), key=lambda item: item[1]):
-            is_scalar = identity in scalars
+            is_scalar = is_literal_id(identity)
             if identity in cells or identity == self.source.id or (identity < self.source.id and not is_scalar):
                 continue
             mark = ancestry.last_mark_before(identity)

@@ -213,6 +213,12 @@ def clipped(x):
 clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
 
 
+def test_effects_happen_with_no_tape_and_no_result(run, capsys):
+    run(ua.from_jax(lambda x: jax.debug.print("{}", x[0] * 2)), X)
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "-2.0\n"
+
+
 def test_a_custom_vjp_is_a_custom_gradient_with_its_name(run):
     imported = ua.from_jax(lambda x: 5 * clipped(x))
     assert run(gradient, imported, X).tolist() == [1, 1]

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 import unified_api as ua
 from tests.support import assert_close, gradient
@@ -126,3 +128,22 @@ def test_it_binds_as_a_method():
             return x * self.factor
 
     assert_close(Model().apply(X), 2 * X)
+
+
+def test_shard_map_on_a_default_mesh():
+    mesh = jax.make_mesh((len(jax.devices()),), ("d",))
+    total = jax.shard_map(lambda a: lax.psum(a, "d"), mesh=mesh, in_specs=P("d"), out_specs=P())
+    x = jax.device_put(np.ones(2 * mesh.size, np.float32), NamedSharding(mesh, P("d")))
+    assert ua.from_jax(total)(x).tolist() == total(x).tolist()
+    assert gradient(ua.from_jax(total), x).tolist() == [1] * x.size
+
+
+def test_the_users_donation_deletes_nothing_of_ours():
+    donating, table = jax.jit(lambda a: a + 1, donate_argnums=0), jnp.ones(1000)
+    w, given = ua.Variable(jnp.ones(1000)), jnp.ones(1000)
+    closing = ua.from_jax(lambda x: x * table)
+    results = [ua.from_jax(donating, opaque=opaque)(w) - 1 for opaque in (False, True)]
+    results += [closing(w), ua.from_jax(lambda x: x)(given), ua.from_jax(jnp.abs)(given)]
+    for array in (table, given, ua.to_jax(lambda: w + 0)(), ua.to_jax(lambda: w)(), ua.to_jax(w.read_value)()):
+        donating(array)
+    assert [y.numpy().sum() for y in (*results, w, closing(w))] == [1000] * 7

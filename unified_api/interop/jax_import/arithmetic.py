@@ -16,7 +16,7 @@ from unified_api.interop.jax_import.building import broadcast, cast, number, run
 from unified_api.interop.jax_import.table import Equation, inlined, left_to_jax, primitive
 
 _SAME_OP = {
-    "abs": "Abs", "acos": "Acos", "acosh": "Acosh", "add": "Add", "add_any": "Add", "and": "BitwiseAnd",
+    "abs": "Abs", "acos": "Acos", "acosh": "Acosh", "and": "BitwiseAnd",
     "asin": "Asin", "asinh": "Asinh", "atan": "Atan", "atan2": "Atan2", "atanh": "Atanh", "ceil": "Ceil",
     "complex": "Complex", "cos": "Cos", "cosh": "Cosh", "digamma": "Digamma", "eq": "Equal", "erf": "Erf",
     "erf_inv": "Erfinv", "erfc": "Erfc", "exp": "Exp", "expm1": "Expm1", "floor": "Floor", "ge": "GreaterEqual",
@@ -34,8 +34,14 @@ def same_op(e: Equation, *inputs: Handle) -> Handle:
 
 
 @primitive("copy", "name", passes_keys=True)
-def unchanged(e: Equation, x: Handle) -> Handle:
-    return x
+def copy(e: Equation, x: Handle) -> Handle:
+    return run("Identity", x)
+
+
+@primitive("add", "add_any")
+def add(e: Equation, x: Handle, y: Handle) -> Handle:
+    # As XLA does, at the price of a zero's sign.
+    return run("Identity", x) if type(y) is Literal and y.numpy() == 0 else run("Add", x, y)
 
 
 @primitive("device_put", passes_keys=True)
@@ -77,7 +83,9 @@ def remainder(e: Equation, x: Handle, y: Handle) -> Handle | None:
 
 @primitive("integer_pow")
 def integer_power(e: Equation, x: Handle) -> Handle:
-    return run("Square", x) if e["y"] == 2 else run("IntegerPow", x, exponent=e["y"])
+    if e["y"] in (1, 2):
+        return run("Identity" if e["y"] == 1 else "Square", x)
+    return run("IntegerPow", x, exponent=e["y"])
 
 
 @primitive("pow")
