@@ -1,1 +1,1 @@
-"""Floor 3: runs ops, through JAX. It knows nothing of the tape."""
+"""Runs ops, on XLA or on NumPy. It knows nothing of the tape."""

@@ -27,13 +27,14 @@ from unified_api.core.graph import Node, make_graph, needed_nodes
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, FrozenArray, Op, op_of
 from unified_api.core.operation import AbstractOperation
+from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.spec import Spec, partial_shape, spec_of
 
 
 class TracedHandle(ForeignHandle):
     """Stands for a value of a function that is being traced."""
 
-    __slots__ = ("trace", "slot", "known")
+    __slots__ = ("trace", "slot", "known", "cell")
     is_concrete = False
 
     def __init__(self, spec: Spec, trace: TracingContext, slot: int) -> None:
@@ -42,10 +43,14 @@ class TracedHandle(ForeignHandle):
         self.slot = slot
         # For a constant, its value: enough to check indices and to fold attributes.
         self.known: Handle | None = None
+        # For a read of a variable, its cell.
+        self.cell: StateCell | None = None
 
     def numpy(self) -> NDArray:
         if self.known is not None:
             return self.known.numpy()
+        if self.cell is not None and is_in_signal_handler():
+            return self.trace.root().read(self.cell).numpy()
         self.trace.require_open(self)
         raise TracedValueError(
             f"This {self.spec} is traced by {self.trace.name!r}, so it has no value yet and Python cannot "
@@ -160,7 +165,7 @@ class TracingContext(AbstractTracingContext):
         signature.check_values(inputs, lambda handle: handle.known is not None)
         outputs = [self._new_handle(spec) for spec in signature.output_specs]
         for output, position in zip(outputs, signature.forwards or (), strict=False):
-            output.known = inputs[position].known
+            output.known, output.cell = inputs[position].known, inputs[position].cell
         node = Node(signature, tuple([x.slot for x in inputs]), tuple([y.slot for y in outputs]))
         self._nodes.append(node)
         self._node_names[node] = self._unique(name or op.type)
@@ -205,7 +210,9 @@ class TracingContext(AbstractTracingContext):
     def read(self, cell: StateCell) -> Handle:
         self.require_open()
         if cell not in self._first_reads:
-            self._first_reads[cell] = self._new_handle(cell.spec)
+            first = self._new_handle(cell.spec)
+            first.cell = cell
+            self._first_reads.setdefault(cell, first)
         return self._written.get(cell) or self._first_reads[cell]
 
     def assign(self, cell: StateCell, value: Handle) -> None:
@@ -214,7 +221,9 @@ class TracingContext(AbstractTracingContext):
             self.root().assign(cell, self.root().constant(np.zeros(cell.spec.shape, cell.spec.dtype)))
         self.read(cell)
         # To a tape around the call, a later read is one more read of the variable, not a use of `value`.
-        (self._written[cell],) = self.run(op_of("ReadAfterAssign"), [value, self._first_reads[cell]])
+        (written,) = self._record(op_of("ReadAfterAssign"), [self._own(value), self._first_reads[cell]])
+        written.cell = cell
+        self._written[cell] = written
 
     def note_watch(self) -> None:
         """Notes that a tape watches a tensor here, so that it matters which arguments are the same tensor."""

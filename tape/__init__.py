@@ -1,4 +1,4 @@
-"""Floor 3: differentiates. It knows contexts only by their abstract interface, and nothing of JAX."""
+"""Differentiates. It knows contexts only by their abstract interface, and nothing of JAX."""
 
 from unified_api.tape import rules as _rules  # noqa: F401  (fills the default registry)
 from unified_api.tape.context import TapeContext, TapeOperation

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from sys import _getframe
 from typing import Any
-from weakref import ref
 
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper, use_context
@@ -35,7 +34,7 @@ class TapeContext(ContextWrapper):
         if not tape.is_recording:
             return outputs
         # Every op under a tape passes through here, so the common case, one or two inputs and one output,
-        # is `Tape.add_record` and `history.note` written out without a call.
+        # is `Tape.add_record` and `history.note` written out.
         nodes = tape.nodes
         count = len(inputs)
         if count == 2:
@@ -63,20 +62,12 @@ class TapeContext(ContextWrapper):
         if plan.is_cut:
             tape.history += (op, code, frame.f_lasti, None, count, *((a.id, b.id) if count == 2 else (a.id,)), 1, y.id)
             return outputs
-        node = nodes[y.id] = tape.node_count
-        tape.node_count = node + 1
         if count == 2:
-            tape.structure += (plan, first, second)
+            node = nodes[y.id] = tape.append((plan, first, second), plan.values_to_store((a, b, y)), 1)
             tape.history += (op, code, frame.f_lasti, node, 2, a.id, b.id, 1, y.id)
-            handles: tuple[Handle, ...] = (a, b, y)
         else:
-            tape.structure += (plan, first)
+            node = nodes[y.id] = tape.append((plan, first), plan.values_to_store((a, y)), 1)
             tape.history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
-            handles = (a, y)
-        for position in plan.kept:
-            tape.stored.append(handles[position])
-        for position in plan.weakly_kept:
-            tape.stored.append(ref(handles[position]))
         return outputs
 
     def _record_any(self, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
@@ -111,9 +102,7 @@ class TapeContext(ContextWrapper):
             if not (cell.trainable and tape.watch_accessed_variables and cell.spec.is_inexact):
                 history.note(tape.history, history.READ, None, (cell.id,), (value.id,))
                 return value
-            node = tape.nodes[cell.id] = tape.node_count
-            tape.node_count = node + 1
-            tape.structure.append(WATCHED)
+            node = tape.nodes.setdefault(cell.id, tape.append((WATCHED,), (), 1))
         elif last[0] == value.id and last[1] is not None:
             return last[1]
         else:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, compress, count, repeat
-from operator import add, attrgetter, call, is_not
+from operator import add, attrgetter, call, is_not, itemgetter
 from typing import Any, NamedTuple
 
+from unified_api.core.caches import cached
 from unified_api.core.errors import FailedPreconditionError, InvalidArgumentError
 from unified_api.core.graph import graphs_in
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
@@ -98,6 +99,7 @@ class Plan:
                     (kept if is_small else weakly_kept).append(at)
             kept.sort()
         self.kept, self.weakly_kept = tuple(kept), tuple(weakly_kept)
+        self.values_to_store = _storing(self.kept, self.weakly_kept)
         self.stored_count = len(kept) + len(weakly_kept) + stores_function
         # Whether the tape's written-out path for one output can record this.
         self.is_simple = not stores_function and len(output_specs) == 1
@@ -153,6 +155,17 @@ class Plan:
         specs = tuple(handle.spec for handle in self.handles(stored))
         plan.input_specs, plan.output_specs = specs[: len(self.tracked)], specs[len(self.tracked) :]
         return plan
+
+
+@cached(256)
+def _storing(kept: tuple[int, ...], weakly_kept: tuple[int, ...]) -> Callable[[tuple[Handle, ...]], Sequence[Any]]:
+    """From an op's inputs and outputs to the items that its record stores."""
+    if weakly_kept:
+        return lambda handles: [
+            *map(handles.__getitem__, kept),
+            *map(weakref.ref, map(handles.__getitem__, weakly_kept)),
+        ]
+    return itemgetter(*kept) if len(kept) > 1 else itemgetter(slice(kept[0], kept[0] + 1) if kept else slice(0))
 
 
 def make_plan(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
@@ -53,13 +52,11 @@ class Tape:
         value = _cell_or_handle(handle)
         if not value.spec.is_inexact or value.id in self.nodes:
             return
+        node = self.nodes[value.id] = self.append((WATCHED,), (), 1)
         if isinstance(value, StateCell):
             self.cells[value] = (-1, None)
         else:
             self.roots[value.id] = value
-        node = self.nodes[value.id] = self.node_count
-        self.node_count += 1
-        self.structure.append(WATCHED)
         history.note(self.history, history.WATCH, node, (), (value.id,))
 
     def should_record(self, inputs: Sequence[Handle]) -> bool:
@@ -77,29 +74,28 @@ class Tape:
         if self.should_record(inputs):
             tracked = tuple(x.spec.is_inexact and x.id in self.nodes for x in inputs)
             specs = tuple(x.spec for x in inputs), tuple(y.spec for y in outputs)
-            self.add_record(
-                Plan(Op(op_name, {}, is_transient=True), *specs, tracked, stores_function=True),
-                inputs,
-                outputs,
-            )
-            self.stored[-1] = gradient_function
+            plan = Plan(Op(op_name, {}, is_transient=True), *specs, tracked, stores_function=True)
+            self.add_record(plan, inputs, outputs, gradient_function)
 
-    def add_record(self, plan: Plan, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
-        """If the plan stores a gradient function, the caller puts that in the last place of `stored`."""
-        nodes, first = self.nodes, self.node_count
-        input_ids = list(map(_id_of, inputs))
-        history.note(self.history, history.lasting(plan.op), first, input_ids, list(map(_id_of, outputs)))
-        self.structure += (plan, *map(nodes.get, input_ids))
-        handles = (*inputs, *outputs)
-        self.stored += map(handles.__getitem__, plan.kept)
-        for position in plan.weakly_kept:
-            self.stored.append(weakref.ref(handles[position]))
+    def append(self, entry: Sequence[Any], values: Sequence[Any], output_count: int) -> int:
+        """Adds to the structure and to the stored values together, and gives the first new node."""
+        # Python stops for a signal or a thread only at a call or a loop, and for a debugger only at a new line.
+        n = self.node_count; self.node_count += output_count; self.structure += entry; self.stored += values  # noqa: E702  # fmt: skip
+        return n
+
+    def add_record(
+        self, plan: Plan, inputs: Sequence[Handle], outputs: Sequence[Handle], function: GradientFunction | None = None
+    ) -> None:
+        """`function` is the gradient function, for a plan that stores one."""
+        nodes, input_ids = self.nodes, list(map(_id_of, inputs))
+        values = plan.values_to_store((*inputs, *outputs))
         if plan.stores_function:
-            self.stored.append(None)
+            values = (*values, function)
+        first = self.append((plan, *map(nodes.get, input_ids)), values, len(outputs))
+        history.note(self.history, history.lasting(plan.op), first, input_ids, list(map(_id_of, outputs)))
         for offset, output in enumerate(outputs):
             if output.spec.is_inexact:
                 nodes[output.id] = first + offset
-        self.node_count += len(outputs)
 
     def compute_gradient(
         self,

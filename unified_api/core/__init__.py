@@ -1,1 +1,1 @@
-"""Floor 1: the abstract interface. It knows NumPy, and no backend."""
+"""The abstract interface. It knows NumPy, and no backend."""

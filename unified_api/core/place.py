@@ -1,4 +1,4 @@
-"""Places other than the default device, and what the floors without JAX need to know about them."""
+"""Places other than the default device, and what the layers without JAX need to know about them."""
 
 from __future__ import annotations
 

@@ -1,0 +1,15 @@
+"""Tells a signal handler's work from that of the code which it has interrupted."""
+
+import inspect
+
+
+def is_in_signal_handler() -> bool:
+    """A handler is the one kind of function whose caller's frame is among its arguments."""
+    frame = inspect.currentframe()
+    while frame is not None and (caller := frame.f_back) is not None:
+        names, rest, _, values = inspect.getargvalues(frame)
+        others = values.get(rest or "")
+        if any(value is caller for value in (*map(values.get, names), *(others if type(others) is tuple else ()))):
+            return True
+        frame = caller
+    return False
