@@ -273,15 +273,3 @@ def _summed(ctx: AbstractContext, value: Handle, shape: Shape) -> Handle:
 
 def _cast(ctx: AbstractContext, value: Handle, dtype: Any) -> Handle:
     return value if value.spec.dtype is dtype else ctx.run(op_of("Cast", dtype=dtype), (value,))[0]
-
-
-class Backward:
-    """`run_backward`, as an object."""
-
-    def __init__(self, ctx: AbstractContext, request: Request) -> None:
-        self.ctx, self.request = ctx, request
-
-    def run(self) -> list[Handle | None]:
-        return run_backward(self.ctx, self.request)
-
-    totals = run

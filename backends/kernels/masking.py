@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.backends.host.arrays import common_shape
 from unified_api.backends.kernels.namespaces import xp
 from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel, require_inexact
 from unified_api.core.spec import Spec
@@ -26,5 +27,5 @@ def _unless_finite(mask: Any, x: Any) -> Any:
 
 
 @host_version("Masked")
-def _(mask: Spec, x: Spec) -> HostFunction | None:
-    return _unless_finite if x.dtype in FLOATS else None
+def _masked_on_host(mask: Spec, x: Spec) -> HostFunction | None:
+    return _unless_finite if x.dtype in FLOATS and common_shape(mask.shape, x.shape) == x.shape else None

@@ -109,6 +109,8 @@ def _towards_solution(a: Array, c: Array) -> _Pair:
 @matrix_kernel("SylvesterSolve")
 def sylvester_solve(a: Array, c: Array) -> Array:
     """The `x` for which `a @ x + x @ a` is `c`; NaN unless the eigenvalues of `a` have positive real parts."""
+    if (a.shape, a.dtype) != (c.shape, c.dtype):
+        raise ValueError("the inputs must have one shape and one dtype")
     if a.size == 0:
         return c
     sign, doubled = _limit(_towards_solution, (a, c))

@@ -32,6 +32,7 @@ def rescale(x: Array) -> tuple[Array, Array]:
 def common_scale(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """The larger of two scales, and each over that."""
     require_same_dtype(a, b)
+    require_inexact(a)
     a, b = broadcast(a, b)
     scale, one = xp.maximum(a, b), xp.ones((), a.dtype)
     return scale, xp.where(a >= b, one, a / scale), xp.where(b >= a, one, b / scale)
@@ -41,5 +42,6 @@ def common_scale(a: Array, b: Array) -> tuple[Array, Array, Array]:
 def multiply_no_nan(x: Array, y: Array) -> Array:
     """`x * y`, and zero where `y` is, even if `x` is not finite."""
     require_same_dtype(x, y)
+    require_inexact(x)
     x, y = broadcast(x, y)
     return xp.where((y == 0) & ~xp.isfinite(x), y, x * y)
