@@ -12,6 +12,7 @@ from jax.extend import core
 
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.host.primitives import PRIMITIVES
+from unified_api.backends.host.random import is_threefry
 from unified_api.core import dtypes
 from unified_api.core.spec import Spec
 
@@ -114,7 +115,7 @@ def _step(equation: Any) -> tuple[_Evaluator, int]:
 def _dtype_on_host(dtype: Any) -> Any:
     if dtype in dtypes.ALL:
         return dtype
-    if str(dtype) != "key<fry>":
+    if not is_threefry(dtype):
         raise NotImplementedError(str(dtype))
     # The two words of a key are one element, so that arrays of keys can be sliced and reshaped as any other.
     return dtypes.uint64

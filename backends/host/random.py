@@ -23,6 +23,10 @@ def is_partitionable() -> bool:
     return bool(jax.config.jax_threefry_partitionable)  # type: ignore[attr-defined]
 
 
+def is_threefry(dtype: DType) -> bool:
+    return str(dtype) == "key<fry>"
+
+
 def wrap_key_data(data: HostArray, *, impl: str = "threefry2x32") -> Key:
     if data.shape != (2,) or data.dtype != dtypes.uint32:
         raise TypeError("the data of a key must be two uint32")

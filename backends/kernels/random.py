@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 
+import jax
+import numpy as np
+
 from unified_api.backends.host import random as host_random
 from unified_api.backends.host.arrays import HostArray
-from unified_api.backends.kernels.namespaces import lax, random, xp
+from unified_api.backends.kernels.namespaces import lax, on_numpy, random, xp
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
@@ -60,6 +63,28 @@ def state_of_key(key: Array) -> Array:
 
 
 kernel("StatelessRandomKey", portable=False)(lambda state: _key(state))
+
+
+@host_version("RandomStateOfKey")
+def _state_of_key_on_host(key: Spec) -> HostFunction | None:
+    def run(key: Array) -> HostArray:
+        with jax.core.eval_context():
+            data = np.asarray(jax.random.key_data(key))
+        return host_random.bits(host_random.wrap_key_data(data), (2,), dtypes.uint32)
+
+    return run if host_random.is_threefry(key.dtype) and not key.ndim else None
+
+
+@host_version("StatelessRandomKey")
+def _key_on_host(state: Spec) -> HostFunction:
+    def run(state: HostArray) -> Array:
+        """NumPy has no typed keys, so this one is JAX's. Wrapping its data compiles nothing."""
+        data = host_random.key_data(on_numpy(_key)(state))
+        with jax.core.eval_context():
+            key: Array = jax.random.wrap_key_data(jax.device_put(data), impl="threefry2x32")
+        return key
+
+    return run
 
 
 @kernel("StatelessRandomNormal", slowness=30)

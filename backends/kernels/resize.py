@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 
+from unified_api.backends.host import indexing, products, resizing
+from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import Array, kernel, widened
+from unified_api.backends.kernels.table import EVERY_DTYPE, FLOATS, Array, HostFunction, host_version, kernel, widened
 from unified_api.core import dtypes
 from unified_api.core.handle import NDArray
-from unified_api.core.spec import Shape
+from unified_api.core.spec import Shape, Spec
 
 
 def _nearest(old: int, new: int) -> NDArray:
@@ -48,3 +55,52 @@ def resize_grad(gradients: Array, *, sizes: Shape, method: str) -> Array:
         elif old != new:
             g = _along(_weights(old, new, method, g).T, g, axis)
     return g.astype(gradients.dtype)
+
+
+# On the host. Other dtypes are evaluated from the jaxprs of the kernels above.
+
+
+def _times(matrices: Sequence[HostArray | None], x: HostArray) -> HostArray:
+    """Multiplies each spatial axis by its matrix, if it has one."""
+    for axis, matrix in enumerate(matrices, 1):
+        if matrix is not None:
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            rows = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
+            x = products.matmul(matrix, rows).reshape(*before, len(matrix), *after)
+    return x
+
+
+@host_version("Resize")
+def _resize_on_host(x: Spec, *, sizes: Shape, method: str) -> HostFunction | None:
+    if 0 in x.shape or x.ndim != len(sizes) + 2:
+        return None
+    pairs = list(zip(x.shape[1:-1], sizes, strict=True))
+    if method == "nearest" and x.dtype in EVERY_DTYPE:
+        sources = list(enumerate(itertools.starmap(_nearest, pairs), 1))
+        return lambda x: functools.reduce(lambda x, source: x.take(source[1], source[0]), sources, x)
+    if method not in resizing.FILTERS or x.dtype not in FLOATS:
+        return None
+    dtype = x.dtype
+    return lambda x: _times(
+        [resizing.weights(old, new, method, dtype) if old != new else None for old, new in pairs], x
+    )
+
+
+@host_version("ResizeGrad")
+def _resize_grad_on_host(gradients: Spec, *, sizes: Shape, method: str) -> HostFunction | None:
+    if 0 in (*gradients.shape, *sizes) or gradients.ndim != len(sizes) + 2 or gradients.dtype not in FLOATS:
+        return None
+    pairs = list(zip(sizes, gradients.shape[1:-1], strict=True))
+
+    def of_nearest(g: HostArray) -> HostArray:
+        for axis, (old, new) in enumerate(pairs, 1):
+            rows = np.moveaxis(g, axis, 0)
+            sums = np.zeros((old, *rows.shape[1:]), g.dtype)
+            indexing.addition_of_rows(sums.reshape(old, -1), _nearest(old, new), rows.reshape(new, -1), is_zero=True)()
+            g = np.moveaxis(sums, 0, axis)
+        return g
+
+    def of_filter(g: HostArray) -> HostArray:
+        return _times([resizing.weights(old, new, method, g.dtype).T if old != new else None for old, new in pairs], g)
+
+    return of_nearest if method == "nearest" else of_filter if method in resizing.FILTERS else None

@@ -99,8 +99,10 @@ def _indexer(window: _Window, sizes: Shape, starts: Sequence[Spec]) -> Callable[
         index.append(_slice(start or 0, count, step))
         if start is None:
             moving.append((axis, last_start, count, step))
-    if [(start.dtype, start.shape) for start in starts] != [(dtypes.int32, ())] * len(moving):
-        raise TypeError("each start that is an input must be one int32")
+    # The starts that are attributes count as int32.
+    dtype = starts[0].dtype if starts and len(starts) == len(window) else dtypes.int32
+    if [(start.dtype, start.shape) for start in starts] != [(dtype, ())] * len(moving) or not dtypes.is_integer(dtype):
+        raise TypeError("the starts must be integer scalars of one dtype")
     fixed = tuple(index)
 
     def moved(*starts: HostArray) -> tuple[slice, ...]:

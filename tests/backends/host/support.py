@@ -47,7 +47,7 @@ def on_host(call, form=read_only):
         return None
     with np.errstate(all="ignore"):
         outputs = listed(function(*map(form, call.inputs)))
-    assert all(isinstance(y, np.ndarray | np.generic) for y in outputs), call
+    assert all(isinstance(y, np.ndarray | np.generic) for y in outputs if y.dtype in dtypes.ALL), call
     return outputs
 
 
@@ -125,7 +125,8 @@ class _Collector(ContextWrapper):
 
     def run(self, op, inputs):
         kernel = find_kernel(op.type)
-        if kernel.forwards or kernel.infer or any(x.spec.dtype not in dtypes.ALL for x in inputs):
+        has_keys = op.type == "StatelessRandomKey" or any(x.spec.dtype not in dtypes.ALL for x in inputs)
+        if kernel.forwards or kernel.infer or has_keys:
             return self.parent.run(op, inputs)
         made = Call(op, tuple(np.asarray(x.numpy()) for x in inputs))
         self.calls.setdefault(op.type, {}).setdefault((op, *[x.spec for x in inputs]), made)

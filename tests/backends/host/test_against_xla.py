@@ -12,7 +12,7 @@ from unified_api.backends.kernels import KERNELS
 from unified_api.core import dtypes
 
 ON_THE_HOST = sorted(name for name, kernel in KERNELS.items() if kernel.portable or kernel.host)
-BY_THEIR_JAXPRS = ["Resize", "ResizeGrad", "SplitRandomState"]
+BY_THEIR_JAXPRS = ["SplitRandomState"]
 
 
 def calls_of(op_type, most):
@@ -49,24 +49,30 @@ def spoilt(call):
 
 
 def specs_on_host(call):
+    """None if the host rejects the call."""
     try:
         outputs = on_host(call)
     except Exception:
         return None
-    return outputs and [(y.shape, y.dtype) for y in outputs]
+    return "declined" if outputs is None else [(y.shape, y.dtype) for y in outputs]
+
+
+def runs_on_host(call):
+    return specs_on_host(call) not in (None, "declined")
 
 
 def wrong_specs(calls, *, may_decline):
     pairs = [(call, specs_on_host(call)) for call in calls]
-    triples = [(call, found, specs_by_jax(call)) for call, found in pairs if found or not may_decline]
-    return [f"{call}: {found}, not {wanted}" for call, found, wanted in triples if found != wanted]
+    triples = [(call, found, specs_by_jax(call)) for call, found in pairs if found != "declined" or not may_decline]
+    is_wrong = lambda found, wanted: found != wanted and (found != "declined" or wanted is not None)
+    return [f"{call}: {found}, not {wanted}" for call, found, wanted in triples if is_wrong(found, wanted)]
 
 
 def test_only_these_ops_do_not_run_on_the_host():
     passed_on = {name for name, kernel in KERNELS.items() if kernel.forwards or kernel.is_foreign}
     assert sorted(set(KERNELS) - passed_on - {*ON_THE_HOST, *BY_THEIR_JAXPRS}) == [
-        *["Call", "CollectiveReduce", "Cond", "Const", "Deferred", "Print", "RaiseFailure", "RandomStateOfKey"],
-        *["Recompute", "Scan", "StatelessRandomKey", "TPUReplicatedInput", "TPUReplicatedOutput", "ToDevice"],
+        *["Call", "CollectiveReduce", "Cond", "Const", "Deferred", "Print", "RaiseFailure"],
+        *["Recompute", "Scan", "TPUReplicatedInput", "TPUReplicatedOutput", "ToDevice"],
         *["Vmap", "While"],
     ]
 
@@ -96,5 +102,5 @@ def test_the_host_takes_and_rejects_what_the_jax_kernel_does(op_type):
 @pytest.mark.parametrize("op_type", ON_THE_HOST + BY_THEIR_JAXPRS)
 def test_values_are_those_of_xla(op_type):
     calls = calls_of(op_type, 4)
-    others = [x for call in calls[:1] for x in in_other_dtypes(call, [ua.bfloat16, ua.int8]) if specs_on_host(x)]
+    others = [x for call in calls[:1] for x in in_other_dtypes(call, [ua.bfloat16, ua.int8]) if runs_on_host(x)]
     assert disagreements(calls + others) == []

@@ -8,7 +8,7 @@ from ml_dtypes import finfo
 
 import unified_api as ua
 from tests.backends.host.support import Call, call, calls_of_op_table, disagreements, on_host, on_xla
-from tests.backends.host.test_against_xla import calls_of, specs_on_host
+from tests.backends.host.test_against_xla import calls_of, runs_on_host
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
 from unified_api.ops.indexing.gathering import Addressing, Bounds
@@ -79,7 +79,7 @@ def disagreements_by_element(calls):
 )
 def test_elementwise_ops(dtype):
     calls = [grid(op, count, dtype) for op, count in ELEMENTWISE]
-    assert disagreements_by_element([made for made in calls if specs_on_host(made)]) == []
+    assert disagreements_by_element([made for made in calls if runs_on_host(made)]) == []
 
 
 def test_long_arrays_of_functions_that_the_host_writes_out():

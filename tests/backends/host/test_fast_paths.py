@@ -90,6 +90,8 @@ def test_layers():
     images = normal(3, 9, 9, 4).round()
     for x in (images, np.where(images > 0, images, -np.inf)):
         calls += [call("MaxPoolGrad", x, normal(3, 5, 5, 4), **pooling), call("MaxPoolGradGrad", x, images, **pooling)]
+    for method in ("nearest", "linear", "cubic", "lanczos3", "lanczos5"):
+        calls += [call(name, images, sizes=(4, 20), method=method) for name in ("Resize", "ResizeGrad")]
     triangle = np.eye(300, dtype=np.float32) + normal(300, 300) / 100
     calls += [call("MatrixTriangularSolve", triangle, normal(300, 2), adjoint=way) for way in (True, False)]
     calls += [call(name, normal(3, 6, 6)) for name in ("Svd", "SelfAdjointEigV2", "Qr", "Eig")]

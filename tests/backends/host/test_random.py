@@ -7,6 +7,7 @@ import pytest
 
 import unified_api as ua
 from tests.backends.host.support import call, disagreements, on_host, on_xla
+from tests.support import needs_host
 from unified_api.backends.host import random, threefry
 
 STATE = np.array([0xDEADBEEF, 0xFFFFFFFF], np.uint32)
@@ -58,3 +59,18 @@ def test_one_draw_from_a_few_classes_follows_jax():
     found = [on_host(call("StatelessMultinomial", state, logits, **options))[0] for state in states]
     draw = lambda state: jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(state), 1), logits)
     assert found == jax.jit(jax.vmap(draw))(states).tolist()
+
+
+@needs_host
+def test_typed_keys_come_and_go_without_a_compilation():
+    def keys():
+        return jax.random.key_data(ua.random.Generator(seed).key().jax()).tolist()
+
+    seed = jax.random.key(7)
+    with ua.use_context(ua.ImmediateContext(host=False)):
+        wanted = keys()
+    ua.clear_caches()
+    with ua.use_context(ua.ImmediateContext()):
+        before = ua.stats().compilations
+        assert keys() == wanted
+        assert ua.stats().compilations == before
