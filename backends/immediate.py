@@ -155,7 +155,9 @@ class ImmediateContext(AbstractContext):
             signature.check_values(inputs, bool)
         return self.submit(signature, inputs)
 
-    def _at_first_sight(self, op: Op, inputs: Sequence[Any], specs: Sequence[Any]) -> tuple[KernelSignature, Any]:
+    def _at_first_sight(
+        self, op: Op, inputs: Sequence[Any], specs: Sequence[Any]
+    ) -> tuple[KernelSignature, Sequence[Handle] | None]:
         """An op on new shapes is part of nothing that recurs, so it need not wait."""
         if self._may_use_host():
             span = timeline.Span() if _listeners else None

@@ -72,8 +72,8 @@ def with_masks(
         if given:
             giving.append((at, arriving))
         for node in compress(inputs, need):
-            if given < discarded[node]:  # type: ignore[index]
-                discarded[node] = given  # type: ignore[index]
+            if given < discarded[node]:
+                discarded[node] = given
 
     def need_of(node: Any, common: int) -> int:
         discards, risk = discarded[node], risks[node]
@@ -99,7 +99,7 @@ def _risks(steps: Sequence[Step], node_count: int, sources: Iterable[tuple[int, 
         own: Any = plan.masking.risk
         risk = own if type(own) is Risk else own(plan, need)
         for node in compress(inputs, need):
-            behind = risks[node]  # type: ignore[index]
+            behind = risks[node]
             # Behind a product, only a pole is worth a mask that hides no NaN.
             if behind > risk and (risk != _ROWS or behind == _POLES):
                 risk = behind

@@ -31,6 +31,10 @@ from unified_api.tape.registry import ForwardOperation, Gradients, TensorGradien
 _DOMINANT = 4
 
 
+def box_or_none(handle: Handle | None) -> Tensor | None:
+    return None if handle is None else box(handle)
+
+
 def masked_step(
     ctx: AbstractContext, plan: Plan, need: Need, stored: Sequence[Any], gradients: Gradients, masks: Gradients
 ) -> tuple[Gradients, Gradients]:
@@ -62,7 +66,7 @@ class MaskPassing:
         self._made: dict[Any, Tensor | None] = {}
         # The masks of the outputs that have a gradient. If one of those has none, everything counts.
         self._used = [
-            (mask and box(mask), spec.ndim)
+            (box_or_none(mask), spec.ndim)
             for g, mask, spec in zip(gradients, masks, plan.output_specs, strict=True)
             if g is not None
         ]
@@ -132,7 +136,7 @@ class MaskPassing:
     def _moved(self) -> list[Tensor | None]:
         """Runs the rule on ones where the masks hold; an input element counts if any of them reaches it."""
         weights = [
-            g and weights_of(mask and box(mask), g.spec.shape, g.dtype).handle
+            g and weights_of(box_or_none(mask), g.spec.shape, g.dtype).handle
             for g, mask in zip(self.gradients, self.masks, strict=True)
         ]
         wanted = [bool(risk_behind(need)) for need in self.need]

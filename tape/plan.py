@@ -91,7 +91,8 @@ class Plan:
         self.uses = 0
         self.steps: dict[Any, Any] = {}
         self._absent = [] if self.is_cut else list(map(Absent, specs))
-        kept, weakly_kept = [] if self.is_cut else self._needed_by_rule(specs), []
+        kept = [] if self.is_cut else self._needed_by_rule(specs)
+        weakly_kept: list[int] = []
         if False in tracked:
             for at, spec in enumerate(input_specs):
                 if not tracked[at] and at not in kept:
@@ -194,7 +195,8 @@ class Record(NamedTuple):
     """One recorded op. A node numbers a tracked value; an op's outputs take consecutive nodes."""
 
     plan: Plan
-    inputs: Sequence[int | None]
+    # The node of each input; None for one that is not tracked.
+    inputs: Sequence[Any]
     first_output: int
     first_stored: int
 
@@ -213,4 +215,4 @@ def records_in(structure: Sequence[Any]) -> Iterator[Record]:
     first_outputs = accumulate(map(attrgetter("output_count"), plans), initial=0)
     first_stored = accumulate(map(attrgetter("stored_count"), plans), initial=0)
     fields = zip(plans, inputs, first_outputs, first_stored, strict=False)
-    return map(_new_record, repeat(Record), compress(fields, map(is_not, plans, repeat(WATCHED))))  # type: ignore[arg-type]
+    return map(_new_record, repeat(Record), compress(fields, map(is_not, plans, repeat(WATCHED))))

@@ -23,7 +23,7 @@ from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape.mask_needs import SCALE, Need, Step
 from unified_api.tape.masking import Risk, reducing
-from unified_api.tape.masks import in_shape, padded_shape
+from unified_api.tape.masks import box_or_none, in_shape, padded_shape
 from unified_api.tape.plan import Plan
 from unified_api.tape.registry import Dividing, Gradients, TensorGradient, apply_rule
 
@@ -93,7 +93,7 @@ def scaled_step(
 
     def run(position: int, value: Tensor) -> Tensor | None:
         found = apply_rule(ctx, plan, function, [at == position for at in range(len(need))], [value.handle])[position]
-        return found and box(found)
+        return box_or_none(found)
 
     if not plan.masking.is_elementwise:
         results = apply_rule(ctx, plan, function, need, [gradient])
@@ -105,7 +105,7 @@ def scaled_step(
             scales = [in_shape(factor, tuple([1 if tie is None else sizes[tie] for tie in ties])).handle] * len(need)
         return _handles(
             [
-                _passed(plan, at, need[at], r and box(r), s and box(s))
+                _passed(plan, at, need[at], box_or_none(r), box_or_none(s))
                 for at, (r, s) in enumerate(zip(results, scales, strict=True))
             ]
         )

@@ -49,7 +49,7 @@ class WithMasks(Selective):
     def __init__(self, with_masks: Callable[[Any, Gradients, Gradients], tuple[Gradients, Gradients]]) -> None:
         self.with_masks = with_masks
 
-    def function(self, needed: Sequence[int], *gradients: Tensor | None) -> Sequence[Any]:  # type: ignore[override]
+    def function(self, needed: Sequence[int], *gradients: Tensor | None) -> Sequence[Any]:
         handles = [None if g is None else g.handle for g in gradients]
         return boxes(self.with_masks([bool(need) for need in needed], handles, [None] * len(handles))[0])
 

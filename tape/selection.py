@@ -8,11 +8,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def chosen(items: Sequence[T], wanted: Sequence[bool]) -> list[T]:
+def chosen(items: Sequence[T], wanted: Sequence[int]) -> list[T]:
     return [item for item, want in zip(items, wanted, strict=True) if want]
 
 
-def spread(items: Sequence[T], wanted: Sequence[bool]) -> list[T | None]:
+def spread(items: Sequence[T], wanted: Sequence[int]) -> list[T | None]:
     """The inverse of `chosen`, with None for the rest."""
     remaining = iter(items)
     return [next(remaining) if want else None for want in wanted]

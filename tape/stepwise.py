@@ -92,7 +92,8 @@ def _run(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> li
                     continue
                 if first not in sources:
                     flows[first] = None
-                incoming, key = [gradient], need
+                incoming = [gradient]
+                key: Any = need
                 is_bare = type(gradient) is not tuple
             else:
                 incoming = flows[first : first + len(specs)]

@@ -123,7 +123,7 @@ class Executable:
         self.was_used = True
         if self.jitted is None:
             start = self._admit()
-            self.jitted.lower(*arrays).compile()
+            self.jitted.lower(*arrays).compile()  # type: ignore[attr-defined]
             timeline.note_compilation(self.name, self.size, arrays, perf_counter() - start)
         return self.jitted
 

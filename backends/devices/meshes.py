@@ -24,9 +24,10 @@ def automatic(mesh: Mesh) -> Mesh:
 def on_mesh(array: Any, mesh: Mesh) -> Any:
     """The same buffers as an array of `mesh`; the array itself if it is split in a way that this mesh cannot name."""
     sharding = array.sharding
-    if isinstance(sharding, NamedSharding) and automatic(sharding.mesh) == automatic(mesh):
+    own: Any = sharding.mesh if isinstance(sharding, NamedSharding) else None
+    if own is not None and automatic(own) == automatic(mesh):
         wanted = NamedSharding(mesh, sharding.spec)
-    elif isinstance(sharding, NamedSharding) and sharding.mesh.devices.tolist() == list(mesh.devices.flat):
+    elif own is not None and own.devices.tolist() == list(mesh.devices.flat):
         # One axis of all the devices, as `ua.distributed.shard` makes, is all the mesh's axes together.
         wanted = NamedSharding(mesh, PartitionSpec(*(axis and mesh.axis_names for axis in sharding.spec)))
     elif array.is_fully_replicated:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -21,6 +21,8 @@ _BLOCK = 1024
 _ONES = {dtype: np.ones(_BLOCK, dtype) for dtype in (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)}
 # Up to this length, rows are better turned into columns before their extrema are taken.
 _SHORT_ROW = 48
+# `np.sum` without its Python.
+add_up: Any = np.add.reduce
 
 
 @cached(1024)
@@ -56,7 +58,7 @@ def total(x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     """The sum, in the dtype of `x`."""
     axes, shape = axes_of(axis, x.ndim), x.shape
     if x.size < SMALL or x.dtype not in _ONES or not axes:
-        return np.add.reduce(x, axes, x.dtype, keepdims=keepdims)
+        return add_up(x, axes, x.dtype, keepdims=keepdims)
     # Each run of neighbouring axes is one product with a vector of ones.
     start, stop = axes[0], axes[0] + 1
     while stop in axes:

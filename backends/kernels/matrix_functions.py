@@ -56,7 +56,8 @@ def _hermitian_root(x: Array) -> Array:
     vectors, values = with_finite_input(lax.linalg.eigh, x)
     rounding = 2 * x.shape[-1] * _epsilon(x) * abs(values).max(-1, keepdims=True)
     roots = xp.sqrt(xp.where((values < 0) & (values >= -rounding), 0, values).astype(x.dtype))
-    return (vectors * roots[..., None, :]) @ hermitian_transpose(vectors)
+    root: Array = (vectors * roots[..., None, :]) @ hermitian_transpose(vectors)
+    return root
 
 
 @matrix_kernel("MatrixSquareRoot")
@@ -71,7 +72,8 @@ def square_root(x: Array) -> Array:
     root = xp.where(error <= math.sqrt(_epsilon(x)), root, np.nan)
     by_vectors = ~(error <= rounding) & (_size(x - hermitian_transpose(x)) <= rounding * _size(x))
     root = lax.cond(by_vectors.any(), lambda: xp.where(by_vectors, _hermitian_root(x), root), lambda: root)
-    return root * xp.sqrt(unit)
+    result: Array = root * xp.sqrt(unit)
+    return result
 
 
 @matrix_kernel("MatrixLogarithm")

@@ -25,7 +25,8 @@ def rescale(x: Array) -> tuple[Array, Array]:
     scale = xp.where(is_extreme, power, (~xp.isinf(wide)).astype(wide.dtype))
     scaled = xp.where(xp.isinf(wide), xp.sign(wide), wide * scale)
     # XLA would otherwise be free to take the scale out of the division that follows.
-    return lax.optimization_barrier((scaled.astype(x.dtype), scale.astype(x.dtype)))
+    scaled, scale = lax.optimization_barrier((scaled.astype(x.dtype), scale.astype(x.dtype)))
+    return scaled, scale
 
 
 @kernel("CommonScale")

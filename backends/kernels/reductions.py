@@ -108,7 +108,7 @@ def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> Host
         return None
     axes = reducing.axes_of(axis, x.ndim)
     if x.size < arrays.SMALL:
-        return lambda x: np.add.reduce(x, axes, keepdims=keep_dims)
+        return lambda x: reducing.add_up(x, axes, keepdims=keep_dims)
     return lambda x: reducing.total(x, axes, keep_dims)
 
 

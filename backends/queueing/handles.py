@@ -170,7 +170,7 @@ class ImmediateHandle(AbstractTensorHandle):
                 journal.settle()
         if type(value) is not np.ndarray or not value.flags.c_contiguous:
             value = self.host = np.asarray(value, order="C")
-        value.setflags(False)
+        value.setflags(False)  # type: ignore[call-arg]  # the keyword doubles its time
         return value
 
 

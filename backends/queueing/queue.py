@@ -161,7 +161,8 @@ class Queue:
     def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Launch | None:
         try:
             if timeline.listeners:
-                return timeline.timed_program(partial(run_fused, batch, family, should_compile), batch)
+                launch: Launch | None = timeline.timed_program(partial(run_fused, batch, family, should_compile), batch)
+                return launch
             return run_fused(batch, family, should_compile)
         except Exception as error:
             # Op by op, only what depends on the failure is spoilt.

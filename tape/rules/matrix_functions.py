@@ -141,7 +141,8 @@ class _Derivatives:
 
     def value(self, directions: Sequence[Tensor], closure: Sequence[Tensor]) -> Tensor:
         """To a tape, the matrix is a constant here."""
-        differences, vectors = _DividedDifferences(self.function, closure, self.registry), self.vectors
+        differences = _DividedDifferences(self.function, closure, self.registry)
+        vectors: Tensor = self.vectors
         steps = [_h(vectors) @ direction @ vectors for direction in directions]
         if not steps:
             return (vectors * differences.derivative(0, self.values)[..., None, :]) @ _h(vectors)

@@ -93,7 +93,8 @@ class _ScanGradient:
         while True:
             # The masks of the state grow until a step gives them in the shapes in which it takes them.
             carried = self.shapes[: self.carry_end]
-            forward, backward = self._split([*carried, *[m and m.spec.shape[1:] for m in self.masks[self.carry_end :]]])
+            stacked = [None if mask is None else mask.spec.shape[1:] for mask in self.masks[self.carry_end :]]
+            forward, backward = self._split([*carried, *stacked])
             if carried == self.shapes[: self.carry_end]:
                 return self._run_backwards(backward, self._residuals(forward, backward))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ from unified_api.checkpoints.source import Source, TensorInfo
 from unified_api.checkpoints.storage import Location
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, NotFoundError, bad_value
+from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.source_lines import warn
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
@@ -49,23 +49,11 @@ def save_checkpoint(path: str | os.PathLike[str], tree: object) -> None:
     location = Location.parse(path)
     ctx = current_context().base()
     # A save that is traced would happen only once, and so it raises. A handler's save is no part of the trace.
-    with use_context(ImmediateContext() if ctx.is_tracing and _is_in_signal_handler() else ctx):
+    with use_context(ImmediateContext() if ctx.is_tracing and is_in_signal_handler() else ctx):
         # All are read before the first is copied, which takes long enough for another thread to take a step.
         values = {name: box(x.handle) if isinstance(x, Variable) else x for name, x in named_leaves(tree).items()}
         records = {name: to_record(name, value) for name, value in values.items()}
     native_format.write(location, records)
-
-
-def _is_in_signal_handler() -> bool:
-    """A handler is the one kind of function whose caller's frame is among its arguments."""
-    frame = inspect.currentframe()
-    while frame is not None and (caller := frame.f_back) is not None:
-        names, rest, _, values = inspect.getargvalues(frame)
-        others = values.get(rest or "")
-        if any(value is caller for value in (*map(values.get, names), *(others if type(others) is tuple else ()))):
-            return True
-        frame = caller
-    return False
 
 
 def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: bool = False) -> Tree:

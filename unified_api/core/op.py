@@ -56,7 +56,7 @@ def _inexact_parts(value: Any, path: tuple[int, ...]) -> Iterator[Any]:
     if isinstance(value, tuple):
         for position, item in enumerate(value):
             yield from _inexact_parts(item, (*path, position))
-    elif isinstance(value, Number | np.generic | frozenset) and type(value) is not int:
+    elif type(value) is not int and isinstance(value, Number | np.generic | frozenset):
         yield path, type(value), repr(value)
 
 

@@ -53,7 +53,8 @@ class _Recorder:
         self._lines.update(dict.fromkeys(identities, line))
 
     def ran(self, runner: str, identity: int | None, ops: int, seconds: float) -> None:
-        key = ((identity is not None and self._lines.pop(identity, None)) or user_line(), runner)
+        line = None if identity is None else self._lines.pop(identity, None)
+        key = (line or user_line(), runner)
         self.seconds[key] = self.seconds.get(key, 0.0) + seconds
         self.ops[key] += ops
         self.accounted += seconds
