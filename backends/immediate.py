@@ -216,7 +216,7 @@ class ImmediateContext(AbstractContext):
             handle = JaxTracerHandle(spec, array)
         elif (anchor := anchor_for(array.sharding)).place is not None:
             handle = adopt_placed(spec, own_copy(array) if owns else array, anchor)
-        elif (owns or array.weak_type) and isinstance(dtype, np.dtype) and default_device().platform == "cpu":
+        elif isinstance(dtype, np.dtype) and (owns or array.weak_type) and default_device().platform == "cpu":
             # XLA does not reuse or free memory of which NumPy has a view.
             wait_for(array)
             return ImmediateHandle(spec, np.asarray(array))

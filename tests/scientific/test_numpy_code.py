@@ -178,6 +178,7 @@ def accumulate(x):
         (lambda x: np.array([x[0], x[1]]), ["np.array(", "np.stack", "ua.numpy.array"]),
         (lambda x: np.asarray(x), ["np.asarray(", "ua.numpy.asarray"]),
         (lambda x: np.mean([x, x]), ["numpy.mean", "ua.numpy.mean"]),
+        (lambda x: X.dot(x), ["X.dot(", "np.dot(X, ...)"]),
         (lambda x: np.r_[x, 1], ["np.r_", "ua.numpy.r_"]),
         (lambda x: scipy.stats.norm.logpdf(x, 1), ["scipy.stats.norm.logpdf", "ua.scipy.stats.norm.logpdf"]),
         (lambda x: scipy.stats.multivariate_normal.pdf(x), ["ua.scipy.stats.multivariate_normal.pdf"]),

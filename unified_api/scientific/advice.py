@@ -34,16 +34,19 @@ def advice(frame: FrameType) -> tuple[str, str]:
     is_mirror = getattr(callee, "__module__", "").startswith("unified_api") if path else False
     if path in _BUILDERS:
         return f"`{written}(...)`", f"Write np.stack([a, b]) for a list, or ua.{path}(...) for anything."
+    named = f"{path} (`{written}(...)`)" if path and path != written else f"`{written}(...)`"
     if path and is_implemented(path) and not is_mirror:
-        return f"{path} (`{written}(...)`)", f"Write ua.{path}(...), which takes the same arguments."
+        return named, f"Write ua.{path}(...), which takes the same arguments."
     if entered is not None and _package(entered) == "pandas":
         return f"pandas' {entered.f_code.co_qualname}", (
             "Take the table's values first, as in `table.to_numpy() @ x`, or write np.dot(table, x)."
         )
     if entered is not None and entered.f_code.co_qualname.startswith("AxisConcatenator"):
         return "`np.r_[...]` or `np.c_[...]`", "Write ua.numpy.r_ and ua.numpy.c_, or np.hstack and np.column_stack."
+    if entered is None and written.endswith(".dot"):
+        return named, f"Write np.dot({written.removesuffix('.dot')}, ...), or use @."
     if written:
-        return f"{path} (`{written}(...)`)" if path else f"`{written}(...)`", _OWN_DERIVATIVE
+        return named, _OWN_DERIVATIVE
     call = "this line" if entered is None else f"{entered.f_globals['__name__']}.{entered.f_code.co_qualname}"
     return call, _OWN_DERIVATIVE
 
