@@ -12,8 +12,10 @@ from typing import Any
 
 from unified_api.backends.compiler.signatures import KernelSignature, known_signature, signature_of
 from unified_api.backends.queueing.handles import OWN_HANDLES, ImmediateHandle
+from unified_api.backends.queueing.interpreter import KERNEL_ERRORS
 from unified_api.backends.queueing.journal import journal
 from unified_api.backends.updates.in_place import write_in_place
+from unified_api.core.cell import UPDATING
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.foreign import ForeignHandle
 from unified_api.core.handle import Handle, NDArray
@@ -42,22 +44,28 @@ class Write:
 
     def result(self) -> ImmediateHandle:
         state = self.state
+        if type(state[0]) is not ImmediateHandle:
+            UPDATING.run(self._complete)
+        del state[1:]
+        result: ImmediateHandle = state[0]
+        return result
+
+    def _complete(self) -> None:
+        state = self.state
         if type(inputs := state[0]) is list:
             # What reads the old value goes first, and a failure of the new part leaves the old value whole.
             self.ctx.queues.queue.flush()
             try:
                 for at in range(len(inputs)):
                     inputs[at].numpy() if type(inputs[at]) is not ImmediateHandle else inputs[at].wait()
-            except Exception:
-                journal.recover()
-                raise
-            journal.settle(waits=True)
-            write_in_place(self.ctx, self.signature, inputs, state)
+                journal.settle(waits=True)
+                write_in_place(self.ctx, self.signature, inputs, state)
+            except KERNEL_ERRORS:
+                if state[0] is inputs:  # else a signal handler has done the write meanwhile, and used the array up
+                    journal.recover()
+                    raise
         if type(outputs := state[0]) is tuple:
             state[0] = self.ctx.queues.launched(self.signature, outputs)[0]
-        del state[1:]
-        result: ImmediateHandle = state[0]
-        return result
 
     def parts(self) -> Sequence[Handle]:
         return found[1:] if type(found := self.state[0]) is list else [self.result()]

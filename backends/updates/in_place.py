@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from operator import call
+from itertools import chain
+from operator import call, itemgetter
 from sys import getrefcount
 from typing import Any
 
@@ -34,7 +35,10 @@ _ALONE = _holders([ImmediateHandle(None, np.zeros(1))], "host")  # type: ignore[
 
 
 def write_in_place(ctx: Any, signature: KernelSignature, inputs: list[Any], state: list[Any]) -> None:
-    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write."""
+    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write.
+
+    If `inputs` is not there any more by then, it writes nothing, and raises ValueError.
+    """
     span = timeline.Span() if timeline.listeners else None
     # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
     is_on_device = inputs[0].device is not None and (signature in _donating or not ctx.interpreter())
@@ -45,7 +49,7 @@ def write_in_place(ctx: Any, signature: KernelSignature, inputs: list[Any], stat
     elif not is_on_device and ctx.interpreter() and QUIET.copy().run(_write_on_host, signature, inputs, state):
         runner = timeline.HOST
     else:
-        state.insert(0, ctx.submit(signature, inputs)[0])
+        _commit(inputs, state, ctx.submit(signature, inputs))
         return
     if span:
         span.end(runner, [(None, 1, 1)])
@@ -66,8 +70,7 @@ def _write_on_host(signature: KernelSignature, inputs: list[Any], state: list[An
     result = ImmediateHandle(signature.output_specs[0], target)
     result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
     counters.ops_on_host += 1
-    # No Python runs between these two, so no interrupt can have the write done twice.
-    deque(map(call, (write, partial(state.insert, 0, result))), maxlen=0)
+    _commit(inputs, state, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
     return True
 
 
@@ -79,6 +82,13 @@ def _donate(signature: KernelSignature, inputs: list[Any], state: list[Any]) -> 
     arrays = arguments_of(inputs)
     counters.ops_single += 1
     with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
-        # Nor does any run between the launch that takes the buffer and the keeping of its outputs.
-        deque(map(partial(state.insert, 0), map(executable.ready_for(arrays), *zip(arrays))), maxlen=0)
+        _commit(inputs, state, map(executable.ready_for(arrays), *zip(arrays)))
     return True
+
+
+def _commit(inputs: list[Any], state: list[Any], result: Iterable[Any]) -> None:
+    """`result` does the write as it gives its one item.
+
+    No Python runs from the check to the keeping of that item, so no interrupt or handler has the write done twice.
+    """
+    deque(chain(map(state.index, (inputs,), (0,), (1,)), map(partial(state.insert, 0), result)), maxlen=0)

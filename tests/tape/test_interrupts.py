@@ -52,3 +52,17 @@ def test_a_handler_may_read_a_variable_while_a_function_is_traced():
 
     step()
     assert (seen, w.item()) == ([2], 3)
+
+
+def test_a_handler_may_read_a_variable_while_jax_traces():
+    w, seen = ua.Variable(2.0), []
+
+    def handler(number, frame):
+        seen.append(w.item())
+
+    def doubled(x):
+        handler(0, sys._getframe())
+        return x * w.jax()
+
+    assert ua.from_jax(doubled)(ua.asarray(3.0)).item() == 6
+    assert set(seen) == {2}

@@ -3,13 +3,12 @@
 import inspect
 
 
-def is_in_signal_handler() -> bool:
-    """A handler is the one kind of function whose caller's frame is among its arguments."""
-    frame = inspect.currentframe()
+def running_handlers() -> int:
+    """How many are on the stack. A handler is the one kind of function whose caller's frame is among its arguments."""
+    frame, count = inspect.currentframe(), 0
     while frame is not None and (caller := frame.f_back) is not None:
         names, rest, _, values = inspect.getargvalues(frame)
         others = values.get(rest or "")
-        if any(value is caller for value in (*map(values.get, names), *(others if type(others) is tuple else ()))):
-            return True
+        count += any(value is caller for value in (*map(values.get, names), *(others if type(others) is tuple else ())))
         frame = caller
-    return False
+    return count

@@ -21,6 +21,7 @@ from unified_api.core.context import AbstractContext, ContextWrapper, current_co
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
+from unified_api.core.signals import running_handlers
 from unified_api.core.spec import Spec, spec_of
 from unified_api.interop.jax_arguments import (
     NARROWER,
@@ -311,9 +312,12 @@ class _InsideJax(ContextWrapper):
     def __init__(self, outer: AbstractContext, cells: dict[StateCell, Handle | None]) -> None:
         super().__init__(outer.root())
         self._outer, self._cells = outer, cells
+        self._handlers = running_handlers()
 
     def read(self, cell: StateCell) -> Handle:
-        return (cell is not FAILURE and self._cells.setdefault(cell, None)) or self.parent.read(cell)
+        # What a signal handler reads in the middle of the trace is no input of the function.
+        is_input = cell is not FAILURE and running_handlers() == self._handlers
+        return (is_input and self._cells.setdefault(cell, None)) or self.parent.read(cell)
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         for handle in inputs:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Self
 
 from unified_api.core import dtypes
-from unified_api.core.cell import StateCell
+from unified_api.core.cell import UPDATING, StateCell
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
 from unified_api.core.errors import GradientWarning, UnimplementedError, bad_type, bad_value
@@ -210,7 +211,11 @@ class Variable(Tensor):
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """Assigns to these elements."""
-        self.assign(self.at[key].set(self._right_side(value, "")))
+        self._change(lambda old, part: old.at[key].set(part), value, "")
+
+    def _change(self, function: Callable[[Self, ArrayLike], Tensor], other: ArrayLike, sign: str) -> Self:
+        other = self._right_side(other, sign)
+        return UPDATING.run(lambda: self.assign(function(self, other)))
 
     def _promoted(self, other: ArrayLike) -> ArrayLike:
         """An array of a narrower dtype in the variable's, as an operator would have it."""
@@ -226,37 +231,37 @@ class Variable(Tensor):
         return self._update(_SUB, self._promoted(self._right_side(other, "-")))
 
     def __imul__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self * self._right_side(other, "*"))
+        return self._change(operator.mul, other, "*")
 
     def __itruediv__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self / self._right_side(other, "/"))
+        return self._change(operator.truediv, other, "/")
 
     def __ifloordiv__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self // self._right_side(other, "//"))
+        return self._change(operator.floordiv, other, "//")
 
     def __imod__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self % self._right_side(other, "%"))
+        return self._change(operator.mod, other, "%")
 
     def __ipow__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self ** self._right_side(other, "**"))
+        return self._change(operator.pow, other, "**")
 
     def __imatmul__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self @ self._right_side(other, "@"))
+        return self._change(operator.matmul, other, "@")
 
     def __iand__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self & self._right_side(other, "&"))
+        return self._change(operator.and_, other, "&")
 
     def __ior__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self | self._right_side(other, "|"))
+        return self._change(operator.or_, other, "|")
 
     def __ixor__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self ^ self._right_side(other, "^"))
+        return self._change(operator.xor, other, "^")
 
     def __ilshift__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self << self._right_side(other, "<<"))
+        return self._change(operator.lshift, other, "<<")
 
     def __irshift__(self, other: ArrayLike, /) -> Self:
-        return self.assign(self >> self._right_side(other, ">>"))
+        return self._change(operator.rshift, other, ">>")
 
     def __copy__(self) -> Variable:
         return Variable(box(held_handle(self)), self.trainable, name=self.name)

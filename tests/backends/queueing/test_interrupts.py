@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -67,6 +68,40 @@ def test_a_handler_may_read_and_compute_at_any_point(context):
             break
         assert seen in ([0], [18], [36])
     assert point > 20
+
+
+@pytest.mark.parametrize("context", ["host", "fused"], indirect=True)
+def test_a_handler_may_read_in_the_middle_of_an_update_in_place(context):
+    w, one, seen = ua.Variable(np.zeros((5000, 64), np.float32)), ua.asarray(1.0), []
+
+    def work():
+        w.assign_add(one)
+        w[1, 0].item()
+
+    def in_the_update(frame):
+        return str(frame.f_globals.get("__name__")).startswith("unified_api.backends.updates")
+
+    work(), work(), work()
+    for point in itertools.count():
+        if not run_with_handler(work, point, lambda: seen.append(w[0, 0].item()), within=in_the_update):
+            break
+        assert seen.pop() in (point + 3, point + 4) and w[-1, -1].item() == point + 4
+    assert point > 20
+
+
+@pytest.mark.parametrize("rows", [4, 5000], ids=["small", "in place"])
+def test_threads_lose_no_write_to_a_table(rows):
+    table = ua.Variable(np.zeros((rows, 64), np.float32))
+
+    def work(row):
+        for step in range(200):
+            table[row] += 1
+            if step % 20 == 0:
+                table.assign_add(ua.zeros(64))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert table.numpy()[:4].tolist() == [[200] * 64] * 4
 
 
 @pytest.mark.parametrize("compiled", [False, True])
