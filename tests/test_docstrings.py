@@ -32,7 +32,9 @@ def test_examples(name, tmp_path, monkeypatch):
         for test in doctest.DocTestFinder().find(
             importlib.import_module(name), globs={"ua": ua, "np": np, "jax": jax, "jnp": jnp}
         ):
-            runner.run(test, out=report.append)
+            # The members of a mirror have NumPy's and SciPy's own docstrings.
+            if not test.name.startswith(("unified_api.numpy.", "unified_api.scipy.")):
+                runner.run(test, out=report.append)
     assert not runner.failures, "".join(report)
     assert runner.tries, "the module's examples were not found"
 

@@ -15,7 +15,7 @@ import numpy as _numpy
 from unified_api.scientific.mirrors import fill as _fill
 
 # The names are those of the NumPy that is installed.
-__all__ = list(_numpy.__all__)
+__all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
 
 if TYPE_CHECKING:
 

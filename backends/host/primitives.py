@@ -122,9 +122,15 @@ def _scatter(*inputs: Any, update_jaxpr: Any, dimension_numbers: Any, mode: Any,
 
 # Along axes
 
+
+def _extremum(combine: np.ufunc, x: Any, *, axes: Sequence[int], **params: Any) -> _Function:
+    _require(x.size)  # XLA has an answer for no elements, and NumPy has none
+    return lambda x: reducing.extremum(combine, x, tuple(axes))
+
+
 _add("reduce_sum", lambda x, axes: reducing.total(x, tuple(axes)), "axes", widens=True)
 for _name, _combine in {"max": np.maximum, "min": np.minimum}.items():
-    _add(f"reduce_{_name}", lambda x, axes, by=_combine: reducing.extremum(by, x, tuple(axes)), "axes")
+    PRIMITIVES[f"reduce_{_name}"] = functools.partial(_extremum, _combine)
     _add(f"arg{_name}", lambda x, axes, name=f"arg{_name}": getattr(x, name)(*axes), "axes", widens=True)
 for _name, _combine in {"prod": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}.items():
     _add(f"reduce_{_name}", lambda x, axes, by=_combine: by.reduce(x, tuple(axes), x.dtype), "axes", widens=True)

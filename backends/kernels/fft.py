@@ -20,10 +20,16 @@ def _require_complex(x: Array) -> None:
         raise InvalidTypeError("the input must be complex; cast it first")
 
 
+def _require_points(x: Array, axes: tuple[int, ...]) -> None:
+    if not all(x.shape[axis] for axis in axes):
+        raise ValueError("a transform needs at least one point")
+
+
 def _complex_transform(op_type: str, function: Callable[..., Array]) -> None:
     @kernel(op_type)
     def run(x: Array, *, axes: tuple[int, ...] = (-1,), norm: str = "backward") -> Array:
         _require_complex(x)
+        _require_points(x, axes)
         for start in range(0, len(axes), _MOST_AXES):
             x = function(x, axes=axes[start : start + _MOST_AXES], norm=norm).astype(x.dtype)
         return x
@@ -37,6 +43,7 @@ _complex_transform("IFFT", xp.fft.ifftn)
 def rfft(x: Array, *, axis: int = -1, norm: str = "backward") -> Array:
     if x.dtype not in (dtypes.float32, dtypes.float64):
         raise InvalidTypeError("the input must be float32 or float64; cast it first")
+    _require_points(x, (axis,))
     return xp.fft.rfft(x, axis=axis, norm=norm).astype(dtypes.complex_of(x.dtype))
 
 

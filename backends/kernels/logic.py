@@ -59,6 +59,8 @@ binary("RightShift", lambda x, y: xp.right_shift(_integers(x), y))
 @kernel("Select")
 def select(condition: Array, x: Array, y: Array) -> Array:
     require_same_dtype(x, y)
+    if condition.dtype != dtypes.bool_:
+        raise TypeError(f"the condition must have the dtype bool, not {condition.dtype}")
     return lax.select(*broadcast(condition, x, y))
 
 

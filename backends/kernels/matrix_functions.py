@@ -128,7 +128,7 @@ def polar_factor(x: Array) -> Array:
 
 @kernel("MatrixFunction", forwards=lambda count, **attrs: (0,))
 def matrix_function(value: Array, *others: Array, function: Any, order: int) -> Array:
-    """Passes on the value, which was computed from constant eigenvectors. Its rule says how it follows the matrix."""
+    """Passes on the value, which was computed from eigenvectors. Its rule says how it follows the matrix."""
     return value
 
 

@@ -82,6 +82,8 @@ def _winners(x: Array, windows: Windows) -> tuple[Array, Array, Array]:
 def max_pool_grad(x: Array, gradients: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
     require_same_dtype(x, gradients)
     winners, g = _winners(x, _windows(x.shape[1:-1], window, strides, padding)), widened(gradients)
+    if g.shape[-1:] != x.shape[-1:]:
+        raise ValueError("the gradient must have the input's channels")
     zeros = xp.zeros(_flat(x).shape, g.dtype)
     return _added_at(zeros, winners, g).reshape(x.shape).astype(x.dtype)
 

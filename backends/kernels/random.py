@@ -118,6 +118,8 @@ def randint(state: Array, minval: Array, maxval: Array, *, shape: Shape, dtype: 
 
 @kernel("StatelessRandomBernoulli", slowness=30)
 def bernoulli(state: Array, p: Array, *, shape: Shape | None = None, mode: str = "low") -> Array:
+    if dtypes.is_complex(p.dtype):
+        raise InvalidTypeError("the probability must be real")
     p = broadcast_to(p.astype(dtypes.float32), p.shape if shape is None else shape)
     return random.bernoulli(_key(state), p, mode=mode)
 

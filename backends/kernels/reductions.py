@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from unified_api.backends.host import arrays, reducing
 from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
@@ -198,5 +199,7 @@ def linear_recurrence(a: Array, b: Array, *, axis: int, reverse: bool = False) -
     def compose(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
         return first[0] * second[0], second[0] * first[1] + second[1]
 
-    result: Array = lax.associative_scan(compose, (widened(a), widened(b)), reverse, axis)[1]
+    result: Array = lax.associative_scan(
+        compose, (widened(a), widened(b)), reverse, normalize_axis_index(axis, b.ndim)
+    )[1]
     return result.astype(b.dtype)

@@ -63,6 +63,10 @@ def _evaluated(name: str, dtype: DType, *arrays: NDArray) -> NDArray:
 def _result_dtype(name: str, *inputs: Any) -> DType:
     for x in inputs:
         require_inexact(x)
+    from scipy import special
+
+    if len(inputs) > getattr(getattr(special, name), "nin", len(inputs)):
+        raise TypeError(f"{name} takes fewer inputs")  # it would write its result into the next one
     dtype = functools.reduce(dtypes.promote, [x.dtype for x in inputs])
     # SciPy refuses here, rather than inside a compiled program, what it has no loop for.
     _evaluated(name, dtype, *[np.ones(0, x.dtype) for x in inputs])

@@ -28,6 +28,8 @@ _Window = Sequence[tuple[int | None, int, int]]
 
 
 def _corner(window: _Window, starts: Sequence[Array]) -> list[Any]:
+    if len(starts) != sum(start is None for start, _, _ in window):
+        raise TypeError("give one input for each start that the window leaves open")
     given = iter(starts)
     return [next(given) if start is None else np.int32(start) for start, _, _ in window]
 
@@ -42,7 +44,7 @@ def _in_order(x: Array, window: _Window) -> Array:
 
 
 def _unsqueezed(values: Array, window: _Window) -> Array:
-    return _in_order(lax.reshape(values, [count for _, count, _ in window]), window)
+    return _in_order(values.reshape([count for _, count, _ in window]), window)
 
 
 @kernel("StridedSlice")

@@ -142,14 +142,14 @@ class _Derivatives:
     def value(self, directions: Sequence[Tensor], closure: Sequence[Tensor]) -> Tensor:
         """To a tape, the matrix is a constant here."""
         differences = _DividedDifferences(self.function, closure, self.registry)
-        vectors: Tensor = self.vectors
+        values, vectors = apply(STOP_GRADIENT, self.values), apply(STOP_GRADIENT, self.vectors)
         steps = [_h(vectors) @ direction @ vectors for direction in directions]
         if not steps:
-            return (vectors * differences.derivative(0, self.values)[..., None, :]) @ _h(vectors)
+            return (vectors * differences.derivative(0, values)[..., None, :]) @ _h(vectors)
         if len(steps) == 1:
-            return vectors @ (differences.first(self.values) * steps[0]) @ _h(vectors)
+            return vectors @ (differences.first(values) * steps[0]) @ _h(vectors)
         paths = sum(p[..., :, :, None] * q[..., None, :, :] for p, q in (steps, steps[::-1]))
-        return vectors @ reductions.sum(differences.second(self.values) * paths, -2) @ _h(vectors)
+        return vectors @ reductions.sum(differences.second(values) * paths, -2) @ _h(vectors)
 
     def along(self, *directions: Tensor) -> Tensor:
         """The value, as an op that has this rule."""

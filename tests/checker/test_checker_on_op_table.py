@@ -28,12 +28,22 @@ def is_full_precision(case):
     return all(x.size and x.dtype.itemsize > 2 for x in case if is_floating(x))
 
 
+def opaque_with_an_effect(x):
+    def square(x):
+        jax.debug.callback(lambda _: None, x)
+        return x * x
+
+    whole = jax.sharding.PartitionSpec()
+    return jax.shard_map(square, mesh=jax.sharding.Mesh(jax.devices()[:1], "one"), in_specs=whole, out_specs=whole)(x)
+
+
 IMAGES = ([real(1, 4, 4, 2)],)
 # For the rules on which no gradient of the op table depends.
 BEYOND_THE_TABLE = [
     Record("NextAfter", ua.nextafter, None, ([real(3), real(3)],), order=1),
     Record("ReadAfterAssign", op("ReadAfterAssign"), None, ([real(3), real(3)],), order=1),
     Record("Recompute", lambda x: ua.function(ua.recompute_grad(ua.sin))(x), None, ([real(3)],)),
+    Record("JaxEffect", ua.from_jax(opaque_with_an_effect), None, ([real(3)],), order=1),
     Record("AvgPoolGrad", lambda x: ua.nn.avg_pool(x, 2) ** 2, None, IMAGES),
     Record("ResizeGrad", lambda x: ua.nn.resize(x, 3) ** 2, None, IMAGES),
     Record("MaxPoolGradGrad", lambda x: ua.grad(lambda x: ua.sum(ua.nn.max_pool(x, 2) ** 2))(x) ** 2, None, IMAGES),
@@ -47,6 +57,10 @@ DIFFERENTIABLE = sorted(
     key=lambda record: record.name,
 )
 RULES = sorted(op_type for op_type, rule in default_registry().rules.items() if rule.factory is not None)
+# This one only refuses to give a second derivative.
+RULES.remove("GammaQuantileSlope")
+# This one occurs only inside another op's rule.
+PART_OF = {"LastDerivative": "MatrixFunction"}
 
 
 @pytest.mark.parametrize("record", sampled(DIFFERENTIABLE, 8), ids=lambda record: record.name)
@@ -124,4 +138,5 @@ def test_planted_rule_is_named(op_type):
     report = ua.check_gradients(record.function, *case, order=order, registry=registry)
     assert not report.ok, f"{record.name}\n{report}"
     # A custom gradient goes by the name of its function.
-    assert report.culprit == op_type or (op_type == "CustomGradient" and report.culprit), f"{record.name}\n{report}"
+    culprit = PART_OF.get(op_type, op_type)
+    assert report.culprit == culprit or (op_type == "CustomGradient" and report.culprit), f"{record.name}\n{report}"

@@ -12,8 +12,8 @@ from tests.op_table import RECORDS
 from tests.op_table.test_op_table import is_inexact, random_like
 from tests.support import MODES, assert_close, on_backend
 
-# Code that the tape cannot see into, collectives, and a function that refuses NaN.
-OUTSIDE = ("JaxFunction", "CollectiveReduce", "random.choice")
+# Code that the tape cannot see into, collectives, and functions that refuse NaN.
+OUTSIDE = ("JaxFunction", "CollectiveReduce", "random.choice", "CheckNumerics")
 # Some results of these are the same whatever the member is, though they are computed from it.
 CONSTANT_IN_PART = ("imag", "pow by a number", "LinearRecurrence", "linalg.solve_triangular", "SparseSolve")
 # Their slope at NaN is zero.
@@ -93,7 +93,7 @@ def test_a_discarded_member_reaches_no_gradient(record, pytestconfig):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("record", DIFFERENTIABLE[::4], ids=lambda record: record.name)
+@pytest.mark.parametrize("record", [r for r in DIFFERENTIABLE if r.inputs()[0]][::4], ids=lambda record: record.name)
 def test_a_discarded_example_of_a_map_reaches_no_gradient(record):
     case = [np.stack([x, x]) for x in record.inputs()[0]]
     check(record.name, ua.vmap(record.function), case, [at for at, x in enumerate(case) if is_inexact(x)], "traced", 1)

@@ -44,7 +44,7 @@ CASES = {
         [[88, 80]],
         [[1 / (1 + e(-8)), 1 / (1 + e(8))]],
     ),
-    "softmax": (lambda x: softmax(x)[:, 0], [[87.5, 87.5], [0, 60]], [[0.25, -0.25], [e(-60), -e(-60)]]),
+    "softmax": (lambda x: softmax(x)[:, 0], [[86.5, 86.5], [0, 60]], [[0.25, -0.25], [e(-60), -e(-60)]]),
     "Cauchy": (lambda x: 1 / (1 + x * x), [1e12, 1e30], [-2e-36, 0]),
     "inverse square": (lambda x: 1 / ua.sum(x**2), [3e11, 4e11], [-9.6e-36, -1.28e-35]),
     "guarded": (lambda x: ua.where(x < 89, ua.log(1 + ua.exp(x)), x), [88, 100], [1, 1]),

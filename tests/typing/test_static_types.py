@@ -46,6 +46,12 @@ def test_the_rest_of_that_program_is_correct():
     assert 0 < user_program.correct() < 100
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """Workers that share Jedi's cache read one another's half-written files."""
+    monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path_factory.getbasetemp() / "jedi"))
+
+
 def completions(code):
     project, environment = jedi.Project(ROOT), jedi.InterpreterEnvironment()
     script = jedi.Script(f"import unified_api as ua\n{code}", project=project, environment=environment)

@@ -17,7 +17,7 @@ from unified_api.checker.differences import (
     tape_gradients,
     wide,
 )
-from unified_api.checker.program import READ_AFTER_ASSIGN, KeptRun, Recorder, body_of, differentiated, passed_on
+from unified_api.checker.program import KeptRun, Recorder, body_of, differentiated, passed_on
 from unified_api.core import dtypes
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import Error
@@ -34,6 +34,8 @@ from unified_api.tape.history import Event
 _TOLERANCE = 1e-3
 _TOLERANCE_OF_16_BITS = 5e-2
 _REPEATS_CHECKED = 4
+# These pass one input on and send its gradient to another, so by themselves they look wrong.
+_REDIRECTING = ("ReadAfterAssign", "MatrixFunction")
 
 
 class Culprit(NamedTuple):
@@ -124,7 +126,7 @@ class Search:
             if sources and outputs and differentiated(step) and seen[key] <= _REPEATS_CHECKED:
                 leaves = step.op.type == "CustomGradient" and any(positions.start <= k <= at for k in self._escapes)
                 unit = program.part(own, [x.id for x in sources], [y.id for y in outputs])
-                yield unit, leaves or step.op is READ_AFTER_ASSIGN
+                yield unit, leaves or step.op.type in _REDIRECTING
 
     def _error(self, unit: KeptRun, order: int) -> float | None:
         """Zero if the rule is right, and None if that cannot be told, even a little way off a kink."""

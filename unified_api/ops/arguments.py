@@ -43,8 +43,9 @@ def as_ints(values: Any, name: str) -> tuple[int, ...]:
 
 def as_shape(shape: Any) -> Shape:
     sizes = as_ints(shape, "a size")
-    if sizes and min(sizes) < 0:
-        raise bad_value(f"sizes must not be negative; got shape {sizes}.")
+    for size in sizes:  # not `min`: under jax.export a size is a symbol, which cannot be compared with another
+        if size < 0:
+            raise bad_value(f"sizes must not be negative; got shape {sizes}.")
     return sizes
 
 

@@ -117,6 +117,7 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
         # The original would do, and cost no trace; but ops of our own keep floating tensors on their devices.
         uses_ops = bool(own_implementations(path)) and (path in ALWAYS_OWN or _any_floating(tensors))
     if uses_ops:
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}  # the result is a tensor anyway
         args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
         result = _as_ops(path, original, args, kwargs, tensors, method)
     else:

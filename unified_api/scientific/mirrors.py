@@ -67,7 +67,7 @@ def fill(namespace: dict[str, Any], submodules: tuple[str, ...] = ()) -> None:
 
     def __getattr__(name: str) -> Any:
         if name == "__all__":
-            return list(getattr(importlib.import_module(module), name))
+            return [x for x in importlib.import_module(module).__all__ if not x.startswith("__")]
         if name.startswith("__") and name != "__version__":
             raise AttributeError(f"module {own_name!r} has no attribute {name!r}")
         return namespace.setdefault(name, _member(module, name))

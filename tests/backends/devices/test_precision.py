@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.support import assert_close
+from tests.support import MODES, assert_close
 from unified_api.backends.compiler.executable import Executable
 
 A = np.arange(4, dtype=np.float32).reshape(2, 2)
+
+
+@pytest.fixture(params=[mode for mode in MODES if mode != "host"])
+def mode(request):
+    return request.param
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
-from unified_api.core.op import STOP_GRADIENT, op_of
+from unified_api.core.op import op_of
 from unified_api.core.spec import spec_of
 from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, widened
 from unified_api.ops.linalg.decompositions import eigh
@@ -48,7 +48,7 @@ def matrix_function(x: ArrayLike, /, function: Callable[[Tensor], ArrayLike]) ->
         raise bad_type(f"function must be a function of one number, such as ua.log; got {function!r}.")
     ctx, x = current_context(), square_matrices(as_floating(x))
     wide = widened(x)
-    values, vectors = eigh(apply(STOP_GRADIENT, wide))
+    values, vectors = eigh(wide)
 
     def model(_: AbstractContext, numbers: Sequence[Handle]) -> list[Handle]:
         result = as_floating(function(box(numbers[0])))
@@ -61,14 +61,8 @@ def matrix_function(x: ArrayLike, /, function: Callable[[Tensor], ArrayLike]) ->
         raise bad_value("function is called many times, so it cannot assign to variables or draw random numbers.")
     closure = boxes(traced.closure(ctx))
     value = (vectors * at_each(traced.graph, values, closure)[..., None, :]) @ hermitian_transpose(vectors)
-    result = apply(
-        op_of("MatrixFunction", function=traced.graph, order=0),
-        apply(STOP_GRADIENT, value),
-        wide,
-        values,
-        vectors,
-        *closure,
-    )
+    # The tape takes this op's rule, and never goes back through `eigh`. Under `to_jax`, JAX does.
+    result = apply(op_of("MatrixFunction", function=traced.graph, order=0), value, wide, values, vectors, *closure)
     return cast(result, x.dtype) if dtypes.is_half(x.dtype) and result.dtype == wide.dtype else result
 
 
