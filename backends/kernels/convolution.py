@@ -84,7 +84,7 @@ def _convolve(x: Array, w: Array, windows: Windows, groups: int) -> Array:
     )
 
 
-@kernel("Conv", slowness=5)
+@kernel("Conv", slowness=20)
 def conv(x: Array, filters: Array, *, strides: Shape, padding: Padding, dilations: Shape, groups: int = 1) -> Array:
     dtype, (x, w) = x.dtype, _operands(x, filters)
     if x.shape[-1] != w.shape[-2] * groups or w.shape[-1] % groups:
@@ -98,7 +98,7 @@ def conv(x: Array, filters: Array, *, strides: Shape, padding: Padding, dilation
     return _convolve(x, w, windows, groups).astype(dtype)
 
 
-@kernel("ConvBackpropInput", slowness=5)
+@kernel("ConvBackpropInput", slowness=20)
 def conv_backprop_input(
     gradients: Array, filters: Array, *, sizes: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
 ) -> Array:
@@ -128,7 +128,7 @@ def _scattered(values: Array, tap: Shape, windows: Windows) -> Array:
     return _padded(values, [(at * d - low, (n - 1 - at) * d - high, step - 1) for at, n, d, (low, high), step in axes])
 
 
-@kernel("ConvBackpropFilter", slowness=5)
+@kernel("ConvBackpropFilter", slowness=20)
 def conv_backprop_filter(
     x: Array, gradients: Array, *, window: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
 ) -> Array:
