@@ -101,7 +101,7 @@ class ImmediateContext(AbstractContext):
             if type(a) is not ImmediateHandle:
                 return self._run_any(op, inputs)
             if op is IDENTITY:
-                return (self._alias(a) if a.device is None else ImmediateHandle(a.spec, a.host, a.device, a.source),)
+                return (self._alias(a) if a.device is None else copy_of(a),)
             signature = self._plain.get((op, a.spec))
             if signature is None:
                 return self._run_any(op, inputs)
@@ -256,13 +256,12 @@ class ImmediateContext(AbstractContext):
     def _update(self, cell: StateCell, op: Op, operand: Handle) -> None:
         held = cell.value or self.read(cell)
         is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
-        fresh: Any = (is_large and deferred.try_to_update(self, op, (held, operand))) or self.run(op, (held, operand))[
-            0
-        ]
+        inputs = (held, operand)
+        fresh: Any = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
         queue = self.queues.queue
-        entry = queue.assignments
         # Every weight of every step passes through here, so this is `_store` for one more queued value.
-        if entry and type(fresh) is ImmediateHandle and fresh.inputs and jax_traces.current() == jax_traces.outside:
+        if type(fresh) is ImmediateHandle and fresh.inputs and jax_traces.top(()) is jax_traces.outside:
+            entry = queue.assignments = queue.assignments or Entry()
             queue.is_step |= cell.trainable and cell.spec.is_inexact
             entry.before.setdefault(cell, held)
             cell.value = entry.after[cell] = fresh
@@ -271,11 +270,10 @@ class ImmediateContext(AbstractContext):
 
     def _store(self, cells: Sequence[StateCell], fresh: list[Any]) -> None:
         """Assigns handles that nobody else holds, as one commit."""
-        state, queue = jax_traces.current(), self.queues.queue
-        is_inside_jax = state != jax_traces.outside
+        queue, is_inside_jax = self.queues.queue, jax_traces.top(()) is not jax_traces.outside
         changes, is_queued = [], False
         for at, cell in enumerate(cells):
-            if is_inside_jax and cell.origin != state:
+            if is_inside_jax and cell.origin != jax_traces.current():
                 raise FailedPreconditionError(
                     f"The {cell} was made outside this JAX transform and cannot be changed inside it, since "
                     "the change would happen only while JAX traces. Return the new value and assign it outside; "

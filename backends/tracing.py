@@ -27,7 +27,7 @@ from unified_api.core.graph import Node, make_graph, needed_nodes
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, FrozenArray, Op, op_of
 from unified_api.core.operation import AbstractOperation
-from unified_api.core.signals import running_handlers
+from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.spec import Spec, partial_shape, spec_of
 
 
@@ -49,7 +49,7 @@ class TracedHandle(ForeignHandle):
     def numpy(self) -> NDArray:
         if self.known is not None:
             return self.known.numpy()
-        if self.cell is not None and running_handlers():
+        if self.cell is not None and is_in_signal_handler():
             return self.trace.root().read(self.cell).numpy()
         self.trace.require_open(self)
         raise TracedValueError(

@@ -30,14 +30,17 @@ _HIGHEST_CHARGE = 2_000
 class _JaxTraces:
     """Tells which JAX transform is running. Filled on first use, since `jax.extend` is slow to import."""
 
+    # A value that stands for it, and that does not keep it alive.
     current: Callable[[], object]
+    # `top(()) is outside` is the quick way to ask whether there is none.
+    top: Callable[[Any], object]
     outside: object
 
     def __getattr__(self, name: str) -> Any:
-        from jax.extend.core import get_opaque_trace_state
+        from jax.extend.core import find_top_trace, get_opaque_trace_state
 
         with jax.core.eval_context():
-            self.current, self.outside = get_opaque_trace_state, get_opaque_trace_state()
+            self.current, self.top, self.outside = get_opaque_trace_state, find_top_trace, find_top_trace(())
         return object.__getattribute__(self, name)
 
 
@@ -76,7 +79,7 @@ class Executable:
 
     def run(self, arrays: Sequence[Any]) -> Sequence[Any]:
         """Runs on concrete arrays and gives concrete ones, even inside a JAX transform."""
-        if jax_traces.current() != jax_traces.outside:
+        if jax_traces.top(()) is not jax_traces.outside:
             with jax.core.eval_context():
                 return self.run(arrays)
         # The user's mesh would move every program onto its devices, and make kernels state their results' layout.

@@ -83,7 +83,7 @@ class KernelSignature(Signature):
 
     def check_values(self, inputs: Sequence[_Input], has_value: Callable[[_Input], bool]) -> None:
         """Rejects bad values, such as an index out of range, if the inputs that the check reads have any."""
-        if self.checked and all(has_value(inputs[position]) for position in self.checked):
+        if self.checked and all(map(has_value, map(inputs.__getitem__, self.checked))):
             assert self.kernel.check is not None
             self.kernel.check(*inputs, **self.op.attrs)
 

@@ -18,6 +18,11 @@ _WORK_TO_SHARE = 1 << 25
 _Numbers = Sequence[Sequence[Sequence[int]]]
 
 
+def is_tiny(left_size: int, right_size: int) -> bool:
+    """Whether BLAS keeps a product of operands of these sizes on one thread by itself."""
+    return left_size <= 4 * SMALL and right_size <= 4 * SMALL and left_size * right_size <= 4 * SMALL**2
+
+
 def matmul(a: HostArray, b: HostArray) -> HostArray:
     """`a @ b`. NumPy would multiply a batch by one matrix an item at a time, and outer products without BLAS."""
     if a.ndim > 1 and b.ndim > 1 and a.shape[-1] == 1 == b.shape[-2]:
@@ -25,7 +30,7 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     if b.ndim <= 2 < a.ndim:
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return matmul(rows, b).reshape(a.shape[:-1] + b.shape[1:])
-    if a.size < SMALL and b.size < SMALL:
+    if is_tiny(a.size, b.size):
         return np.matmul(a, b)
     # For one item of the batch, in multiplications. Reading an element takes as long as many of them.
     left, right = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])

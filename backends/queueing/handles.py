@@ -20,6 +20,7 @@ from unified_api.core.spec import Spec
 # An upload costs about as much as passing a small host array this often, or a large one twice.
 _USES_BEFORE_UPLOAD = 16
 _LARGE_BYTES = 1 << 16
+_new = object.__new__
 _POLL_SECONDS = 200e-6 if (os.cpu_count() or 1) > 1 else 0
 
 
@@ -48,10 +49,11 @@ class Source(Protocol):
 class Launch:
     """One run of an XLA program, whose outputs are ready together and fail together."""
 
-    __slots__ = ("_outputs",)
+    __slots__ = ("_outputs", "has_succeeded")
 
     def __init__(self, outputs: Sequence[Any]) -> None:
         self._outputs = list(map(ref, outputs))
+        self.has_succeeded = False
 
     def provide(self, handle: ImmediateHandle) -> None:
         pass
@@ -61,6 +63,7 @@ class Launch:
             output = reference()
             if output is not None and hasattr(output, "is_ready") and not output.is_deleted():
                 wait_for(output)
+                self.has_succeeded = True
                 return
 
 
@@ -140,6 +143,8 @@ class ImmediateHandle(AbstractTensorHandle):
 
     def wait(self) -> None:
         """Raises if the value cannot be computed."""
+        if type(self.source) is Launch and self.source.has_succeeded:
+            return
         value = self.computed()
         if self.host is None and hasattr(value, "is_ready"):
             wait_for(value)
@@ -199,7 +204,10 @@ def copy_of(handle: Any) -> ImmediateHandle:
     """A new handle for the value of one that has been computed, or of a literal."""
     if type(handle) is Literal:
         return ImmediateHandle(handle.spec, handle.host)
-    return ImmediateHandle(handle.spec, handle.host, handle.device, handle.source)
+    copy = _new(ImmediateHandle)
+    copy.spec, copy.id, copy.inputs = handle.spec, next_id(), None
+    copy.host, copy.device, copy.source = handle.host, handle.device, handle.source
+    return copy
 
 
 def host_value(handle: Any) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 from unified_api.core.cell import StateCell, set_values
@@ -42,7 +43,14 @@ class Journal:
         self.entries: list[Entry] = []
 
     def add(self, entry: Entry) -> None:
-        entry.awaited = [part for value in list(entry.after.values()) for part in value.awaited()]
+        values: list[Any] = list(entry.after.values())
+        # As a rule they are the outputs of one launch, for which any of them speaks.
+        sources = set(map(getattr, values, repeat("source"), repeat(None)))
+        if len(sources) == 1 and None not in sources and values[0].device is not None:
+            entry.awaited = values[:1]
+        else:
+            parts = [part for value in values for part in value.awaited()]
+            entry.awaited = list({h if h.device is None else h.source: h for h in parts}.values())
         if entry.awaited:
             self.entries.append(entry)
 
@@ -53,18 +61,19 @@ class Journal:
             # Otherwise a loop that runs ahead of the device would keep the weights of every step.
             is_behind = len(entries) > 1 and not oldest.before.keys().isdisjoint(entries[-1].before)
             must_wait = waits or is_behind or len(entries) > _MOST_UNSETTLED
-            # One output speaks for its launch.
-            unsure = {h if h.device is None else h.source: h for h in oldest.awaited if h.host is None}
             try:
-                for handle in unsure.values():
-                    if not (must_wait or handle.is_ready()):
-                        return
-                    handle.wait()
+                for handle in oldest.awaited:
+                    if handle.host is None:
+                        if not (must_wait or handle.is_ready()):
+                            return
+                        handle.wait()
             except Exception:
                 self.recover()
                 raise
-            with suppress(ValueError):  # another thread was first
+            try:  # noqa: SIM105  (every step passes through here)
                 self.entries.remove(oldest)
+            except ValueError:
+                pass  # another thread was first
 
     def recover(self) -> None:
         """Gives each variable whose value has failed the latest one that has not."""

@@ -19,7 +19,7 @@ from unified_api.checkpoints.source import Source, TensorInfo
 from unified_api.checkpoints.storage import Location
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, NotFoundError, bad_value
-from unified_api.core.signals import running_handlers
+from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.source_lines import warn
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
@@ -49,7 +49,7 @@ def save_checkpoint(path: str | os.PathLike[str], tree: object) -> None:
     location = Location.parse(path)
     ctx = current_context().base()
     # A save that is traced would happen only once, and so it raises. A handler's save is no part of the trace.
-    with use_context(ImmediateContext() if ctx.is_tracing and running_handlers() else ctx):
+    with use_context(ImmediateContext() if ctx.is_tracing and is_in_signal_handler() else ctx):
         # All are read before the first is copied, which takes long enough for another thread to take a step.
         values = {name: box(x.handle) if isinstance(x, Variable) else x for name, x in named_leaves(tree).items()}
         records = {name: to_record(name, value) for name, value in values.items()}

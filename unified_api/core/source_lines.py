@@ -68,7 +68,9 @@ def is_library(frame: FrameType) -> bool:
 
 def user_frame(frame: FrameType) -> FrameType:
     """The innermost frame, from `frame` outwards, that is not the library's."""
-    while library_files.get(frame.f_code.co_filename) is not False and is_library(frame) and frame.f_back is not None:
+    while (known := library_files.get(frame.f_code.co_filename)) or (known is None and is_library(frame)):
+        if frame.f_back is None:
+            break
         frame = frame.f_back
     return frame
 

@@ -21,7 +21,7 @@ from unified_api.core.context import AbstractContext, ContextWrapper, current_co
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
-from unified_api.core.signals import running_handlers
+from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.spec import Spec, spec_of
 from unified_api.interop.jax_arguments import (
     NARROWER,
@@ -312,11 +312,11 @@ class _InsideJax(ContextWrapper):
     def __init__(self, outer: AbstractContext, cells: dict[StateCell, Handle | None]) -> None:
         super().__init__(outer.root())
         self._outer, self._cells = outer, cells
-        self._handlers = running_handlers()
+        self._start = sys._getframe(1)
 
     def read(self, cell: StateCell) -> Handle:
         # What a signal handler reads in the middle of the trace is no input of the function.
-        is_input = cell is not FAILURE and running_handlers() == self._handlers
+        is_input = cell is not FAILURE and not is_in_signal_handler(since=self._start)
         return (is_input and self._cells.setdefault(cell, None)) or self.parent.read(cell)
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
