@@ -20,8 +20,9 @@ _LAUNCH_KERNEL = 10e-6
 _COMPILE = 0.03
 _COMPILE_KIND_OF_OP = 0.024
 _COMPILE_OP = 0.001
-# A training step that has come back a few times is likely to come back very often, so its losses count more.
-_WEIGHT_OF_STEP = 2.5
+# Losses count more for a training step, which is likely to come back very often, and for large values, which
+# cost memory as well. Without a host, each kernel has been compiled too.
+_WEIGHT_OF_LASTING_LOSS = 2.5
 # A training step is compiled after this many runs, however small it is: on the host, and without one.
 _MOST_STEPS_ON_HOST = 300
 _MOST_STEPS_AS_KERNELS = 2
@@ -61,7 +62,7 @@ class Policy:
                 return False  # most queues never come back, so this saves looking into them
         account[1] = account[1] or _compile_time(signatures)
         least = 1 / (_MOST_STEPS_ON_HOST if self.uses_host else _MOST_STEPS_AS_KERNELS - 1)
-        weight = _WEIGHT_OF_STEP if is_step or not self.uses_host else 1
+        weight = _WEIGHT_OF_LASTING_LOSS if is_step or lost >= _COMPILE or not self.uses_host else 1
         account[0] += max(weight * lost / account[1], least * is_step if lost < _COMPILE else 0)
         if account[0] < 1:
             return False
