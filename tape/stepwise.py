@@ -24,7 +24,7 @@ from unified_api.tape.mask_needs import Need
 from unified_api.tape.plan import Plan
 
 # Tracing a step costs as much as running its rule this often.
-_USES_BEFORE_TRACING = 8
+_USES_BEFORE_TRACING = 14
 # From this size on, the backend may keep the gradient of a gather as a set of rows, which bare arrays cannot be.
 _LARGE_BYTES = 1 << 20
 # Beside values of this size Python's time does not count, and it matters to free them on the way.

@@ -71,7 +71,7 @@ def _batch_matmul_on_host(
     if a.dtype is not b.dtype or a.dtype not in FLOATS or not (a.size and b.size):
         return None
     # `dot` is the quicker to call. It clears its result first, and takes one element for a scalar, hiding 0 * NaN.
-    is_tiny = 1 < min(a.size, b.size) and 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and products.is_tiny(a.size, b.size)
+    is_tiny = min(a.size, b.size) > 1 and 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and products.is_tiny(a.size, b.size)
     product: HostFunction = np.ndarray.dot if is_tiny else products.matmul
     if min(a.ndim, b.ndim) > 1 and a.shape[-2 if transpose_a else -1] == 1 == b.shape[-1 if transpose_b else -2]:
         product = product if sum_batch else np.multiply

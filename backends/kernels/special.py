@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from unified_api.backends.host import arrays, reducing
+from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.elementwise import (
     floating_unary,
     in_float32_at_least,
@@ -11,8 +15,9 @@ from unified_api.backends.kernels.elementwise import (
     real_only,
     real_unary,
 )
-from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import Array, kernel
+from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
+from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel
+from unified_api.core.spec import Spec
 
 Axis = int | tuple[int, ...] | None
 
@@ -145,3 +150,46 @@ def log_sum_exp_slope(x: Array, *, axis: Axis = None) -> Array:
         return xp.where(top == -math.inf, 0, terms / xp.sum(terms, axis, keepdims=True))
 
     return in_float32_at_least(shares, real_only(x))
+
+
+# Up to this many elements, adding exponentials in pairs takes less time than the calls that the other way makes.
+_FEW_TERMS = 256
+
+
+def _finite_top(x: HostArray, axis: Axis) -> HostArray | None:
+    top = reducing.extremum(np.maximum, x, axis, True)
+    return top if all(map(math.isfinite, arrays.extremes(top))) else None
+
+
+@host_version("LogSumExp")
+def _log_sum_exp_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
+    if x.dtype not in FLOATS or not (x.size and x.ndim):
+        return None
+    axes = reducing.axes_of(axis, x.ndim)
+    shape = reducing.reduced_shape(x.shape, axes, keep_dims)
+
+    def in_pairs(x: HostArray) -> HostArray:
+        return np.logaddexp.reduce(x, axes, np.float64).astype(x.dtype).reshape(shape)
+
+    def shifted(x: HostArray) -> HostArray:
+        top = _finite_top(x, axes)
+        if top is None or np.count_nonzero(is_top := x == top) != top.size:
+            return on_numpy(log_sum_exp, axis=axis, keep_dims=keep_dims)(x)
+        others = np.exp(x - top)
+        others -= is_top
+        return (top + np.log1p(reducing.total(others, axes, True))).reshape(shape)
+
+    return in_pairs if x.size <= _FEW_TERMS else shifted
+
+
+@host_version("LogSumExpSlope")
+def _log_sum_exp_slope_on_host(x: Spec, *, axis: Axis = None) -> HostFunction | None:
+    def run(x: HostArray) -> HostArray:
+        top = _finite_top(x, axis)
+        if top is None:
+            return on_numpy(log_sum_exp_slope, axis=axis)(x)
+        terms = np.exp(x - top)
+        terms /= reducing.total(terms, axis, True)
+        return terms
+
+    return run if x.dtype in FLOATS and x.size and x.ndim else None

@@ -29,6 +29,17 @@ def test_reductions_over_any_axes():
                 np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=2e-4)
 
 
+@pytest.mark.parametrize("length", [6, 200])
+@pytest.mark.parametrize("odd", [0.5, -np.inf, np.inf, np.nan, "tie"])
+def test_sums_of_exponentials(length, odd):
+    x = normal(3, length)
+    x[1] = [0, *[-30] * (length - 1)]
+    x[2, :2] = 9 if odd == "tie" else odd
+    for axis in (0, 1, None):
+        assert disagreements([call("LogSumExp", x, axis=axis), call("LogSumExpSlope", x, axis=axis)]) == []
+    np.testing.assert_allclose(on_host(call("LogSumExp", x, axis=1))[0][1], (length - 1) * np.exp(-30), rtol=1e-5)
+
+
 def test_long_sums_do_not_pile_up_rounding():
     x = np.full((1_000_000, 2), 0.1, np.float32)
     np.testing.assert_allclose(on_host(call("Sum", x, axis=0))[0], 1e5, rtol=2e-5)
