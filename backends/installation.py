@@ -4,11 +4,13 @@ import jax
 
 from unified_api.backends.compiler.precision import multiplies_matrices
 from unified_api.backends.devices import dlpack, names, physical
+from unified_api.backends.host.heap import keep_freed_memory
 from unified_api.backends.immediate import ImmediateContext
 from unified_api.core.backend import backend
 
 
 def install() -> None:
+    keep_freed_memory()
     backend.install(
         default_context=ImmediateContext(),
         defaults_to_64_bits=lambda: jax.enable_x64.value,

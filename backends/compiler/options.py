@@ -32,6 +32,10 @@ def _cpu_options(signatures: set[Signature]) -> dict[str, Any]:
     if all(map(_is_small, signatures)):
         # XLA shares out loops of a few hundred kilobytes, which then take twice as long.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    elif _VERSION <= (0, 12) and not any(signature.op.attrs.get("waiting") for signature in signatures):
+        # Large ops fill the cores by themselves. Ordered to run side by side, they only keep more values alive.
+        # But recomputation has its own order, by barriers, and with this one it would take twice the memory.
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if _VERSION <= (0, 12):
         # Where the processor has it, XLA otherwise leaves AVX-512 to its matrix products.
         options["xla_cpu_prefer_vector_width"] = 512

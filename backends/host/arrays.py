@@ -23,10 +23,6 @@ SMALL = 1024
 _CHUNK = 24 * SMALL
 BITS_OF_SIZE = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
-# glibc gives freed memory back at once, so that each step would fault its pages in again, until it has seen one large
-# block freed. From then on it keeps up to twice as much. This block is never touched, and so costs nothing.
-np.empty(16 << 20, np.uint8)
-
 
 def common_shape(a: Shape, b: Shape) -> Shape:
     """The shape that both broadcast to."""

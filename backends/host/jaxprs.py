@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.host.primitives import PRIMITIVES
@@ -65,7 +64,7 @@ def _evaluator(closed: Any) -> tuple[_Evaluator, int]:
         return len(jaxpr.invars) + len(rest) - 1
 
     def slot_of(atom: Any) -> int:
-        return new_slot(_constant(atom.val, atom)) if isinstance(atom, core.Literal) else slots[atom]
+        return new_slot(_constant(atom.val, atom)) if hasattr(atom, "val") else slots[atom]
 
     program, steps = [], 0
     for equation in jaxpr.eqns:

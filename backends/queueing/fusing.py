@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from unified_api.backends.compiler.calls import opened_up
 from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Program, program_of
+from unified_api.backends.host.heap import release_freed_memory
 from unified_api.backends.queueing.handles import Launch, arguments_of, host_value
 from unified_api.backends.queueing.runners import Pick
 from unified_api.core.graph import Node
@@ -68,6 +69,7 @@ def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], boo
         if fused is None:
             if not should_compile():
                 return None
+            release_freed_memory()
             fused = _fuse(batch, outside, wiring, sharing, wanted, list(map(len, inputs)))
         if len(family) > _LARGEST_FAMILY:
             family.clear()
