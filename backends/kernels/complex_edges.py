@@ -35,7 +35,11 @@ _EDGES: dict[str, Callable[[Array, Array], list[_Edge]]] = {
     ],
     "Cosh": lambda x, y: [((x == 0) & ~isfinite(y), nan, 0), (isinf(x) & ~isfinite(y), inf, nan)],
     "Exp": lambda x, y: _exp_edges(x, y, 0),
-    "Expm1": lambda x, y: [*_exp_edges(x, y, -1), (((x == inf) | isnan(x)) & (y == 0), x, 0)],
+    "Expm1": lambda x, y: [
+        *_exp_edges(x, y, -1),
+        (((x == inf) | isnan(x)) & (y == 0), x, 0),
+        ((x == 0) & (y == 0) & xp.signbit(x), 0, y),
+    ],
     "Log": _log_edges,
     "Log1p": _log_edges,
     "Sinh": lambda x, y: [(((x == 0) | isinf(x)) & ~isfinite(y), x, nan)],

@@ -165,3 +165,7 @@ def test_doing_nothing_gives_a_new_handle(function):
 def test_bad_input_is_explained(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(ua.asarray([1, 2]))
+
+
+def test_expm1_of_a_complex_negative_zero_is_positive(run):
+    assert not np.signbit(run(ua.expm1, ua.asarray(complex(-0.0, 0.0))).real)
