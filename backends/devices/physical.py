@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -19,6 +18,7 @@ from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, al
 from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, holding, own_copy
 from unified_api.backends.queueing.queue import Queues
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import FailedPreconditionError, bad_value
 from unified_api.core.graph import Graph
@@ -230,7 +230,7 @@ def _place(devices: tuple[Any, ...], mesh: Mesh | None = None) -> DevicePlace:
     return _places.get((devices, mesh)) or _places.setdefault((devices, mesh), DevicePlace(devices, mesh))
 
 
-@functools.lru_cache(maxsize=256)
+@cached(256)
 def anchor_for(sharding: Sharding) -> Handle:
     """The anchor that stands for this sharding, which may be that of a single device."""
     devices = _devices_of(sharding)

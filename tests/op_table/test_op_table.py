@@ -13,6 +13,8 @@ from tests.conftest import HASTY
 from tests.op_table import RECORDS
 from tests.support import MODES, assert_close, on_backend
 
+pytestmark = pytest.mark.sampled
+
 
 def is_inexact(x):
     return jax.dtypes.issubdtype(x.dtype, np.inexact)

@@ -12,6 +12,8 @@ from tests.op_table import RECORDS
 from tests.op_table.test_op_table import is_inexact, random_like
 from tests.support import MODES, assert_close, on_backend
 
+pytestmark = pytest.mark.sampled
+
 # Code that the tape cannot see into, collectives, and functions that refuse NaN.
 OUTSIDE = ("JaxFunction", "CollectiveReduce", "random.choice", "CheckNumerics")
 # Some results of these are the same whatever the member is, though they are computed from it.
