@@ -36,7 +36,8 @@ _tests_run = itertools.count(1)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run every test, and compile as for users")
+    parser.addoption("--all", action="store_true", help="run every test")
+    parser.addoption("--optimised", action="store_true", help="compile as for users, which takes twice as long")
     parser.addoption(
         "--op-table-modes", nargs="+", choices=MODES, help="run every record of the op table in these modes"
     )
@@ -44,7 +45,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     flags = os.environ.get("XLA_FLAGS", "")
-    if not config.getoption("all") and HASTY_FLAGS not in flags:
+    if not config.getoption("optimised") and HASTY_FLAGS not in flags:
         os.environ["XLA_FLAGS"] = f"{HASTY_FLAGS} {flags}"
     # A pytest plugin may have imported JAX before the variables were set.
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
