@@ -16,7 +16,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import MODES, on_backend
+from tests.support import MODES, modes, on_backend
 from unified_api.backends.compiler import timeline
 
 # Making machine code is most of the tests' time, and their arrays are too small to gain from its being good. These
@@ -80,7 +80,7 @@ def pytest_runtest_call():
         pytest.skip(f"a library does not load with JAX {jax.__version__}: {error}")
 
 
-@pytest.fixture(params=MODES)
+@pytest.fixture(params=modes(slow=["unfused"]))
 def mode(request):
     return request.param
 

@@ -10,6 +10,11 @@ MODES = ("host", "fused", "unfused", "traced")
 _UNFUSED = ua.ImmediateContext(fuse=False)
 
 
+def modes(slow):
+    """As parameters. The quick run leaves out the `slow` ones, which compile the most."""
+    return [pytest.param(mode, marks=[pytest.mark.slow] * (mode in slow)) for mode in MODES]
+
+
 def context_of(mode):
     """The library compiles a queue only when that pays. Here it does always, or for "host" never."""
     if mode == "unfused":

@@ -46,6 +46,18 @@ def interpreted(function: Callable[..., Any], specs: Sequence[Spec], is_wide: bo
     return (lambda *arrays: evaluate(*arrays)[0]) if len(jaxpr.out_avals) == 1 else evaluate
 
 
+def is_literal(atom: Any) -> bool:
+    return hasattr(atom, "val")
+
+
+def scan_counts(params: Any) -> tuple[int, int]:
+    """How many of a scan's inputs are constants, and how many after those are its carry."""
+    if "num_carry" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carry, _ = params["ft_in"].unpack()
+    return len(constants), len(carry)
+
+
 def _constant(value: Any, variable: Any) -> HostArray:
     if isinstance(value, jax.core.Tracer) or variable.aval.dtype not in dtypes.ALL:
         raise NotImplementedError("a constant has no value on the host")
@@ -64,7 +76,7 @@ def _evaluator(closed: Any) -> tuple[_Evaluator, int]:
         return len(jaxpr.invars) + len(rest) - 1
 
     def slot_of(atom: Any) -> int:
-        return new_slot(_constant(atom.val, atom)) if hasattr(atom, "val") else slots[atom]
+        return new_slot(_constant(atom.val, atom)) if is_literal(atom) else slots[atom]
 
     program, steps = [], 0
     for equation in jaxpr.eqns:
@@ -96,7 +108,7 @@ def _step(equation: Any) -> tuple[_Evaluator, int]:
     if name == "cond":
         branches, counts = zip(*map(_evaluator, params["branches"]), strict=True)
         return (lambda index, *arrays: branches[int(index)](*arrays)), max(counts)
-    if name == "scan" and params["length"] and "num_carry" in params:
+    if name == "scan" and params["length"]:
         body, count = _evaluator(params["jaxpr"])
         return functools.partial(_scan, body, params), count * params["length"]
     if name not in PRIMITIVES:
@@ -121,7 +133,8 @@ def _dtype_on_host(dtype: Any) -> Any:
 
 
 def _scan(body: _Evaluator, params: Any, *arrays: HostArray) -> Sequence[HostArray]:
-    start, stop = params["num_consts"], params["num_consts"] + params["num_carry"]
+    start, carried = scan_counts(params)
+    stop = start + carried
     order = -1 if params["reverse"] else 1
     carry, rows = arrays[start:stop], []
     for at in range(params["length"])[::order]:

@@ -198,7 +198,7 @@ _add("random_fold_in", _for_each_key(lambda key, data: _packed(random.fold_in(ke
 
 
 @_maker
-def _random_split(keys: Any, *, shape: Sequence[int]) -> _Function:
+def _random_split(keys: Any, *, shape: Sequence[int], **params: Any) -> _Function:
     return _for_each_key(lambda key: [*map(_packed, random.split(key, math.prod(shape)))], np.uint64, shape)
 
 

@@ -48,10 +48,6 @@ def spec_of_variable(variable: Any) -> Spec:
     return spec_of(variable.aval.shape, variable.aval.dtype)
 
 
-def is_literal(atom: Any) -> bool:
-    return hasattr(atom, "val")
-
-
 def is_plain(variable: Any) -> bool:
     """Whether the value is an array that our ops can hold: no token, reference, float8 or axis of a mesh."""
     aval = variable.aval
@@ -69,14 +65,6 @@ def _bind(primitive: Any, params: Any, settings: Any, *arrays: Any) -> Sequence[
     with settings.manager:
         result = primitive.bind(*arrays, **primitive.get_bind_params(params))
     return list(result) if primitive.multiple_results else [result]
-
-
-def scan_counts(params: Any) -> tuple[int, int]:
-    """How many of a scan's inputs are constants, and how many after those are its carry."""
-    if "num_carry" in params:
-        return params["num_consts"], params["num_carry"]
-    constants, carry, _ = params["ft_in"].unpack()
-    return len(constants), len(carry)
 
 
 # Whose code it is

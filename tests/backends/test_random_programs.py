@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -41,9 +42,12 @@ def evaluate(xp, program, arrays, c, read=lambda value: None):
     return sum(xp.sum(xp.sin(value)) for value in values[-3:])
 
 
-@settings(max_examples=25)
-@given(inputs, steps)
-def test_all_modes_agree_with_jax(specs, program):
+@pytest.mark.parametrize("count", [5, pytest.param(25, marks=pytest.mark.slow)])
+def test_all_modes_agree_with_jax(count):
+    settings(max_examples=count)(given(inputs, steps)(check_in_all_modes))()
+
+
+def check_in_all_modes(specs, program):
     def with_tape(arrays, c):
         with ua.GradientTape() as tape:
             tape.watch(arrays)
