@@ -205,4 +205,7 @@ def _random_split(keys: Any, *, shape: Sequence[int], **params: Any) -> _Functio
 @_maker
 def _random_bits(keys: Any, *, bit_width: int, shape: tuple[int, ...], **params: Any) -> _Function:
     dtype = np.dtype(f"uint{bit_width}")
-    return _for_each_key(lambda key: random.bits(key, shape, dtype), dtype, shape)
+    draw = _for_each_key(lambda key: random.bits(key, shape, dtype), dtype, shape)
+    # From JAX 0.12 on it gives a list, with an array for each stream.
+    _require(params.get("num_streams", 1) == 1)
+    return (lambda keys: [draw(keys)]) if "num_streams" in params else draw
