@@ -125,9 +125,11 @@ def scaled_step(
             return _passed(plan, position, need[position], result, own if scale is None else own * factor)
         if plan.masking.risk is Risk.NONE or scale is None:
             return _passed(plan, position, need[position], run(position, g), factor)
-        slope = run(position, one if takes else factor)
+        # An exponential is what made the value extreme, so the scale cancels against its slope.
+        is_spent = not takes or (plan.op.type in _EXPONENTIALS and (plan.op.type, position) != ("Pow", 0))
+        slope = run(position, factor if is_spent else one)
         assert slope is not None
-        return apply(_TIMES_SLOPE, slope, cast(g, slope.dtype)), factor if takes else None
+        return apply(_TIMES_SLOPE, slope, cast(g, slope.dtype)), (one if is_spent else factor) if takes else None
 
     return _handles([for_input(at) for at in range(len(need))])
 

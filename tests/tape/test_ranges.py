@@ -28,6 +28,7 @@ CASES = {
     "logarithm of a sigmoid": (lambda x: ua.log(sigmoid(x)), [-85, -60], [1, 1]),
     "weighted softplus": (lambda x: 1e-3 * ua.log1p(ua.exp(x)), [88, 80], [1e-3, 1e-3]),
     "logarithm of an exponential": (lambda x: 100 * ua.log(ua.exp(x)), [-87, 88], [100, 100]),
+    "logarithm of a narrow bell": (lambda x: ua.log(ua.exp(-((100 * x) ** 2))), [0.093, 0.09], [-1860, -1800]),
     "reciprocal of a small exponential": (lambda x: 1 / ua.exp(x), [-60], [-e(60)]),
     "silu": (lambda x: x / (1 + ua.exp(-x)), [-200, -60], [0, -59 * e(-60)]),
     "a power of the denominator": (lambda x: (1 + ua.exp(x)) ** -2, [200, 35], [0, -2 * e(-70)]),
