@@ -272,3 +272,31 @@ def test_no_matrix_is_copied_for_each_row_of_a_jacobian():
         x, w = (ua.Tensor(ctx.add_parameter(ua.float32, shape=shape)) for shape in [(100,), (100, 100)])
         jacobian = ua.jacobian(lambda x: ua.tanh(x @ w))(x)
     assert max(largest(ctx.finalize([jacobian.handle]).graph)) == 100 * 100
+
+
+@pytest.mark.parametrize("padded_tail", [False, True])
+@pytest.mark.parametrize("mode", ["host", pytest.param("traced", marks=pytest.mark.slow)])
+def test_the_groups_of_a_convolution_are_kept_apart(padded_tail, run):
+    """`jax.vmap` makes such groups of a batch whose members have filters of their own."""
+    rng = np.random.default_rng(0)
+    x, filters, scales = rng.normal(size=(2, 5, 6)), rng.normal(size=(2, 2, 9)), rng.normal(size=(2, 3))
+    kept = slice(2 if padded_tail else None)
+
+    def loss(x, filters, scales, convolve):
+        y = convolve(x * scales[0].repeat(2), filters * scales[1].repeat(3))
+        return (y[:, kept, 3:] ** 2).sum()
+
+    def in_jax(x, filters):
+        return jax.lax.conv_general_dilated(x, filters, (1,), "VALID", None, None, ("NHC", "HIO", "NHC"), 3)
+
+    with jax.enable_x64():
+        slope = jax.jit(jax.grad(lambda scales: loss(x, filters, scales, in_jax)))
+        expected = slope(scales), jax.jit(jax.jacfwd(slope))(scales)
+    x[..., :2] = filters[..., :3] = nan
+    x[:, 3:] += nan if padded_tail else 0
+
+    def poisoned(scales):
+        return loss(x, filters, scales, ua.from_jax(in_jax))
+
+    assert_close(run(ua.grad(poisoned), scales), expected[0])
+    assert_close(run(ua.hessian(poisoned), scales), expected[1])
