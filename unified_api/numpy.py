@@ -22,4 +22,5 @@ if TYPE_CHECKING:
     def __getattr__(name: str) -> Any: ...
 
 
-_fill(globals(), ("fft", "linalg"))
+_SERIES = ("chebyshev", "hermite", "hermite_e", "laguerre", "legendre", "polynomial")
+_fill(globals(), ("fft", "linalg", *[f"polynomial.{_name}" for _name in _SERIES]))

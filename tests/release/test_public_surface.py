@@ -82,7 +82,7 @@ MEMBERS = {
     """,
     "Tensor": """
         T all any argmax argmin argsort astype at clip conj conjugate copy cumprod cumsum device diagonal dot dtype
-        flatten handle imag item itemsize jax mT max mean min nbytes ndim nonzero numpy prod ravel real repeat
+        flat flatten handle imag item itemsize jax mT max mean min nbytes ndim nonzero numpy prod ravel real repeat
         reshape round shape size squeeze std sum swapaxes take to_device tolist trace transpose var
     """,
     "Variable": """

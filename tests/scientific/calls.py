@@ -56,6 +56,13 @@ NUMPY = _lines("""
     np.vecdot(M, v)
     np.trace(T, 1, 1, 2)
     np.polyval(v, w)
+    np.polynomial.polynomial.polyval(v, c)
+    np.polynomial.polynomial.polyval(M, w)  # mirror
+    np.polynomial.chebyshev.chebval(q, M)  # mirror
+    np.polynomial.legendre.legval(c, M, tensor=False)  # mirror
+    np.polynomial.hermite.hermval(s, [v[0], 2.0, v[1]])  # mirror
+    np.polynomial.hermite_e.hermeval([0.5, 2], v)  # mirror
+    np.polynomial.laguerre.lagval(p, s)  # mirror
     np.roots(np.append(0, v) * [0, 1, 1, 1, 1])  # values
     np.polyval([1.0, 2.0, 3.0], v)
     np.trapezoid(M, grid)
@@ -131,6 +138,10 @@ NUMPY = _lines("""
     np.reshape(M, (2, 6), order="F")
     np.ravel(T)
     np.ravel(M, "F")
+    T.reshape(4, -1, order="F")
+    T.flatten("F")
+    A.flat[::5]
+    A.flat[[1, -2]]
     np.resize(v, (2, 3))
     np.transpose(T, (1, 2, 0))
     np.swapaxes(T, 0, 2)

@@ -222,7 +222,7 @@ def test_a_series_or_a_frame_on_either_side(name, run):
     for table in (pandas.Series([1.0, 2.0, 3.0]), pandas.DataFrame([[1.0, 2.0, 3.0], [2.0, 1.0, 4.0]])):
 
         def both(x, table=table):
-            return (function(table, x) + 2 * function(x, table)).sum()
+            return ua.sum(function(table, x) + 2 * function(x, table))
 
         expected = [(both(x + h, table.to_numpy()) - both(x - h, table.to_numpy())) / 2e-6 for h in 1e-6 * np.eye(3)]
         assert_close(run(ua.grad(both), x), expected)
@@ -327,3 +327,21 @@ from unified_api.numpy import *
 assert solve(eye(2), ones(2)).tolist() == [1, 1]
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_noise_is_added_to_a_diagonal_through_flat():
+    def log_determinant(p):
+        kernel = np.outer(p, p)
+        kernel.flat[:: len(p) + 1] += p[0] ** 2
+        return np.linalg.slogdet(kernel)[1]
+
+    expected = [(log_determinant(X + h) - log_determinant(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    assert_close(ua.grad(log_determinant)(X), expected)
+
+
+@pytest.mark.parametrize("call", [lambda special, x: special.lambertw(x).real, lambda special, x: special.zeta(2, x)])
+def test_a_scipy_function_around_a_private_ufunc_is_named_with_its_mirror(call):
+    with pytest.raises(TypeError, match=r"Write ua\.scipy\.special\.(lambertw|zeta)"):
+        ua.grad(lambda x: call(scipy.special, x))(np.float64(2))
+    slope = (call(scipy.special, 2 + 1e-6) - call(scipy.special, 2 - 1e-6)) / 2e-6
+    assert_close(ua.grad(lambda x: call(ua.scipy.special, x))(np.float64(2)), slope)

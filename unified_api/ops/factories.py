@@ -17,7 +17,7 @@ from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
-from unified_api.ops.protocols.numpy_functions import other_operand
+from unified_api.ops.protocols.numpy_functions import as_left_would, other_operand
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _new = object.__new__
@@ -80,7 +80,8 @@ def binary(
         if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
             if operator and not is_array_like(x1 if reflected else x2):
                 return other_operand(operator, x1, x2)
-            return ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
+            promoted = ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
+            return as_left_would(x1, promoted) if reflected and operator != "matmul" else promoted
         result = _new(tensor)
         result.handle = ctx.run(op, (a, b))[0]
         return result
@@ -90,11 +91,9 @@ def binary(
 
 def is_array_like(value: Any) -> bool:
     """Whether an operator should take `value`, rather than leave the operation to it."""
-    if (
-        type(value) is np.ndarray
-        or isinstance(value, (ops.Tensor, list, tuple))
-        or dtypes.scalar_kind(value) is not None
-    ):
+    if isinstance(value, ops.Tensor):
+        return value.__array_priority__ <= ops.Tensor.__array_priority__
+    if type(value) is np.ndarray or isinstance(value, (list, tuple)) or dtypes.scalar_kind(value) is not None:
         return True
     return (hasattr(value, "__array__") and getattr(value, "__array_ufunc__", True) is not None) or (
         current_context().is_native(value)

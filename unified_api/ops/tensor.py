@@ -20,7 +20,8 @@ from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import Axes, as_int
 from unified_api.ops.protocols import numpy_functions, temporaries
-from unified_api.ops.protocols.numpy_methods import one_correction, refuse_out, require_row_major
+from unified_api.ops.protocols.flat import Flat
+from unified_api.ops.protocols.numpy_methods import is_column_major, one_correction, refuse_out
 from unified_api.ops.protocols.operators import Operators
 from unified_api.ops.protocols.stand_ins import with_loose_results
 
@@ -114,6 +115,17 @@ class Tensor(Operators):
         Tensor([2., 0., 1.], dtype=float32)
         """
         return ops.updates.Indexer(self)
+
+    @property
+    def flat(self) -> Flat:
+        """The elements row by row, to index or to assign.
+
+        >>> x = ua.zeros((2, 2))
+        >>> x.flat[::3] += 1
+        >>> x.tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
+        return Flat(self)
 
     def __getitem__(self, key: Any, /) -> Tensor:
         """`self[key]`, by NumPy's rules. The result is never a view."""
@@ -265,22 +277,25 @@ class Tensor(Operators):
         return ops.convert.apply(IDENTITY, self)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
-        """The same elements in `shape`, given as one tuple or size by size. `order` must be "C"; `copy` is ignored.
+        """The same elements in `shape`, given as one tuple or size by size. `copy` is ignored.
+
+        They are read and placed row by row, or with `order="F"` column by column.
 
         >>> ua.arange(6).reshape(2, -1).shape
         (2, 3)
         """
-        require_row_major(order)
-        return ops.manipulation.reshape(self, shape[0] if len(shape) == 1 else shape)
+        sizes = shape[0] if len(shape) == 1 else shape
+        if order != "C" and is_column_major(order):
+            return ops.manipulation.reshape(self.T, ops.manipulation.reshape(self, sizes).shape[::-1]).T
+        return ops.manipulation.reshape(self, sizes)
 
     def ravel(self, order: str = "C") -> Tensor:
-        """The elements as a vector. `order` must be "C".
+        """The elements as a vector. Row by row, or with `order="F"` column by column.
 
         >>> ua.eye(2).ravel()
         Tensor([1., 0., 0., 1.], dtype=float32)
         """
-        require_row_major(order)
-        return ops.manipulation.reshape(self, (self.size,))
+        return ops.manipulation.reshape(self.T if is_column_major(order) else self, (self.size,))
 
     flatten = ravel
 

@@ -24,5 +24,6 @@ def install() -> None:
         function=_on_first_call("dispatch", "function"),
         ufunc=_on_first_call("dispatch", "ufunc"),
         sparse_operator=_on_first_call("sparse_matrices", "sparse_operator"),
+        labelled=_on_first_call("tables", "labelled"),
         advice=_on_first_call("advice", "advice"),
     )

@@ -17,9 +17,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FILES = {
     "numpy.linalg.": ("linalg",),
     "numpy.fft.": ("spectra",),
+    "numpy.polynomial.": ("polynomials",),
     "numpy.": ("arrays", "calculus", "moving"),
     "scipy.linalg.": ("scipy_linalg", "moving"),
-    "scipy.special.": ("special",),
+    "scipy.special.": ("special", "polynomials"),
     "scipy.stats.": ("stats", "multivariate"),
     "scipy.fft.": ("spectra",),
     "scipy.signal.": ("filters",),

@@ -82,6 +82,9 @@ def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) 
     """A ufunc of NumPy's or SciPy's, or one of its methods, which has been given a live tensor."""
     name = original.__name__
     module = next((x for x in ("numpy", "scipy.special") if getattr(sys.modules.get(x), name, None) is original), "")
+    if name.startswith("_") and is_implemented(path := f"scipy.special.{name[1:]}"):
+        # SciPy's function of that name is written in Python, and has called this with arguments of its own.
+        raise UnsupportedCallError(f"{path} cannot be recorded or traced. Write ua.{path}(...), which can.")
     if not (module and is_implemented(f"{module}.{name}")):
         raise UnsupportedCallError(
             f"{f'{module}.' if module else 'The ufunc '}{name} has no derivative here, and was given a tensor that is "

@@ -14,6 +14,7 @@ from unified_api.core.caches import cached
 from unified_api.core.context import current_context
 from unified_api.core.op import IDENTITY
 from unified_api.ops.convert import apply, asarray
+from unified_api.ops.protocols.numpy_functions import is_of_pandas
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, Tensor, box
 
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -47,11 +48,6 @@ def is_flat_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and _NUMBERS.issuperset(map(type, value))
 
 
-def is_table(value: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame | pandas.Index)
-
-
 def firm(value: Any) -> Any:
     """A floating array as a tensor, so that it counts in promotion as it does in NumPy. A variable is read.
 
@@ -60,7 +56,7 @@ def firm(value: Any) -> Any:
     if isinstance(value, Tensor):
         is_scalar = isinstance(value, LooseTensor) and not isinstance(value, NumPyStandIn)
         return value if type(value) is Tensor or is_scalar else box(value.handle)
-    if is_table(value):
+    if is_of_pandas(value, "Series", "DataFrame", "Index"):
         value = np.asarray(value)
     if isinstance(value, np.ndarray) and dtypes.is_inexact(value.dtype):
         return box(current_context().constant(value))

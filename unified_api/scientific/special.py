@@ -14,7 +14,6 @@ from unified_api.core.op import op_of
 from unified_api.ops import reductions, special
 from unified_api.ops.arguments import Axes
 from unified_api.ops.convert import apply, as_floating, promote
-from unified_api.ops.creation import ones_like
 from unified_api.ops.elementwise import abs
 from unified_api.ops.logic import where
 from unified_api.ops.nn import activations
@@ -117,29 +116,3 @@ def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Tensor:
     x, sigma, gamma = promote(x, sigma, gamma, floating=True)
     smooth = scipy_special("wofz", (x + 1j * gamma) / (sigma * math.sqrt(2))).real / (sigma * math.sqrt(2 * math.pi))
     return where(sigma == 0, gamma / (math.pi * (square(x) + square(gamma))), smooth)
-
-
-def _by_recurrence(first: Callable[..., Any], step: Callable[..., Any]) -> Callable[..., Any]:
-    """Orthogonal polynomials of one whole degree, from degree 1 and the step from degrees `k - 1` and `k`."""
-
-    def evaluate(n: Any, x: Any) -> Any:
-        if not are_concrete(n) or np.ndim(n) or value_of(n) % 1 or value_of(n) < 0:
-            return NotImplemented
-        x = as_floating(x)
-        pair = ones_like(x) + 0 * x, first(x)
-        for k in range(1, int(value_of(n))):
-            pair = pair[1], step(k, x, *pair)
-        return pair[1] if value_of(n) else pair[0]
-
-    return evaluate
-
-
-for _name, _first, _step in (
-    ("legendre", lambda x: +x, lambda k, x, a, b: ((2 * k + 1) * x * b - k * a) / (k + 1)),
-    ("chebyt", lambda x: +x, lambda k, x, a, b: 2 * x * b - a),
-    ("chebyu", lambda x: 2 * x, lambda k, x, a, b: 2 * x * b - a),
-    ("hermite", lambda x: 2 * x, lambda k, x, a, b: 2 * (x * b - k * a)),
-    ("hermitenorm", lambda x: +x, lambda k, x, a, b: x * b - k * a),
-    ("laguerre", lambda x: 1 - x, lambda k, x, a, b: ((2 * k + 1 - x) * b - k * a) / (k + 1)),
-):
-    scipy.add(f"eval_{_name}", _by_recurrence(_first, _step))

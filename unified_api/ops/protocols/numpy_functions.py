@@ -24,6 +24,8 @@ class NumPySupport:
     ufunc: Callable[..., Any]
     # `(name, x1, x2)`: an operator between a tensor and a sparse matrix.
     sparse_operator: Callable[..., Any]
+    # `(result, table)`: the result of `table - x` or its kin, made to behave as pandas' would.
+    labelled: Callable[..., Any]
     # `(frame)`: the call that is converting a tensor there, and a spelling that works.
     advice: Callable[[FrameType], tuple[str, str]]
 
@@ -116,6 +118,21 @@ def is_storing(frame: FrameType) -> bool:
 def pandas_priority(x: Any) -> int | None:
     """`x.__pandas_priority__`: pandas leaves an operator to a live tensor."""
     return _PANDAS_PRIORITY if is_live(x) else None
+
+
+def is_of_pandas(value: Any, *classes: str) -> bool:
+    """It imports nothing."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple([getattr(pandas, name) for name in classes]))
+
+
+def is_table(value: Any) -> bool:
+    return is_of_pandas(value, "Series", "DataFrame")
+
+
+def as_left_would(left: Any, result: Any) -> Any:
+    """The result of an elementwise operator that `left` has passed on to a tensor."""
+    return numpy_support.labelled(result, left) if hasattr(type(left), "iloc") and is_table(left) else result
 
 
 def is_sparse(value: Any) -> bool:

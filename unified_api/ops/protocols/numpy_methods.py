@@ -13,9 +13,10 @@ def refuse_out(out: object) -> None:
         raise bad_type("tensors are not written in place, so out= is not supported; use the result instead.")
 
 
-def require_row_major(order: str) -> None:
-    if order != "C":
-        raise bad_value(f"only order 'C' is supported; got {order!r}. Transpose the tensor instead.")
+def is_column_major(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise bad_value(f"a tensor has no layout in memory, so order must be 'C' or 'F'; got {order!r}.")
+    return order == "F"
 
 
 def one_correction(ddof: float, correction: float | None) -> float:

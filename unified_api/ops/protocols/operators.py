@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from unified_api import ops
 from unified_api.ops.factories import binary, is_array_like, named, unary
+from unified_api.ops.protocols.numpy_functions import as_left_would
 
 if TYPE_CHECKING:
     from unified_api.ops.convert import ArrayLike
@@ -167,7 +168,9 @@ class Operators:
     @named("pow")
     def __rpow__(self, other: ArrayLike, /) -> Tensor:
         """`other ** self`."""
-        return ops.powers.pow(other, self) if type(other) is float or is_array_like(other) else NotImplemented
+        if type(other) is float:
+            return ops.powers.pow(other, self)
+        return as_left_would(other, ops.powers.pow(other, self)) if is_array_like(other) else NotImplemented
 
     @named("divmod")
     def __divmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from unified_api.core.errors import bad_type
 from unified_api.ops import elementwise, logic, powers, transcendental
 from unified_api.ops.factories import is_array_like
 from unified_api.ops.linalg import products
-from unified_api.ops.protocols.numpy_functions import holds_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import as_left_would, holds_live, numpy_support
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, Tensor
 
@@ -23,6 +23,8 @@ OWN_UFUNCS: dict[Any, Callable[..., Any]] = {
     if isinstance(getattr(np, name, None), np.ufunc)
 }
 OWN_UFUNCS[np.divmod] = elementwise.divmod
+# A pandas table takes these for its operators.
+_OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power})
 
 
 def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -30,7 +32,8 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
     if function is not None:
         if not all(map(is_array_like, inputs)):
             return NotImplemented
-        return (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
+        result = (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
+        return as_left_would(inputs[0], result) if ufunc in _OPERATORS else result
     if holds_live((inputs, *kwargs.values())):
         return numpy_support.ufunc(ufunc, method, inputs, kwargs)
     written = (*kwargs.get("out", ()), inputs[0] if method == "at" else None)
