@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from unified_api.backends.compiler.calls import opened_up
 from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Program, program_of
 from unified_api.backends.host.heap import release_freed_memory
-from unified_api.backends.queueing.handles import Launch, arguments_of, host_value
+from unified_api.backends.queueing.handles import Launch, host_value, shared_arguments_of
 from unified_api.backends.queueing.runners import Pick
 from unified_api.core.graph import Node
 from unified_api.core.handle import Literal
@@ -56,7 +56,7 @@ def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], boo
     numbers = dict(zip(batch, count()))
     wiring = tuple(map(numbers.setdefault, chain.from_iterable(inputs), count(len(batch))))
     outside = list(numbers)[len(batch) :]
-    arrays = arguments_of(outside)
+    arrays = shared_arguments_of(outside)
     # Handles of one array, such as a variable and a tape's read of it, share an argument.
     first_uses: dict[int, int] = {}
     sharing = tuple(map(first_uses.setdefault, map(id, arrays), count()))

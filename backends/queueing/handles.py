@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import repeat
+from operator import attrgetter, is_not
 from time import perf_counter
 from typing import Any, NoReturn, Protocol
 from weakref import ref
@@ -21,6 +23,7 @@ from unified_api.core.spec import Spec
 _USES_BEFORE_UPLOAD = 16
 _LARGE_BYTES = 1 << 16
 _new = object.__new__
+_device = attrgetter("device")
 _POLL_SECONDS = 200e-6 if (os.cpu_count() or 1) > 1 else 0
 
 
@@ -230,3 +233,13 @@ def argument_of(handle: Any) -> Any:
 def arguments_of(handles: Sequence[Any]) -> list[Any]:
     """`argument_of` each, without a call for those that are on the device already."""
     return [argument_of(handle) if (array := handle.device) is None else array for handle in handles]
+
+
+def shared_arguments_of(handles: Sequence[Any]) -> list[Any]:
+    """`arguments_of`, with one array for a value and its copies, even if the last of their uses has uploaded it."""
+    arrays = list(map(_device, handles))
+    if all(map(is_not, arrays, repeat(None))):
+        return arrays
+    arrays = arguments_of(handles)
+    uploads = [getattr(handle, "original", handle).device for handle in handles]
+    return [array if uploaded is None else uploaded for array, uploaded in zip(arrays, uploads, strict=True)]

@@ -31,13 +31,14 @@ def training_step(width=3):
 
 
 @needs_host
-def test_a_step_starts_on_the_host_and_ends_as_one_program_compiled_once():
-    step = training_step(width=11)
+@pytest.mark.parametrize("width", [11, 20_000], ids=["small weights", "weights that are uploaded at their second use"])
+def test_a_step_starts_on_the_host_and_ends_as_one_program_compiled_once(width):
+    step = training_step(width)
     first = counted(lambda: [step() for _ in range(50)])
     assert (first.compilations, first.ops_fused, first.ops_single) == (0, 0, 0)
     assert counted(lambda: [step() for _ in range(600)]).compilations == 1
-    last = counted(step)
-    assert (last.compilations, last.cache_hits, last.ops_on_host, last.ops_single) == (0, 1, 0, 0)
+    last = counted(lambda: (step(), step()))
+    assert (last.compilations, last.cache_hits, last.ops_on_host, last.ops_single) == (0, 2, 0, 0)
 
 
 def test_without_the_host_a_step_is_one_program_at_once():
