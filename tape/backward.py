@@ -201,15 +201,19 @@ def selects(request: Request) -> bool:
 
 
 def steps_of(
-    request: Request, seeds_discard: Sequence[int] | None = None, risks: Sequence[int] | None = None
+    request: Request,
+    seeds_discard: Sequence[int] | None = None,
+    risks: Sequence[int] | None = None,
+    arrays: Sequence[Any] | None = None,
 ) -> list[Step]:
     """The records to go through, each with its need.
 
     A pass that is part of another is told what each of its seeds discards, and the risk behind each of its sources.
+    `arrays` are for `with_scales`.
     """
     steps = records_on_paths(request)
     plans = {record[0] for record, _ in steps}
-    steps = with_scales(steps, plans)
+    steps = with_scales(steps, plans, arrays)
     if seeds_discard is None:
         seeds_discard = [Discards.ANYTHING if request.seeds_select else 0] * len(request.targets)
     if not request.has_masks or not (any(seeds_discard) or any(plan.masking.discards for plan in plans)):

@@ -13,6 +13,8 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
 from unified_api.core.handle import Handle, literal
@@ -39,19 +41,24 @@ _COPYING = frozenset({"Reshape", "ExpandDims", "Transpose", "StridedSlice", "Pac
 # The ops whose result is large if an input is.
 _PASSING = _COPYING | {"Add", "Sub", "Neg", "Abs", "Div", "Sqrt", "Rsqrt", "Sum", "Mean", "Identity", "BroadcastTo"}
 _PASSING |= {"Select", "Maximum", "Minimum", *_GROWTH}
+# Between this and its reciprocal, `Rescale` gives the scale 1.
+_ORDINARY = {dtypes.float32: 2.0**32, dtypes.float64: 2.0**256}
 
 _RESCALE, _COMMON_SCALE, _TIMES_SLOPE = op_of("Rescale"), op_of("CommonScale"), op_of("MulNoNan")
 
 
-def with_scales(steps: list[Step], plans: Collection[Plan]) -> list[Step]:
-    """Marks the inputs whose gradients are to come with a scale. `plans` are those of the steps."""
+def with_scales(steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any] | None = None) -> list[Step]:
+    """Marks the inputs whose gradients are to come with a scale. `plans` are those of the steps.
+
+    `arrays` are the stored values, if the pass is for these alone. A divisor of ordinary size then starts no scale.
+    """
     types = {plan.op.type for plan in plans}
     if types.isdisjoint(_EXPONENTIALS) and (types.isdisjoint(_GROWTH) or not any(map(_divides, plans))):
         return steps
     growth: dict[Any, int] = {}
     # The steps that use a large value, and whether each is one that starts a scale.
     using: list[tuple[int, bool]] = []
-    for at, ((plan, inputs, first, _), need) in enumerate(steps):
+    for at, ((plan, inputs, first, start), need) in enumerate(steps):
         op_type = plan.op.type
         own = _GROWTH.get(op_type, 0)
         if not own and growth.keys().isdisjoint(inputs):
@@ -61,6 +68,7 @@ def with_scales(steps: list[Step], plans: Collection[Plan]) -> list[Step]:
         behind = max([growth.get(node, 0) for node in compress(inputs, need)])
         if behind:
             divides = _divides(plan) and inputs[_DIVISOR[op_type]] in growth
+            divides = divides and (arrays is None or not _has_ordinary_divisor(plan, arrays, start))
             using.append((at, divides or (op_type in _SATURATING and behind == _EXPONENTIAL)))
         if (op_type == "Mul" and not all(need)) or (op_type == "Pow" and not need[1]):
             own = _POWER if op_type == "Pow" else 0
@@ -80,6 +88,15 @@ def with_scales(steps: list[Step], plans: Collection[Plan]) -> list[Step]:
 def _divides(plan: Plan) -> bool:
     position = _DIVISOR.get(plan.op.type)
     return position is not None and plan.tracked[position] and plan.op.attrs.get("exponent", -1) < 0
+
+
+def _has_ordinary_divisor(plan: Plan, arrays: Sequence[Any], start: int) -> bool:
+    # A root divides by its result, and a power by a value that is not stored.
+    position, spec = 1 if plan.op.type == "Sqrt" else _DIVISOR[plan.op.type], plan.output_specs[0]
+    if plan.op.type == "Pow" or position not in plan.kept or spec.dtype not in _ORDINARY or not spec.size:
+        return False
+    sizes = np.abs(arrays[start + plan.kept.index(position)]).ravel("K")
+    return bool(1 / _ORDINARY[spec.dtype] < sizes[sizes.argmin()] and sizes[sizes.argmax()] < _ORDINARY[spec.dtype])
 
 
 def scaled_step(

@@ -84,7 +84,7 @@ def _run(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> li
     with use_context(ctx), implicit_placement():
         for node, seed in seeds_of(ctx, request):
             accumulate(node, seed, seed[0].spec)
-        for (plan, inputs, first, start), need in reversed(steps_of(request)):
+        for (plan, inputs, first, start), need in reversed(steps_of(request, arrays=arrays)):
             specs = plan.output_specs
             if len(specs) == 1:
                 gradient = flows[first]

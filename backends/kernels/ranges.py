@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
-import ml_dtypes
+from typing import Any
 
-from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import Array, broadcast, kernel, require_inexact, require_same_dtype, widened
+import ml_dtypes
+import numpy as np
+
+from unified_api.backends.host.arrays import HostArray, lies_within
+from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
+from unified_api.backends.kernels.table import (
+    FLOATS,
+    Array,
+    HostFunction,
+    broadcast,
+    host_version,
+    kernel,
+    require_inexact,
+    require_same_dtype,
+    widened,
+)
+from unified_api.core.spec import Spec
 
 
 @kernel("Rescale")
@@ -29,6 +44,17 @@ def rescale(x: Array) -> tuple[Array, Array]:
     return scaled, scale
 
 
+@host_version("Rescale")
+def _rescale_on_host(x: Spec) -> HostFunction | None:
+    def run(x: HostArray) -> Any:
+        return (x, np.ones(x.shape, x.dtype)) if lies_within(np.abs(x), 1 / bound, bound) else on_numpy(rescale)(x)
+
+    if x.dtype not in FLOATS or not x.size:
+        return None
+    bound = 2.0 ** (np.finfo(x.dtype).maxexp // 4)
+    return run
+
+
 @kernel("CommonScale")
 def common_scale(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """The larger of two scales, and each over that."""
@@ -46,3 +72,12 @@ def multiply_no_nan(x: Array, y: Array) -> Array:
     require_inexact(x)
     x, y = broadcast(x, y)
     return xp.where((y == 0) & ~xp.isfinite(x), y, x * y)
+
+
+@host_version("MulNoNan")
+def _multiply_no_nan_on_host(x: Spec, y: Spec) -> HostFunction | None:
+    def run(x: HostArray, y: HostArray) -> HostArray:
+        product = x * y
+        return on_numpy(multiply_no_nan)(x, y) if np.isnan(product).any() else product
+
+    return run if x.dtype is y.dtype and x.dtype in FLOATS else None
