@@ -44,6 +44,9 @@ class Absent(AbstractTensorHandle):
         raise FailedPreconditionError("The tape did not keep this value.")
 
 
+_absent = cached(1024)(Absent)
+
+
 class Plan:
     """What the tape stores for an op, and how it gets the op's gradient function from that.
 
@@ -90,7 +93,6 @@ class Plan:
         # How often its backward step has run by the rule, and then that step as a function; see stepwise.py.
         self.uses = 0
         self.steps: dict[Any, Any] = {}
-        self._absent = [] if self.is_cut else list(map(Absent, specs))
         kept = [] if self.is_cut else self._needed_by_rule(specs)
         weakly_kept: list[int] = []
         if False in tracked:
@@ -132,7 +134,7 @@ class Plan:
 
     def handles(self, stored: Sequence[Any]) -> list[Handle]:
         """The op's inputs and outputs, with absent values for those that were not kept."""
-        handles: list[Handle] = list(self._absent)
+        handles: list[Handle] = list(map(_absent, self.input_specs + self.output_specs))
         for position, handle in zip(self.kept, stored, strict=False):
             handles[position] = handle
         return handles

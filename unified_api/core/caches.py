@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Hashable
+from types import MethodType
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Interner(Generic[T]):
         self.recent: Cache[T] = Cache(limit)
         # Each step on this dict is atomic, so threads and signal handlers need no lock.
         self._living: dict[Any, weakref.ref[T]] = {}
+        self._pop = self._living.pop
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         reference = self._living.get(key)
@@ -92,9 +94,10 @@ class Interner(Generic[T]):
         return self.recent.put(key, found)
 
     def _add(self, key: Hashable, made: T) -> T:
-        living, pop = self._living, self._living.pop
-        # The callback is a built-in, so no Python runs when the object dies, and no interrupt is lost there.
-        own = weakref.ref(made, functools.partial(pop, key))
+        living, pop = self._living, self._pop
+        # The callback is a built-in, so no Python runs when the object dies, and no interrupt is lost there. A bound
+        # method is one object for the garbage collector to follow, where a partial is two.
+        own = weakref.ref(made, MethodType(pop, key))
         while (found := living.setdefault(key, own)()) is None:
             pop(key, None)
         return found
