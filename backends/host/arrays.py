@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ Write: TypeAlias = Callable[[], object]
 
 # Below this many elements, the number of NumPy calls matters more than what they do.
 SMALL = 1024
+_SHORT_LOOP = 3
 _CHUNK = 24 * SMALL
 BITS_OF_SIZE = {1: dtypes.int8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
@@ -86,6 +88,24 @@ def in_chunks(function: Callable[..., HostArray]) -> Callable[..., HostArray]:
         return result.reshape(first.shape)
 
     return run
+
+
+def without_short_loops(function: Any, x: Shape, y: Shape) -> Callable[[HostArray, HostArray], HostArray]:
+    """An elementwise function for these shapes. NumPy pays for each row that it broadcasts, however short."""
+    if type(function) is not np.ufunc or function.signature or x == y or math.prod(x) == 1 or math.prod(y) == 1:
+        return function  # type: ignore[no-any-return]
+    shape = common_shape(x, y)
+    length = shape[-1]
+    if not 1 < length <= _SHORT_LOOP or math.prod(shape) < 4 * SMALL or x[-2:] == y[-2:]:
+        return function
+
+    def column_by_column(a: HostArray, b: HostArray) -> HostArray:
+        result = np.empty(shape, function.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+        for at in range(length):
+            function(a[..., at % x[-1]], b[..., at % y[-1]], out=result[..., at])
+        return result
+
+    return column_by_column
 
 
 def cast(x: HostArray, dtype: DType) -> HostArray:

@@ -62,9 +62,16 @@ def addition_of_rows(target: HostArray, places: HostArray, rows: HostArray, *, i
     if length >= _SHORT_ROW and rows.size > _FEW_ELEMENTS:
         places, sums = merged_rows(places, np.ascontiguousarray(rows), len(target))
         return arrays.assignment(target, places, sums if is_zero else target.take(places, 0) + sums)
-    if length > 1:
-        places = (np.multiply(places[:, None], length, dtype=np.intp) + np.arange(length)).reshape(-1)
-    return functools.partial(np.add.at, target.reshape(-1), places, rows.reshape(-1))
+    return functools.partial(np.add.at, target.reshape(-1), elements_of_rows(places, *target.shape), rows.reshape(-1))
+
+
+def elements_of_rows(places: HostArray, count: int, length: int) -> HostArray:
+    """The flat positions of these rows of a matrix. NumPy's `at` is quick only in one dimension."""
+    if length == 1:
+        return places
+    if count <= 4 * len(places):
+        return np.arange(count * length).reshape(count, length).take(places, 0).reshape(-1)
+    return (np.multiply(places[:, None], length, dtype=np.intp) + np.arange(length)).reshape(-1)
 
 
 def applied_at(combine: np.ufunc, x: HostArray, index: Any, values: HostArray) -> HostArray:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from unified_api.backends.host.arrays import BITS_OF_SIZE, HostArray, widened
+from unified_api.backends.host.arrays import BITS_OF_SIZE, SMALL, HostArray, widened
 from unified_api.core import dtypes
+
+_FEW_OF_MANY = 16
 
 
 def argsort(x: HostArray, axis: int = -1, *, descending: bool = False) -> HostArray:
@@ -38,15 +40,23 @@ def top_k(x: HostArray, k: int, axis: int = -1) -> tuple[HostArray, HostArray]:
     """The largest first, and of equal ones the earlier."""
     if not 0 <= k <= x.shape[axis]:
         raise ValueError("k must be from 0 to the size of the axis")
-    keys = ~_in_total_order(np.moveaxis(x, axis, -1))
-    if x.dtype.itemsize > 4 or k == 0:
-        order = keys.argsort(-1, "stable")[..., :k]
-    else:
-        # With its position in the low bits each key is distinct, so the quick, unstable partition will do.
-        packed = keys.astype(np.int64) << 31 | np.arange(keys.shape[-1])
-        order = np.sort(np.partition(packed, k - 1)[..., :k]) & ((1 << 31) - 1)
-    order = np.moveaxis(order, -1, axis)
-    return np.take_along_axis(x, order, axis), order.astype(np.int32)
+    if 0 < k * _FEW_OF_MANY <= x.shape[axis] == x.size and x.size >= SMALL and not np.isnan(x).any():
+        # Each of k blocks has an element as large as the least of their maxima, so nothing smaller can be among them.
+        flat = x.reshape(-1)
+        (places,) = (flat >= flat[: x.size - x.size % k].reshape(k, -1).max(1).min()).nonzero()
+        order = places[_order_of_largest(flat[places], k)].reshape([k if size > 1 else 1 for size in x.shape])
+        return flat[order], order.astype(np.int32)
+    order = _order_of_largest(x.swapaxes(axis, -1), k).swapaxes(axis, -1)
+    return x[order] if x.ndim == 1 else np.take_along_axis(x, order, axis), order.astype(np.int32)
+
+
+def _order_of_largest(x: HostArray, k: int) -> HostArray:
+    keys = ~_in_total_order(x)
+    if x.dtype.itemsize > 4 or k == 0 or x.size < SMALL // 4:
+        return keys.argsort(-1, "stable")[..., :k]
+    # With its position in the low bits each key is distinct, so the quick, unstable partition will do.
+    packed = keys.astype(np.int64) << 31 | np.arange(keys.shape[-1])
+    return np.sort(np.partition(packed, k - 1)[..., :k]) & ((1 << 31) - 1)
 
 
 def sort_key_val(keys: HostArray, values: HostArray, dimension: int = -1) -> tuple[HostArray, HostArray]:

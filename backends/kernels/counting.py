@@ -7,6 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from unified_api.backends.host.arrays import lies_within
+from unified_api.backends.host.indexing import elements_of_rows
 from unified_api.backends.kernels.table import REALS, Array, HostFunction, host_version, kernel
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
@@ -46,13 +48,10 @@ def segment_max_on_host(data: Spec, ids: Spec, *, num_segments: int) -> HostFunc
 
     def run(data: NDArray, ids: NDArray) -> NDArray:
         result = np.full((num_segments, *data.shape[1:]), lowest)
-        if ids.size and not 0 <= ids.min() <= ids.max() < num_segments:
+        if ids.size and not lies_within(ids, 0, num_segments - 1):
             return np.full_like(result, np.nan) if dtypes.is_inexact(data.dtype) else result
-        # NumPy's `at` is quick only in one dimension.
-        width = result.size // max(num_segments, 1)
-        np.maximum.at(
-            result.reshape(-1), (ids.astype(np.intp)[:, None] * width + np.arange(width)).ravel(), data.ravel()
-        )
+        places = elements_of_rows(ids.astype(np.intp, copy=False), num_segments, result.size // max(num_segments, 1))
+        np.maximum.at(result.reshape(-1), places, data.ravel())
         return result
 
     return run

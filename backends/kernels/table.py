@@ -130,7 +130,9 @@ def directly(function: HostFunction, takes: Container[dtypes.DType], count: int 
     """A host version that is `function` itself, for one or two inputs of one of these dtypes."""
     if count == 1:
         return lambda x: function if x.dtype in takes else None
-    return lambda x, y: function if x.dtype is y.dtype and x.dtype in takes else None
+    return lambda x, y: (
+        host_arrays.without_short_loops(function, x.shape, y.shape) if x.dtype is y.dtype and x.dtype in takes else None
+    )
 
 
 def in_place_version(op_type: str) -> Callable[[_Function], _Function]:

@@ -14,6 +14,7 @@ from unified_api.core.source_lines import called_function
 from unified_api.ops.arguments import as_int, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, asarray, promote
 from unified_api.ops.indexing.indexing import take
+from unified_api.ops.indexing.selection import positions_of
 from unified_api.ops.logic import logical_not
 from unified_api.ops.tensor import Tensor
 
@@ -136,7 +137,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if x.ndim == 0:
         raise bad_value("a 0-d tensor has no indices; reshape it to (1,) first.")
-    return tuple(map(_integers, np.nonzero(_on_host(x))))
+    return tuple(map(_integers, positions_of(_on_host(x))))
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:

@@ -75,6 +75,31 @@ def test_rows_are_added_wherever_they_fall(limit, is_skewed):
     assert (on_host(call("TensorScatterAdd", wanted.T, values.T, index, addressing=columns))[0] == 2 * wanted.T).all()
 
 
+@pytest.mark.parametrize("k", [1, 7, 100])
+@pytest.mark.parametrize("shape", [(3001,), (1, 3001), (2, 3001)])
+def test_the_largest_few_of_many(shape, k):
+    for x in (normal(*shape), normal(*shape).round(), np.sort(normal(*shape)), -abs(normal(*shape).round())):
+        for values in (x, x.astype(np.int8), np.where(x == x.max(), np.nan, x)):
+            found, wanted = on_host(call("TopKV2", values, k=k)), jax.lax.top_k(values, k)
+            assert [y.shape for y in found] == [y.shape for y in wanted]
+            assert [y.tobytes() for y in found] == [np.asarray(y).tobytes() for y in wanted]
+
+
+@pytest.mark.parametrize(
+    "shapes", [((50, 1, 3), (1, 40, 3)), ((3000, 2), (2,)), ((3000, 1), (3,)), ((3,), (9, 200, 1))]
+)
+def test_points_in_space_broadcast(shapes):
+    a, b = (normal(*shape) for shape in shapes)
+    for name, reference in [("Sub", np.subtract), ("Div", np.divide), ("Maximum", np.maximum), ("Less", np.less)]:
+        np.testing.assert_array_equal(on_host(call(name, a, b))[0], reference(a, b), strict=True)
+
+
+def test_the_positions_of_a_large_mask():
+    x = normal(20, 30, 7)
+    np.testing.assert_array_equal(ua.nonzero(x.round()), np.nonzero(x.round()))
+    np.testing.assert_array_equal(ua.asarray(x)[x > 1], x[x > 1])
+
+
 @pytest.mark.slow
 def test_layers():
     x, g, scale, epsilon = normal(6, 10, 64), normal(6, 10, 64)[::-1], normal(64), np.float32(1e-5)

@@ -25,7 +25,7 @@ from unified_api.ops.indexing.gathering import (
     out_of_range,
     scatter_into_zeros,
 )
-from unified_api.ops.indexing.selection import Selection, mask_values, plain_key, select
+from unified_api.ops.indexing.selection import Selection, mask_values, plain_key, positions_of, select
 from unified_api.ops.indexing.slicing import whole
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor, WeakTensor, box
@@ -62,7 +62,7 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
         if dtypes.is_integer(key.dtype) and x.ndim:
             return gather_along(x, key, 0)
         if key.dtype == dtypes.bool_ and key.ndim and key.shape == x.shape[: key.ndim]:
-            columns = [adopted(column.astype(dtypes.int32)) for column in mask_values(key).nonzero()]
+            columns = [adopted(column.astype(dtypes.int32)) for column in positions_of(mask_values(key))]
             return gather(x, columns, Addressing(tuple(range(len(columns))), 0, Bounds.CHECKED))
     elif type(key) is tuple and len(key) == 2 and _is_row_and_column(*key) and x.ndim > 1:
         return gather(x, *address(x.shape, key, (0, 1), 0))

@@ -20,6 +20,8 @@ from unified_api.ops.tensor import Tensor
 _BOUND_TYPES = frozenset({int, type(None)})
 _PLAIN_TYPES = _BOUND_TYPES | {slice, type(Ellipsis)}
 
+_SMALL_MASK = 2048
+
 
 class _IndexTypeError(InvalidTypeError, InvalidIndexError):
     """NumPy raises IndexError for an index of a wrong type, and JAX raises TypeError."""
@@ -44,7 +46,7 @@ class Selection:
         indices: list[NDArray | Tensor] = []
         axes: list[int] = []
         for axis, array in self.arrays:
-            columns = mask_values(array).nonzero() if array.dtype == dtypes.bool_ else (array,)
+            columns = positions_of(mask_values(array)) if array.dtype == dtypes.bool_ else (array,)
             indices += columns
             axes += range(axis, axis + len(columns))
         if len(self.arrays) > 1:
@@ -75,6 +77,13 @@ def mask_values(mask: NDArray | Tensor) -> NDArray:
             "for a value that does not depend on how many elements are chosen."
         ) from None
     return values if values.ndim else values.reshape(1)
+
+
+def positions_of(values: NDArray) -> tuple[NDArray, ...]:
+    """`np.nonzero`, which is several times as slow on a large array of more than one axis."""
+    if values.ndim == 1 or values.size < _SMALL_MASK:
+        return values.nonzero()
+    return np.unravel_index(np.flatnonzero(values), values.shape)
 
 
 def plain_key(key: Any) -> tuple[Any, ...] | None:
