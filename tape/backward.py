@@ -209,11 +209,11 @@ def steps_of(
     """The records to go through, each with its need.
 
     A pass that is part of another is told what each of its seeds discards, and the risk behind each of its sources.
-    `arrays` are for `with_scales`.
+    One that is tried on these `arrays` without masks also does without the scales that only stop NaN.
     """
     steps = records_on_paths(request)
     plans = {record[0] for record, _ in steps}
-    steps = with_scales(steps, plans, arrays)
+    steps = with_scales(steps, plans, arrays, stops_nan=request.has_masks or arrays is None)
     if seeds_discard is None:
         seeds_discard = [Discards.ANYTHING if request.seeds_select else 0] * len(request.targets)
     if not request.has_masks or not (any(seeds_discard) or any(plan.masking.discards for plan in plans)):

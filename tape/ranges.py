@@ -47,10 +47,17 @@ _ORDINARY = {dtypes.float32: 2.0**32, dtypes.float64: 2.0**256}
 _RESCALE, _COMMON_SCALE, _TIMES_SLOPE = op_of("Rescale"), op_of("CommonScale"), op_of("MulNoNan")
 
 
-def with_scales(steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any] | None = None) -> list[Step]:
+def may_overflow(plans: Collection[Plan]) -> bool:
+    return any(plan.op.type in _EXPONENTIALS for plan in plans)
+
+
+def with_scales(
+    steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any] | None, *, stops_nan: bool
+) -> list[Step]:
     """Marks the inputs whose gradients are to come with a scale. `plans` are those of the steps.
 
     `arrays` are the stored values, if the pass is for these alone. A divisor of ordinary size then starts no scale.
+    Behind an exponential a scale only keeps zero times infinity from being NaN, so that takes `stops_nan`.
     """
     types = {plan.op.type for plan in plans}
     if types.isdisjoint(_EXPONENTIALS) and (types.isdisjoint(_GROWTH) or not any(map(_divides, plans))):
@@ -69,7 +76,7 @@ def with_scales(steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any
         if behind:
             divides = _divides(plan) and inputs[_DIVISOR[op_type]] in growth
             divides = divides and (arrays is None or not _has_ordinary_divisor(plan, arrays, start))
-            using.append((at, divides or (op_type in _SATURATING and behind == _EXPONENTIAL)))
+            using.append((at, divides or (stops_nan and op_type in _SATURATING and behind == _EXPONENTIAL)))
         if (op_type == "Mul" and not all(need)) or (op_type == "Pow" and not need[1]):
             own = _POWER if op_type == "Pow" else 0
         # A mean of squares is a variance, and a normalisation should not pay for this.
@@ -78,7 +85,8 @@ def with_scales(steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any
     steps, scaled = list(steps), set()
     for at, starts in reversed(using):
         record, need = steps[at]
-        if starts or record.first_output in scaled:
+        is_spent = not stops_nan and record.plan.op.type in _EXPONENTIALS and record.plan.op.type != "Pow"
+        if starts or (record.first_output in scaled and not is_spent):
             pairs = list(zip(record.inputs, need, strict=True))
             scaled.update([node for node, n in pairs if n and node in growth])
             steps[at] = record, tuple([n | SCALE if n and node in growth else n for node, n in pairs])

@@ -22,6 +22,7 @@ from unified_api.core.spec import Spec
 from unified_api.tape.backward import Request, add, run_backward, seeds_of, step, steps_of, total
 from unified_api.tape.mask_needs import Need
 from unified_api.tape.plan import Plan
+from unified_api.tape.ranges import may_overflow
 
 # Tracing a step costs as much as running its rule this often.
 _USES_BEFORE_TRACING = 14
@@ -49,7 +50,7 @@ def run_stepwise(ctx: AbstractContext, interpreter: Interpreter, request: Reques
     if (
         are_small
         and all(plan.is_repeatable for plan in plans)
-        and (request.seeds_select or any(plan.masking.discards for plan in plans))
+        and (request.seeds_select or any(plan.masking.discards for plan in plans) or may_overflow(plans))
     ):
         # Masks only ever turn NaN into zero, so where there is none they need not be paid for.
         unmasked = dataclasses.replace(request, has_masks=False, frees_stored=False)
