@@ -135,6 +135,8 @@ def kept(condition: HostArray, x: HostArray) -> HostArray:
 
 def select(condition: HostArray, x: HostArray, y: HostArray) -> HostArray:
     """`np.where` for an `x` and a `y` of one dtype."""
+    if not condition.ndim and x.shape == y.shape:
+        return x if condition else y
     bits = BITS_OF_SIZE.get(x.dtype.itemsize)
     if bits is None or (condition.size < SMALL and x.size < SMALL and y.size < SMALL):
         return np.where(condition, x, y)

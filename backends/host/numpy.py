@@ -51,7 +51,7 @@ def mean(x: HostArray, axis: Any = None, keepdims: bool = False) -> HostArray:
 
 def _reduction(ufunc: np.ufunc) -> Any:
     def reduce(x: HostArray, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> HostArray:
-        return ufunc.reduce(x, reducing.axes_of(_axis(axis), x.ndim), dtype, keepdims=keepdims)
+        return reducing.reduced(ufunc, x, _axis(axis), keepdims, dtype)
 
     return reduce
 
@@ -59,9 +59,9 @@ def _reduction(ufunc: np.ufunc) -> Any:
 def _extremum(ufunc: np.ufunc) -> Any:
     def reduce(x: HostArray, axis: Any = None, keepdims: bool = False, initial: Any = None) -> HostArray:
         if initial is None:
-            return reducing.extremum(ufunc, x, _axis(axis), keepdims)
+            return reducing.reduced(ufunc, x, _axis(axis), keepdims)
         if x.size:
-            return ufunc(reducing.extremum(ufunc, x, _axis(axis), keepdims), np.array(initial, x.dtype))
+            return ufunc(reducing.reduced(ufunc, x, _axis(axis), keepdims), np.array(initial, x.dtype))
         return ufunc.reduce(x, _axis(axis), keepdims=keepdims, initial=initial)
 
     return reduce

@@ -125,7 +125,7 @@ def _scatter(*inputs: Any, update_jaxpr: Any, dimension_numbers: Any, mode: Any,
 
 def _extremum(combine: np.ufunc, x: Any, *, axes: Sequence[int], **params: Any) -> _Function:
     _require(x.size)  # XLA has an answer for no elements, and NumPy has none
-    return lambda x: reducing.extremum(combine, x, tuple(axes))
+    return lambda x: reducing.reduced(combine, x, tuple(axes))
 
 
 _add("reduce_sum", lambda x, axes: reducing.total(x, tuple(axes)), "axes", widens=True)

@@ -19,7 +19,7 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 # The most terms that are added one after another. Longer sums go in blocks, so that rounding does not pile up.
 _BLOCK = 1024
 _ONES = {dtype: np.ones(_BLOCK, dtype) for dtype in (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)}
-# Up to this length, rows are better turned into columns before their extrema are taken.
+# Up to this length, rows are better turned into columns before they are reduced.
 _SHORT_ROW = 48
 # `np.sum` without its Python.
 add_up: Any = np.add.reduce
@@ -78,10 +78,10 @@ def total_of_products(a: HostArray, b: HostArray, axis: Axis) -> HostArray:
     return total(a * b, axis, True)
 
 
-def extremum(ufunc: np.ufunc, x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
-    """The reduction by `np.maximum` or `np.minimum`."""
+def reduced(ufunc: np.ufunc, x: HostArray, axis: Axis = None, keepdims: bool = False, dtype: Any = None) -> HostArray:
+    """`ufunc.reduce`."""
     axes = axes_of(axis, x.ndim)
     if x.size < SMALL or axes != (x.ndim - 1,) or x.shape[-1] > _SHORT_ROW:
-        return ufunc.reduce(x, axes, keepdims=keepdims)
+        return ufunc.reduce(x, axes, dtype, keepdims=keepdims)
     columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
-    return ufunc.reduce(columns).reshape(reduced_shape(x.shape, axes, keepdims))
+    return ufunc.reduce(columns, 0, dtype).reshape(reduced_shape(x.shape, axes, keepdims))

@@ -121,7 +121,7 @@ def _mean_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> Hos
 
 
 def _extremum_on_host(ufunc: np.ufunc, x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
-    return (lambda x: reducing.extremum(ufunc, x, axis, keep_dims)) if x.dtype in REALS else None
+    return (lambda x: reducing.reduced(ufunc, x, axis, keep_dims)) if x.dtype in REALS else None
 
 
 host_version("Max")(functools.partial(_extremum_on_host, np.maximum))

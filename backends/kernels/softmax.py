@@ -143,7 +143,7 @@ def _softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = False
         weights = np.exp(logits)
         total = reducing.total(weights, axis, True)
         if not arrays.lies_within(total, _LEAST_TOTAL, _MOST_TOTAL):
-            top = reducing.extremum(np.maximum, logits, axis, True)
+            top = reducing.reduced(np.maximum, logits, axis, True)
             np.subtract(logits, np.maximum(top, np.finfo(top.dtype).min) if allow_empty else top, weights)
             total = reducing.total(np.exp(weights, weights), axis, True)
             if allow_empty:
@@ -224,7 +224,7 @@ def _sparse_cross_entropy_on_host(features: Spec, labels: Spec) -> HostFunction 
             results: tuple[HostArray, HostArray] = on_numpy(sparse_cross_entropy)(features, labels)
             return results
         places = _places_of(wide, classes)
-        weights = np.subtract(features, reducing.extremum(np.maximum, features, -1, True), order="C")
+        weights = np.subtract(features, reducing.reduced(np.maximum, features, -1, True), order="C")
         own = weights.take(places)
         np.exp(weights, weights).put(places, 0)
         others = reducing.total(weights, -1, True)

@@ -157,7 +157,7 @@ _FEW_TERMS = 256
 
 
 def _finite_top(x: HostArray, axis: Axis) -> HostArray | None:
-    top = reducing.extremum(np.maximum, x, axis, True)
+    top = reducing.reduced(np.maximum, x, axis, True)
     return top if all(map(math.isfinite, arrays.extremes(top))) else None
 
 
