@@ -82,6 +82,7 @@ class ImmediateContext(AbstractContext):
         # The signatures that have run here, by op and input specs, and those that need nothing but queueing.
         self._known: Cache[KernelSignature] = Cache(4096)
         self._plain: Cache[KernelSignature] = Cache(4096)
+        self._seen_once: Cache[None] = Cache(8192)
 
     def __repr__(self) -> str:
         return f"ImmediateContext(fuse={self.fuses}{'' if self._host else ', host=False'})"
@@ -138,15 +139,14 @@ class ImmediateContext(AbstractContext):
             return (later,)
         key = (op, *specs)
         signature = self._known.get(key)
-        outputs = None
         if signature is None:
-            signature, outputs = self._at_first_sight(op, inputs, specs)
+            if outputs := self._run_new(key, inputs):
+                return outputs
+            signature = signature_of(op, specs)
             if not op.is_transient:
                 self._known.put(key, signature)
         elif signature.spec is not None and self.fuses and op.type not in deferred.OP_TYPES:
             self._plain.put(key, signature)
-        if outputs is not None:
-            return outputs
         if signature.spec is None:
             if signature.forwards is not None:
                 return [self._alias(inputs[position]) for position in signature.forwards]
@@ -155,19 +155,24 @@ class ImmediateContext(AbstractContext):
             signature.check_values(inputs, bool)
         return self.submit(signature, inputs)
 
-    def _at_first_sight(
-        self, op: Op, inputs: Sequence[Any], specs: Sequence[Any]
-    ) -> tuple[KernelSignature, Sequence[Handle] | None]:
-        """An op on new shapes is part of nothing that recurs, so it need not wait."""
-        if self._may_use_host():
-            span = timeline.Span() if _listeners else None
-            found = try_on_host(op, inputs, specs)
-            if found is not None:
-                if span:
-                    span.end(timeline.HOST, [(None, 1, 1)])
-                self.queues.queue.note_bytes(found[1][0].spec.nbytes)
-                return found
-        return signature_of(op, specs), None
+    def _run_new(self, key: tuple[Any, ...], inputs: Sequence[Any]) -> Sequence[Handle] | None:
+        """An op on new shapes is part of nothing that recurs, so it need not wait. None if the host cannot run it."""
+        if not self._may_use_host():
+            return None
+        span = timeline.Span() if _listeners else None
+        # Many shapes never come back, and a signature is a third of the cost of their ops.
+        found = try_on_host(key[0], inputs, key[1:], makes_signature=key in self._seen_once)
+        if found is None:
+            return None
+        signature, outputs = found
+        if signature is None:
+            self._seen_once.put(key, None)
+        else:
+            self._known.put(key, signature)
+        if span:
+            span.end(timeline.HOST, [(None, 1, 1)])
+        self.queues.queue.note_bytes(outputs[0].spec.nbytes)
+        return outputs
 
     def _may_use_host(self) -> bool:
         precision = matmul_precision.value
@@ -332,13 +337,16 @@ class ImmediateContext(AbstractContext):
         return found or known.put(specs, TracingContext("specialized", parent=self).trace(graph.replay, specs).graph)
 
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        if not self.fuses or (
-            not OWN_HANDLES.issuperset(map(type, inputs)) and deferred.DeferredHandle in map(type, inputs)
-        ):
+        if not self.fuses:
             return graph.replay(self, inputs)
+        if not OWN_HANDLES.issuperset(map(type, inputs)):
+            inputs = deferred.whole_where_needed(graph, inputs)
+            if deferred.DeferredHandle in map(type, inputs):
+                return graph.replay(self, inputs)
         if (split := tails.split_of(graph)) is not None:
             return split.run(self, self.enqueue, inputs)
         calls = as_calls(graph)
+        self.queues.queue.make_way_for(calls)
         if len(calls.nodes) != 1 or calls is graph or not OWN_HANDLES.issuperset(map(type, inputs)):
             outputs: Sequence[Handle] = calls.replay(self, inputs)
         else:

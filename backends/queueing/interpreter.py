@@ -106,7 +106,9 @@ def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
     yield f"return ({names(graph.outputs)}{',' * bool(graph.outputs)})"
 
 
-def try_on_host(op: Op, inputs: Sequence[Any], specs: Sequence[Spec]) -> tuple[KernelSignature, list[Any]] | None:
+def try_on_host(
+    op: Op, inputs: Sequence[Any], specs: Sequence[Spec], *, makes_signature: bool
+) -> tuple[KernelSignature | None, list[Any]] | None:
     """Runs an op on specs that are new, and learns those of its outputs from the result, so that JAX never sees them.
 
     None if the host cannot or should not run it. JAX then finds the specs, or words the error.
@@ -129,11 +131,14 @@ def try_on_host(op: Op, inputs: Sequence[Any], specs: Sequence[Spec]) -> tuple[K
     outputs = []
     for value in result if isinstance(result, tuple | list) else (result,):
         outputs.append(ImmediateHandle(spec_of(value.shape, value.dtype), value))
+    if kernel.check and kernel.checked(*specs, **op.attrs):
+        kernel.check(*inputs, **op.attrs)
+    counters.ops_on_host += 1
+    if not makes_signature:
+        return None, outputs
     signature = known_signature(op, specs, [output.spec for output in outputs])
     is_wrapped = len(outputs) == 1 and isinstance(result, tuple | list)
     signature.on_host = partial(_only, function) if is_wrapped else function
-    signature.check_values(inputs, bool)
-    counters.ops_on_host += 1
     return signature, outputs
 
 

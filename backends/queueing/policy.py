@@ -6,13 +6,14 @@ the same bits, in every run.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
 from unified_api.backends.compiler.executable import default_device
 from unified_api.core.caches import Cache
+from unified_api.core.graph import Graph
 
 # In seconds, from a CPU. Only their ratios matter; each signature has its own `cost` on the host.
 _LAUNCH = 60e-6
@@ -28,6 +29,7 @@ _MOST_STEPS_ON_HOST = 300
 _MOST_STEPS_AS_KERNELS = 2
 # A kernel that turns up in one new program after another should get its own executable.
 _MOST_PASSED_OVER = 3
+_COST_TO_STAND_ALONE, _MOST_PREDECESSORS = 4e-3, 16
 
 _cost, _serial = attrgetter("cost"), attrgetter("serial")
 
@@ -37,11 +39,24 @@ class Policy:
         self._host = host
         # By the hash of a queue's ops: the share of its compilation that is paid for, and how long that takes.
         self._accounts: Cache[list[float]] = Cache(4096)
+        self._predecessors: Cache[set[int]] = Cache(64)
 
     @cached_property
     def uses_host(self) -> bool:
         # Asked late, since it starts JAX's backends, which an import must not.
         return self._host and default_device().platform == "cpu"
+
+    def should_stand_alone(self, calls: Graph, before: Iterable[Any]) -> bool:
+        """Whether these ops are costly and keep coming after different ones, as an update does when shapes change."""
+        cost = calls.derived.get("cost")
+        if cost is None:
+            cost = calls.derived["cost"] = sum([_cost(node.signature) for node in calls.nodes])
+        if cost < _COST_TO_STAND_ALONE:
+            return False
+        known = self._predecessors.get(calls) or self._predecessors.put(calls, set())
+        if len(known) < _MOST_PREDECESSORS:
+            known.add(hash(tuple(map(_serial, before))))
+        return len(known) >= _MOST_PREDECESSORS
 
     def should_compile(self, signatures: Sequence[Any], is_step: bool) -> bool:
         """Counts one more run of these ops. `is_step` says that they take a gradient or change a weight."""

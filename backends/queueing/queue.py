@@ -100,6 +100,12 @@ class Queue:
             self.flush()
         self.precision = matmul_precision.value
 
+    def make_way_for(self, calls: Graph) -> None:
+        """Runs what waits, if these ops are better off as a program of their own."""
+        before = map(_signature, _alive(self.waiting))
+        if self.waiting and self._programs.policy.should_stand_alone(calls, before):
+            self.flush()
+
     def note_bytes(self, count: int) -> None:
         """Tells of a new array, which the waiting ops may come to keep alive."""
         if self.waiting:

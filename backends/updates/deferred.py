@@ -18,6 +18,7 @@ from unified_api.backends.updates.in_place import write_in_place
 from unified_api.core.cell import UPDATING
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.foreign import ForeignHandle
+from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.core.spec import Spec, spec_of
@@ -152,6 +153,22 @@ _PASSING_ON = ("StopGradient", "ReadAfterAssign")
 
 def whole(handle: Handle) -> Handle:
     return handle.computed() if type(handle) is DeferredHandle else handle
+
+
+def whole_where_needed(graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+    """The graph's inputs, still deferred only where its ops may keep them so. Adam's square their gradients."""
+    needed: set[int] | None = graph.derived.get("needed whole")
+    if needed is None:
+        origins, needed = {slot: slot for slot in range(len(inputs))}, set()
+        for signature, slots, outputs in graph.nodes:
+            op, read = signature.op, [origins[slot] for slot in slots if slot in origins]
+            if op in (IDENTITY, _NEG) or (op in (_MUL, _DIV) and 0 in [spec.ndim for spec in signature.input_specs]):
+                large = max(slots, key=lambda slot: graph.slot_specs[slot].size)
+                origins.update(zip(outputs, [origins[large]] if large in origins else [], strict=False))
+            elif op not in (_ADD, _SUB) and op.type not in _PASSING_ON:
+                needed.update(read)
+        graph.derived["needed whole"] = needed
+    return [whole(x) if at in needed else x for at, x in enumerate(inputs)]
 
 
 def _rows_of(handle: Handle) -> Rows | None:

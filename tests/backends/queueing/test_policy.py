@@ -176,3 +176,24 @@ def test_a_seeded_program_gives_the_same_bits_in_a_new_process_and_after_the_cac
     lines = (run() + run()).splitlines()
     assert len(lines) == 4 and len(set(lines)) == 1
     assert "0" not in lines[0].split()
+
+
+@needs_host
+def test_a_large_update_is_compiled_once_though_the_shapes_before_it_change():
+    start = np.linspace(-1, 1, 20_000 * 64, dtype=np.float32).reshape(-1, 64)
+    table, transform = ua.Variable(start), optax.adam(0.01)
+    optimizer, batches = ua.Optimizer(transform, table), [np.arange(size) % 7 for size in range(10, 70)]
+
+    def train():
+        for ids in batches:
+            with ua.GradientTape() as tape:
+                loss = ua.sum(ua.square(table[ids]))
+            optimizer.apply_gradients(tape.gradient(loss, table))
+            loss.item()
+
+    assert counted(train).compilations == 1
+    rows, state = start[:7], transform.init(start[:7])
+    for ids in batches:
+        steps, state = jax.jit(transform.update)(2 * rows * np.bincount(ids).astype(np.float32)[:, None], state)
+        rows = rows + np.asarray(steps)
+    assert_close(table.numpy()[:8], np.concatenate([rows, start[7:8]]), rtol=1e-4)
