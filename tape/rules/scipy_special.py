@@ -74,6 +74,7 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "lambertw": (lambda y, z: exp(-y) / (1 + y),),
     "expi": (lambda y, x: exp(x) / x,),
     "exp1": (lambda y, x: -exp(-x) / x,),
+    "expn": (None, lambda y, n, x: -where(n < 1, y * (1 + 1 / x), f("expn", maximum(n - 1, 0), x))),
     "ellipk": (lambda y, m: math.pi / 8 * f("hyp2f1", 1.5, 1.5, 2, m),),
     "ellipe": (lambda y, m: -math.pi / 8 * f("hyp2f1", 0.5, 1.5, 2, m),),
     "hyp1f1": (None, None, lambda y, a, b, x: a / b * f("hyp1f1", a + 1, b + 1, x)),

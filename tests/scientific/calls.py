@@ -199,6 +199,8 @@ NUMPY = _lines("""
     np.linalg.solve(A, np.ones((2, 4, 1)))
     np.linalg.inv(A)
     np.linalg.det(A)
+    np.polydiv(v, p[:2])  # values
+    np.polydiv(v[:2], p)  # values
     np.linalg.slogdet(A)
     np.linalg.cholesky(K)
     np.linalg.cholesky(H, upper=True)
@@ -363,6 +365,9 @@ SCIPY = _lines("""
     linalg.eigh(K)  # mirror values
     linalg.eigh(K, A @ A.T, subset_by_index=[1, 2])  # mirror values
     linalg.eigvalsh(H, lower=False)  # mirror
+    linalg.eigh_tridiagonal(v, w[:3])  # mirror values
+    linalg.eigh_tridiagonal(v, w[:3], eigvals_only=True)  # mirror
+    linalg.eigvalsh_tridiagonal(v, p[:3], "i", (1, 2))  # mirror
     linalg.qr(M.T, mode="economic")  # mirror
     linalg.sqrtm(K)  # mirror
     linalg.sqrtm(A + A.T - 6 * np.eye(4))  # mirror values
@@ -390,6 +395,14 @@ SCIPY = _lines("""
     stats.uniform.pdf(c, 0, p)  # mirror
     stats.expon.cdf(v, scale=p)  # mirror
     stats.gumbel_r.logsf(v, w, p)  # mirror
+    stats.gumbel_l.ppf(q, w, p)  # mirror
+    stats.vonmises.logpdf(v, p, w)  # mirror
+    stats.skewnorm.logpdf(v, w, s, p)  # mirror
+    stats.halfcauchy.logpdf(p, scale=q)  # mirror
+    stats.rayleigh.cdf(v, scale=p)  # mirror
+    stats.logistic.isf(q, w, p)  # mirror
+    stats.geom.pmf(ids, q)  # mirror
+    stats.betabinom.logpmf(ids, 3, p, q)  # mirror
     stats.pareto.logpdf(2 * p, q)  # mirror
     stats.cauchy.ppf(q, w)  # mirror
     stats.halfnorm.ppf(q, scale=p)  # mirror
@@ -417,6 +430,8 @@ SCIPY = _lines("""
     fft.rfft2(M, workers=2)  # mirror
     signal.fftconvolve(M, A, "same")  # mirror
     signal.fftconvolve(M, v[None, :2], "valid", axes=1)  # mirror
+    special.expn(ids, p)
+    integrate.fixed_quad(np.exp, 0, s)[0]  # mirror values
     integrate.trapezoid(v, grid)  # mirror
     integrate.cumulative_trapezoid(M, grid, initial=0)  # mirror
     integrate.simpson(M, x=np.cumsum(p))  # mirror
@@ -444,7 +459,6 @@ IMPORTED_SCIPY = _lines("""
     stats.poisson.cdf(ids, p)  # mirror
     stats.binom.cdf(ids, 2, q)  # mirror
     stats.truncnorm.logpdf(q, -1, 2, s)  # mirror
-    stats.vonmises.logpdf(v, p)  # mirror
     stats.sem(M)  # mirror
     fft.dct(M, norm="ortho")  # mirror
     signal.convolve(v[:2], w, "same")  # mirror

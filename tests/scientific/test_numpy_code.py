@@ -185,6 +185,7 @@ def accumulate(x):
         (lambda x: scipy.special.logsumexp(x), ["ua.scipy.special.logsumexp"]),
         (lambda x: scipy.linalg.cho_factor(np.diag(x)), ["ua.scipy.linalg.cho_factor"]),
         (lambda x: scipy.stats.kendalltau(x, X), ["scipy.stats.kendalltau", "ua.custom_gradient"]),
+        (lambda x: ua.scipy.stats.rice.logpdf(x, 1), ["scipy.stats.rice.logpdf (", "ua.custom_gradient"]),
         (store, ["buffer[i] = x", "np.zeros_like"]),
         (store_number, ["buffer[i] = x", "np.zeros_like"]),
         (accumulate, ["array += x", "array = array + x"]),

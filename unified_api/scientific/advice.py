@@ -78,7 +78,7 @@ def _start(instruction: dis.Instruction) -> Any:
 
 def _path_of(callee: Any) -> str:
     """The public path of a function of NumPy or SciPy, or of a distribution's method; else nothing."""
-    name, owner = getattr(callee, "__name__", ""), getattr(callee, "__self__", None)
+    name, owner = getattr(callee, "__name__", ""), getattr(inspect.unwrap(callee), "__self__", None)
     if type(owner).__module__.startswith("scipy.stats"):
         family = type(getattr(owner, "dist", owner)).__name__.removesuffix("_gen").removesuffix("_frozen")
         return f"scipy.stats.{family}.{name}"

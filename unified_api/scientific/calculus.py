@@ -11,13 +11,13 @@ from unified_api.ops import creation, reductions
 from unified_api.ops.arguments import Axes, many_axes
 from unified_api.ops.convert import as_floating, as_tensor, promote
 from unified_api.ops.indexing import indexing
-from unified_api.ops.manipulation import concat, moveaxis
+from unified_api.ops.manipulation import concat, moveaxis, pad, reshape, stack
 from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
 from unified_api.scientific.linalg import eig
-from unified_api.scientific.operands import are_concrete, value_of
+from unified_api.scientific.operands import are_concrete, on_values, value_of
 
 numpy = Namespace("numpy", __name__)
 
@@ -44,6 +44,20 @@ def roots(p: Any) -> Any:
 def polyval(p: Any, x: Any) -> Tensor:
     coefficients, x = promote(p.coeffs if isinstance(p, np.poly1d) else p, x)
     return functools.reduce(lambda y, c: y * x + c, coefficients, creation.zeros_like(x))
+
+
+@numpy
+def polydiv(u: Any, v: Any) -> Any:
+    """How long the remainder is depends on its leading zeros."""
+    if not are_concrete(u, v):
+        return NotImplemented
+    kept = len(on_values(np.polydiv, (u, v), {})[1])
+    remainder, divisor = [reshape(x, (-1,)) for x in promote(u, v, floating=True)]
+    quotient = []
+    for k in range(len(remainder) - len(divisor) + 1):
+        quotient.append(remainder[k] / divisor[0])
+        remainder = remainder - pad(quotient[-1] * divisor, [(k, len(remainder) - len(divisor) - k)])
+    return stack(quotient) if quotient else creation.zeros_like(divisor[:1]), remainder[-kept:]
 
 
 @numpy

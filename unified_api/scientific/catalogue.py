@@ -21,7 +21,7 @@ _FILES = {
     "numpy.": ("arrays", "calculus", "moving"),
     "scipy.linalg.": ("scipy_linalg", "moving"),
     "scipy.special.": ("special", "polynomials"),
-    "scipy.stats.": ("stats", "multivariate"),
+    "scipy.stats.": ("stats", "distributions", "multivariate"),
     "scipy.fft.": ("spectra",),
     "scipy.signal.": ("filters",),
     "scipy.ndimage.": ("filters",),

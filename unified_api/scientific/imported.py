@@ -28,10 +28,11 @@ _NEEDS_A_VALUE = (
     jax.errors.NonConcreteBooleanIndexError,
 )
 # JAX has these names for something else: they return what NumPy's write in place, take JAX functions, read
-# files, or give other values.
+# files, or give other values or derivatives.
 _UNLIKE = frozenset({
     *("numpy.apply_over_axes", "numpy.fromfunction", "numpy.frompyfunc", "numpy.load", "numpy.save", "numpy.savez"),
     *("numpy.array_repr", "numpy.array_str", "scipy.linalg.funm", "scipy.stats.mode", "scipy.stats.bernoulli.ppf"),
+    *("numpy.polydiv", "scipy.linalg.eigh_tridiagonal"),
 })  # fmt: skip
 
 

@@ -11,7 +11,7 @@ from unified_api.autodiff.custom_gradients import custom_gradient
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_value
 from unified_api.ops.convert import as_floating, promote
-from unified_api.ops.creation import tril, triu
+from unified_api.ops.creation import diag, tril, triu
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.indexing.indexing import take
 from unified_api.ops.linalg import decompositions, linalg, matrix_functions, norms
@@ -120,6 +120,31 @@ def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, 
 @scipy
 def eigvalsh(a: Any, b: Any = None, lower: bool = True, subset_by_index: Any = None) -> Any:
     return eigh(a, b, lower, True, subset_by_index)
+
+
+def _tridiagonal(d: Any, e: Any) -> Tensor:
+    d, e = promote(d, e, floating=True)
+    if d.ndim != 1 or e.shape != (len(d) - 1,):
+        raise bad_value(f"d must be a vector, and e one with an element fewer; got shapes {d.shape} and {e.shape}.")
+    return diag(d) + diag(e, -1)
+
+
+@scipy
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
+    if select not in ("a", "i"):
+        return NotImplemented
+    found = eigh(_tridiagonal(d, e), None, True, eigvals_only, select_range if select == "i" else None)
+    if eigvals_only or not are_concrete(found):
+        return found
+    from scipy.linalg import eigh_tridiagonal as original
+
+    reference = on_values(original, (d, e, False, select, select_range), {})[1]
+    return found[0], numpys.with_phases_of(reference, found[1])
+
+
+@scipy
+def eigvalsh_tridiagonal(d: Any, e: Any, select: str = "a", select_range: Any = None) -> Any:
+    return eigh_tridiagonal(d, e, True, select, select_range)
 
 
 @scipy
