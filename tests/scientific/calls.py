@@ -431,7 +431,8 @@ SCIPY = _lines("""
     signal.fftconvolve(M, A, "same")  # mirror
     signal.fftconvolve(M, v[None, :2], "valid", axes=1)  # mirror
     special.expn(ids, p)
-    integrate.fixed_quad(np.exp, 0, s)[0]  # mirror values
+    integrate.fixed_quad(np.exp, 0, s)[0]  # mirror
+    integrate.fixed_quad(np.power, s, 2, args=(v[:, None],), n=12)[0]  # mirror
     integrate.trapezoid(v, grid)  # mirror
     integrate.cumulative_trapezoid(M, grid, initial=0)  # mirror
     integrate.simpson(M, x=np.cumsum(p))  # mirror

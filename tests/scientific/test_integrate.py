@@ -55,3 +55,16 @@ def test_other_methods_are_scipys_unless_they_would_cut_a_gradient():
     rate = ua.Variable(0.7)
     with ua.GradientTape(), pytest.raises(TypeError, match="cut its gradient"):
         solve_ivp(lambda t, y: -rate * y, (0, 1), [1.0], method="BDF")
+
+
+def test_a_quadrature_records_what_its_integrand_reads():
+    def area(rate):
+        return ua.scipy.integrate.fixed_quad(lambda x: np.exp(-rate * x), 0, 1, n=20)[0]
+
+    # The area is (1 - exp(-rate)) / rate.
+    np.testing.assert_allclose(ua.grad(area)(np.array(1.0)), 2 / np.e - 1, rtol=1e-12)
+
+
+def test_a_quadrature_refuses_an_infinite_limit():
+    with pytest.raises(ValueError, match="limits must be finite"):
+        ua.scipy.integrate.fixed_quad(np.exp, -np.inf, 0)

@@ -23,7 +23,7 @@ from unified_api.ops.manipulation import concat, moveaxis, reshape, stack, unsta
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.calculus import trapezoid
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.operands import are_concrete
+from unified_api.scientific.operands import are_concrete, value_of
 
 scipy = Namespace("scipy.integrate", __name__)
 scipy(trapezoid)
@@ -79,6 +79,17 @@ def simpson(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     a, b = h[..., -2], h[..., -1]
     last = (2 * b + 3 * a) / (a + b) * f[..., -1] + (b + 3 * a) / a * f[..., -2] - b**2 / (a * (a + b)) * f[..., -3]
     return total + b / 6 * last  # type: ignore[no-any-return]
+
+
+@scipy.always
+def fixed_quad(func: Callable[..., Any], a: Any, b: Any, args: Any = (), n: int = 5) -> tuple[Tensor, None]:
+    from scipy.special import roots_legendre
+
+    a, b = promote(a, b, floating=True)
+    if are_concrete(a, b) and np.isinf([value_of(a), value_of(b)]).any():
+        raise bad_value("the limits must be finite; change the variable of integration so that they are.")
+    (nodes, weights), half = roots_legendre(n), (b - a) / 2
+    return half * reductions.sum(as_floating(func(a + half * (nodes + 1), *args)) * weights, -1), None
 
 
 State = tuple[Tensor, ...]
