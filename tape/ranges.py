@@ -42,7 +42,7 @@ _COPYING = frozenset({"Reshape", "ExpandDims", "Transpose", "StridedSlice", "Pac
 _PASSING = _COPYING | {"Add", "Sub", "Neg", "Abs", "Div", "Sqrt", "Rsqrt", "Sum", "Mean", "Identity", "BroadcastTo"}
 _PASSING |= {"Select", "Maximum", "Minimum", *_GROWTH}
 # Between this and its reciprocal, `Rescale` gives the scale 1.
-_ORDINARY = {dtypes.float32: 2.0**32, dtypes.float64: 2.0**256}
+_ORDINARY = {dtype: 2.0 ** dtypes.ordinary_exponent(dtype) for dtype in (dtypes.float32, dtypes.float64)}
 
 _RESCALE, _COMMON_SCALE, _TIMES_SLOPE = op_of("Rescale"), op_of("CommonScale"), op_of("MulNoNan")
 

@@ -20,6 +20,7 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
     widened,
 )
+from unified_api.core.dtypes import ordinary_exponent
 from unified_api.core.spec import Spec
 
 
@@ -36,7 +37,7 @@ def rescale(x: Array) -> tuple[Array, Array]:
     bits, bias = f"int{limits.bits}", limits.maxexp - 1
     exponent = (lax.bitcast_convert_type(xp.abs(wide), bits) >> limits.nmant) - bias
     power = lax.bitcast_convert_type((bias - xp.clip(exponent, 2 - top, top - 2)) << limits.nmant, wide.dtype)
-    is_extreme = (xp.abs(exponent) > top // 4) & (wide != 0) & xp.isfinite(wide)
+    is_extreme = (xp.abs(exponent) > ordinary_exponent(x.dtype)) & (wide != 0) & xp.isfinite(wide)
     scale = xp.where(is_extreme, power, (~xp.isinf(wide)).astype(wide.dtype))
     scaled = xp.where(xp.isinf(wide), xp.sign(wide), wide * scale)
     # XLA would otherwise be free to take the scale out of the division that follows.
@@ -46,12 +47,13 @@ def rescale(x: Array) -> tuple[Array, Array]:
 
 @host_version("Rescale")
 def _rescale_on_host(x: Spec) -> HostFunction | None:
+    if x.dtype not in FLOATS or not x.size:
+        return None
+    bound = 2.0 ** ordinary_exponent(x.dtype)
+
     def run(x: HostArray) -> Any:
         return (x, np.ones(x.shape, x.dtype)) if lies_within(np.abs(x), 1 / bound, bound) else on_numpy(rescale)(x)
 
-    if x.dtype not in FLOATS or not x.size:
-        return None
-    bound = 2.0 ** (np.finfo(x.dtype).maxexp // 4)
     return run
 
 

@@ -129,6 +129,11 @@ def accumulator_of(dtype: DType) -> DType:
     return float32 if dtype in HALVES else dtype
 
 
+def ordinary_exponent(dtype: DType) -> int:
+    """A float is of ordinary size, and its gradient needs no scale, up to this power of two on either side of 1."""
+    return int(ml_dtypes.finfo(dtype).maxexp) // 4
+
+
 def default_float() -> DType:
     chosen = _default_float.get()
     if chosen is not None:
