@@ -92,6 +92,16 @@ def eig(a: Any) -> tuple[Tensor, Tensor]:
     return values, real(vectors) if is_real else vectors
 
 
+def _eigenpairs(matrix: Tensor, subset_by_index: Any) -> tuple[Tensor, Tensor]:
+    values, vectors = decompositions.eigh(matrix)
+    if subset_by_index is None:
+        return values, vectors
+    first, last = subset_by_index
+    if not 0 <= first <= last < values.shape[-1]:
+        raise bad_value(f"subset_by_index must lie from 0 to {values.shape[-1] - 1}; got {subset_by_index}.")
+    return values[..., first : last + 1], vectors[..., first : last + 1]
+
+
 @scipy
 def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, subset_by_index: Any = None) -> Any:
     matrix = numpys.from_triangle(a, lower)
@@ -99,12 +109,7 @@ def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, 
         factor = decompositions.cholesky(numpys.from_triangle(b, lower))
         half = solve_triangular(factor, matrix, lower=True)
         matrix = solve_triangular(factor, hermitian_transpose(half), lower=True)
-    values, vectors = decompositions.eigh(matrix)
-    if subset_by_index is not None:
-        first, last = subset_by_index
-        if not 0 <= first <= last < values.shape[-1]:
-            raise bad_value(f"subset_by_index must lie from 0 to {values.shape[-1] - 1}; got {subset_by_index}.")
-        values, vectors = values[..., first : last + 1], vectors[..., first : last + 1]
+    values, vectors = _eigenpairs(matrix, subset_by_index)
     if eigvals_only:
         return values
     if b is not None:
@@ -126,20 +131,21 @@ def _tridiagonal(d: Any, e: Any) -> Tensor:
     d, e = promote(d, e, floating=True)
     if d.ndim != 1 or e.shape != (len(d) - 1,):
         raise bad_value(f"d must be a vector, and e one with an element fewer; got shapes {d.shape} and {e.shape}.")
-    return diag(d) + diag(e, -1)
+    return diag(d) + diag(e, -1) + diag(e, 1)
 
 
 @scipy
 def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
     if select not in ("a", "i"):
         return NotImplemented
-    found = eigh(_tridiagonal(d, e), None, True, eigvals_only, select_range if select == "i" else None)
-    if eigvals_only or not are_concrete(found):
-        return found
-    from scipy.linalg import eigh_tridiagonal as original
+    values, vectors = _eigenpairs(_tridiagonal(d, e), select_range if select == "i" else None)
+    if eigvals_only:
+        return values
+    if are_concrete(vectors):
+        from scipy.linalg import eigh_tridiagonal as original
 
-    reference = on_values(original, (d, e, False, select, select_range), {})[1]
-    return found[0], numpys.with_phases_of(reference, found[1])
+        vectors = numpys.with_phases_of(on_values(original, (d, e, False, select, select_range), {})[1], vectors)
+    return values, vectors
 
 
 @scipy
