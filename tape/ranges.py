@@ -44,7 +44,8 @@ _PASSING |= {"Select", "Maximum", "Minimum", *_GROWTH}
 # Between this and its reciprocal, `Rescale` gives the scale 1.
 _ORDINARY = {dtype: 2.0 ** dtypes.ordinary_exponent(dtype) for dtype in (dtypes.float32, dtypes.float64)}
 
-_RESCALE, _COMMON_SCALE, _TIMES_SLOPE = op_of("Rescale"), op_of("CommonScale"), op_of("MulNoNan")
+_RESCALE, _JOIN_SCALES = op_of("Rescale"), op_of("JoinScales")
+_COMMON_SCALE, _TIMES_SLOPE = op_of("CommonScale"), op_of("MulNoNan")
 
 
 def may_overflow(plans: Collection[Plan]) -> bool:
@@ -141,13 +142,12 @@ def scaled_step(
         if not need[position] or (scale is None and not takes):
             return run(position, g) if need[position] else None, None
         if isinstance(part, Dividing):
-            divisor, own = apply_multiple(_RESCALE, part.divisor())
-            own, result = apply(STOP_GRADIENT, own), part.divide(g, divisor)
+            result, own = _divided(part, g, box_or_none(scale), plan, position)
             if plan.op.type == "Pow":
                 # At an infinite base a root is flat, yet its value is not right.
                 base, exponent, _ = boxes(plan.handles(stored))
                 result = where(isinf(base) & (exponent > 0), math.nan, result)
-            return _passed(plan, position, need[position], result, own if scale is None else own * factor)
+            return _passed(plan, position, need[position], result, own)
         if plan.masking.risk is Risk.NONE or scale is None:
             return _passed(plan, position, need[position], run(position, g), factor)
         # An exponential is what made the value extreme, so the scale cancels against its slope.
@@ -157,6 +157,22 @@ def scaled_step(
         return apply(_TIMES_SLOPE, slope, cast(g, slope.dtype)), (one if is_spent else factor) if takes else None
 
     return _handles([for_input(at) for at in range(len(need))])
+
+
+def _divided(rule: Dividing, g: Tensor, scale: Tensor | None, plan: Plan, position: int) -> tuple[Tensor, Tensor]:
+    """What the rule makes of a gradient, and the scale of that.
+
+    In `log(1 / y)` the scale that arrives cancels the divisor's, and what is extreme is the rule's numerator, `1 / y`.
+    """
+    *factors, divisor = g, *rule.operands()
+    divisor, own = apply_multiple(_RESCALE, divisor)
+    own = apply(STOP_GRADIENT, own)
+    if scale is not None:
+        # If terms with different scales are to be summed, as for a softmax's denominator, they keep the divisor's.
+        if _fits(factors[-1], plan, position) or not _fits(own, plan, position):
+            scale, own = apply_multiple(_JOIN_SCALES, factors[-1], own, scale)
+        factors[-1] = factors[-1] * scale
+    return rule.divide(*factors, divisor), own
 
 
 def _fits(scale: Tensor, plan: Plan, position: int) -> bool:

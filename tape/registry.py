@@ -55,15 +55,18 @@ class WithMasks(Selective):
 
 
 class Dividing:
-    """The backward function `divide(g, divisor())`, which shows its divisor so that ranges.py can scale that."""
+    """The backward function `divide(g, *operands())`, which shows its operands so that ranges.py can scale them.
 
-    __slots__ = ("divide", "divisor")
+    They are a numerator, where the rule has one, and the divisor.
+    """
 
-    def __init__(self, divisor: Callable[[], Tensor], divide: Callable[[Tensor, Tensor], Tensor]) -> None:
-        self.divisor, self.divide = divisor, divide
+    __slots__ = ("divide", "operands")
+
+    def __init__(self, operands: Callable[[], Sequence[Tensor]], divide: Callable[..., Tensor]) -> None:
+        self.operands, self.divide = operands, divide
 
     def __call__(self, g: Tensor) -> Tensor:
-        return self.divide(g, self.divisor())
+        return self.divide(g, *self.operands())
 
 
 def call_backward(backward: Any, needed: Sequence[int], gradients: Sequence[Tensor | None]) -> Gradients:

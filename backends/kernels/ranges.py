@@ -20,8 +20,34 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
     widened,
 )
-from unified_api.core.dtypes import ordinary_exponent
+from unified_api.core.dtypes import DType, ordinary_exponent
 from unified_api.core.spec import Spec
+
+
+def _exponent(x: Array) -> Array:
+    """The exponent in base two of an `x` that is positive and finite."""
+    wide = widened(x)
+    limits = ml_dtypes.finfo(wide.dtype)
+    return (lax.bitcast_convert_type(wide, f"int{limits.bits}") >> limits.nmant) - (limits.maxexp - 1)
+
+
+def _in_range(exponent: Array, dtype: DType) -> Array:
+    """The nearest exponent whose power of two, and its reciprocal, XLA does not flush to zero."""
+    largest = ml_dtypes.finfo(dtype).maxexp - 2
+    return xp.clip(exponent, -largest, largest)
+
+
+def _extreme_exponent(x: Array, dtype: DType) -> Array:
+    exponent = _exponent(xp.abs(x))
+    is_extreme = (xp.abs(exponent) > ordinary_exponent(dtype)) & (x != 0) & xp.isfinite(x)
+    return xp.where(is_extreme, _in_range(exponent, dtype), 0)
+
+
+def _two_to(exponent: Array, like: Array) -> Array:
+    """The power of two, in the dtype in which `like` is computed."""
+    dtype = widened(like).dtype
+    limits = ml_dtypes.finfo(dtype)
+    return lax.bitcast_convert_type((exponent + (limits.maxexp - 1)) << limits.nmant, dtype)
 
 
 @kernel("Rescale")
@@ -31,14 +57,8 @@ def rescale(x: Array) -> tuple[Array, Array]:
     An infinity becomes 1, with its sign, and has the scale 0.
     """
     require_inexact(x)
-    top = ml_dtypes.finfo(x.dtype).maxexp
     wide = widened(x)
-    limits = ml_dtypes.finfo(wide.dtype)
-    bits, bias = f"int{limits.bits}", limits.maxexp - 1
-    exponent = (lax.bitcast_convert_type(xp.abs(wide), bits) >> limits.nmant) - bias
-    power = lax.bitcast_convert_type((bias - xp.clip(exponent, 2 - top, top - 2)) << limits.nmant, wide.dtype)
-    is_extreme = (xp.abs(exponent) > ordinary_exponent(x.dtype)) & (wide != 0) & xp.isfinite(wide)
-    scale = xp.where(is_extreme, power, (~xp.isinf(wide)).astype(wide.dtype))
+    scale = xp.where(xp.isinf(wide), 0, _two_to(-_extreme_exponent(x, x.dtype), x))
     scaled = xp.where(xp.isinf(wide), xp.sign(wide), wide * scale)
     # XLA would otherwise be free to take the scale out of the division that follows.
     scaled, scale = lax.optimization_barrier((scaled.astype(x.dtype), scale.astype(x.dtype)))
@@ -55,6 +75,21 @@ def _rescale_on_host(x: Spec) -> HostFunction | None:
         return (x, np.ones(x.shape, x.dtype)) if lies_within(np.abs(x), 1 / bound, bound) else on_numpy(rescale)(x)
 
     return run
+
+
+@kernel("JoinScales")
+def join_scales(x: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Splits the product of two scales into a power of two that brings `x` near 1, and one scale.
+
+    What a scale cannot hold stays in the first, since the product itself may not fit.
+    """
+    require_same_dtype(a, b)
+    require_inexact(a)
+    x, a, b = broadcast(x, a, b)
+    product = _exponent(a) + _exponent(b)
+    exponent = _in_range(product + _extreme_exponent(x, a.dtype), a.dtype)
+    rest, is_zero = _two_to(_in_range(product - exponent, a.dtype), a), (a == 0) | (b == 0)
+    return xp.where(is_zero, 1, rest).astype(a.dtype), xp.where(is_zero, 0, _two_to(exponent, a)).astype(a.dtype)
 
 
 @kernel("CommonScale")

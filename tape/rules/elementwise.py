@@ -97,7 +97,7 @@ def _pole_if_divisor_moves(op: Applied, needed: Sequence[Any]) -> Risk:
 @rule("Div", Masking(elementwise, _pole_if_divisor_moves))
 def divide(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
-    return Dividing(lambda: y, over), Dividing(lambda: y, lambda g, y: div_grad(g, z, y))
+    return Dividing(lambda: [y], over), Dividing(lambda: [z, y], div_grad)
 
 
 @rule("DivGrad", Masking.ELEMENTWISE)

@@ -35,7 +35,7 @@ def integer_power(op: ForwardOperation) -> Backward:
     if n == 0:
         return zeros_like
     if n < 0:
-        return Dividing(lambda: x, lambda g, x: div_grad(-n * widened(g), widened(y), widened(x)))
+        return Dividing(lambda: [y, x], lambda g, y, x: div_grad(-n * widened(g), widened(y), widened(x)))
     return lambda g: g * adjoint(n * pow(widened(x), n - 1))
 
 
@@ -44,25 +44,25 @@ def power(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
 
     # For y <= 0, `x ** (y - 1)` can overflow where the gradient does not, so it is taken as `x ** y / x`.
-    def denominator() -> Tensor:
+    def fraction() -> list[Tensor]:
+        exponent, is_positive = widened(y), y > 0
+        numerator = pow(widened(x), where(is_positive, exponent - 1, exponent))
         # `x ** 0` is flat at 0 too.
-        return where((y > 0) | ((x == 0) & (y == 0)), 1, x)
+        return [numerator, where(is_positive | ((x == 0) & (y == 0)), 1, x)]
 
-    def for_base(g: Tensor, denominator: Tensor) -> Tensor:
-        exponent = widened(y)
-        numerator = pow(widened(x), where(exponent > 0, exponent - 1, exponent))
-        return div_grad(g * adjoint(-exponent), numerator, widened(denominator))
+    def for_base(g: Tensor, numerator: Tensor, denominator: Tensor) -> Tensor:
+        return div_grad(g * adjoint(-widened(y)), numerator, widened(denominator))
 
     def for_exponent(g: Tensor) -> Tensor:
         return g * adjoint(z * log(where((x == 0) | (z == 0), 1, widened(x))))
 
-    return Dividing(denominator, for_base), for_exponent
+    return Dividing(fraction, for_base), for_exponent
 
 
 @rule("Sqrt", Masking.ELEMENTWISE)
 def sqrt(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
-    return Dividing(lambda: y, lambda g, y: apply(_SQRT_GRAD, y, g))
+    return Dividing(lambda: [y], lambda g, y: apply(_SQRT_GRAD, y, g))
 
 
 @rule("SqrtGrad", Masking.ELEMENTWISE)
@@ -74,7 +74,7 @@ def sqrt_grad(op: ForwardOperation) -> Backward:
 @rule("Rsqrt", Masking.ELEMENTWISE)
 def rsqrt(op: ForwardOperation) -> Backward:
     (x,), (y,) = op.inputs, op.outputs
-    return Dividing(lambda: x, lambda g, x: div_grad(g, 0.5 * y, x))
+    return Dividing(lambda: [0.5 * y, x], div_grad)
 
 
 def hypot_slope(x: Tensor, y: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from unified_api.tape.masking import Discards, Masking, Risk
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint, selecting
 
-not_differentiable("CommonScale")
+not_differentiable("CommonScale", "JoinScales")
 
 
 @rule("Rescale", Masking.LINEAR)

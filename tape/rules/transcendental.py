@@ -48,20 +48,20 @@ def exponential(op: ForwardOperation) -> Backward:
 @rule("Log", Masking.ELEMENTWISE)
 def log(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
-    return Dividing(lambda: x, over)
+    return Dividing(lambda: [x], over)
 
 
 @rule("Log1p", Masking.ELEMENTWISE)
 def log1p(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
-    return Dividing(lambda: 1 + x, over)
+    return Dividing(lambda: [1 + x], over)
 
 
 @rule("Log2", Masking.ELEMENTWISE)
 @rule("Log10", Masking.ELEMENTWISE)
 def log_to_base(op: ForwardOperation) -> Backward:
     (x,), factor = op.inputs, 1 / math.log(2 if op.op_type == "Log2" else 10)
-    return Dividing(lambda: x, lambda g, x: over(widened(g) * factor, x))
+    return Dividing(lambda: [x], lambda g, x: over(widened(g) * factor, x))
 
 
 def _share(x: Tensor, y: Tensor) -> Tensor:

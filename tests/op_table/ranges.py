@@ -13,6 +13,19 @@ record(
     order=1,
 )
 record(
+    "JoinScales",
+    op("JoinScales"),
+    lambda x, a, b: [
+        jnp.array(row, jnp.float32) for row in ([1, 2.0**100, 2.0**-54, 1, 1], [1, 2.0**-100, 2.0**-126, 2.0**40, 0])
+    ],
+    (
+        np.array([3, -1.5 * 2.0**-100, 3, np.inf, 0], np.float32),
+        np.array([1, 2.0**-100, 2.0**-90, 2.0**40, 0], np.float32),
+        np.array([1, 2.0**100, 2.0**-90, 1, 1], np.float32),
+    ),
+    order=0,
+)
+record(
     "CommonScale",
     op("CommonScale"),
     lambda a, b: [jnp.array(row, jnp.float32) for row in ([1, 4, 0], [1, 1, 1], [0.5, 0, 1])],

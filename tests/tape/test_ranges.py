@@ -26,6 +26,27 @@ CASES = {
     "sigmoid in bfloat16": (sigmoid, [-200, -60], [0, e(-60)], ua.bfloat16),
     "sigmoid in float64": (sigmoid, [-800, -400], [0, e(-400)], ua.float64),
     "logarithm of a sigmoid": (lambda x: ua.log(sigmoid(x)), [-85, -60], [1, 1]),
+    "weighted logarithm of a sigmoid": (lambda x: 1e-3 * ua.log(sigmoid(x)), [-87.2, -81], [1e-3, 1e-3]),
+    "the same in float16": (lambda x: ua.log(sigmoid(x)) / 128, [-9.5, -7], [1 / 128, 1 / 128], ua.float16),
+    "the same in float64": (lambda x: 1e-9 * ua.log(sigmoid(x)), [-708, -700], [1e-9, 1e-9], ua.float64),
+    "the same by powers": (
+        lambda x: 1e-3 * (ua.log((1 + ua.exp(x)) ** -1) + ua.log((1 + ua.exp(x / 2)) ** -2.5)),
+        [69, 60],
+        [-2.25e-3, -2.25e-3],
+    ),
+    "weighted cross entropy": (
+        lambda x: 1e-3 * ua.log(softmax(x))[:, 0],
+        [[85, 85], [0, 0], [-80, -80]],
+        [[5e-4, -5e-4]] * 3,
+    ),
+    "the same with a sum before the logarithm": (
+        lambda x: 1e-3 * ua.log(ua.sum(softmax(x) * ua.asarray([1.0, 0.0]), axis=-1)),
+        [[85, 85], [0, 0], [-80, -80]],
+        [[5e-4, -5e-4]] * 3,
+    ),
+    "a scalar over a vector": (lambda x: 1e3 * ua.log(ua.exp(x[0]) / ua.exp(x[1:])), [0, 87, 3], [2e3, -1e3, -1e3]),
+    "asinh": (lambda x: ua.log(x + ua.sqrt(x * x + 1)), [1e19, 1.8e19], [1e-19, 1 / 1.8e19]),
+    "logarithm of an inverse square": (lambda x: 1e3 * ua.log(1 / (x * x)), [2e-19, 5e18], [-1e22, -4e-16]),
     "weighted softplus": (lambda x: 1e-3 * ua.log1p(ua.exp(x)), [88, 80], [1e-3, 1e-3]),
     "logarithm of an exponential": (lambda x: 100 * ua.log(ua.exp(x)), [-87, 88], [100, 100]),
     "logarithm of a narrow bell": (lambda x: ua.log(ua.exp(-((100 * x) ** 2))), [0.093, 0.09], [-1860, -1800]),
@@ -70,6 +91,11 @@ def test_gradient(run, name):
 def test_tangent(run, name):
     function, x, expected = CASES[name]
     assert_close(run(tangent(function), ua.asarray(x, dtype=ua.float32)), expected, rtol=1e-4, atol=0)
+
+
+def test_second_derivative_through_two_scales(run):
+    found = run(total(total(lambda x: ua.log(1 / (1 + x * x)))), ua.asarray([1e6, 2.0]))
+    assert_close(found, [2e-12, 0.24], rtol=1e-4, atol=0)
 
 
 def test_second_derivative(run):
