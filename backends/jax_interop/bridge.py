@@ -71,7 +71,13 @@ def _pull_back(
         outputs = function(*[next(remaining) if need else x for x, need in zip(inputs, needed, strict=True)])
         return [y for y, is_present in zip(outputs, present, strict=True) if is_present]
 
-    _, pullback = jax.vjp(of_needed, *[x for x, need in zip(inputs, needed, strict=True) if need])
+    try:
+        _, pullback = jax.vjp(of_needed, *[x for x, need in zip(inputs, needed, strict=True) if need])
+    except NotImplementedError as error:
+        raise UnimplementedError(
+            f"Neither this library nor JAX has a derivative here. JAX says: {error}. Give the function that "
+            "makes this call a ua.custom_gradient, or pass its arguments through ua.stop_gradient."
+        ) from error
     return conjugated(pullback(conjugated(gradients)))
 
 
