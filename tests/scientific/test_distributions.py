@@ -7,6 +7,7 @@ import pytest
 import scipy.stats
 
 import unified_api as ua
+from tests.support import assert_close
 
 POINTS = np.array([-2.0, 0.0, 0.25, 1.0, 1.5, 3.0, 7.0])
 PARAMETERS = (-1.0, 0.0, 0.3, 1.0, 3.0)
@@ -15,7 +16,7 @@ METHODS = {
     **dict.fromkeys(("norm", "cauchy", "laplace", "logistic", "t"), f"{DENSITY} {TAILS} ppf isf"),
     **dict.fromkeys(("gumbel_l", "gumbel_r", "halfcauchy", "halfnorm", "rayleigh"), f"{DENSITY} {TAILS} ppf"),
     **dict.fromkeys(("expon", "lognorm", "pareto", "uniform", "weibull_min"), f"{DENSITY} {TAILS} ppf"),
-    **dict.fromkeys(("beta", "chi2", "gamma", "invgamma", "skewnorm", "vonmises"), DENSITY),
+    **dict.fromkeys(("beta", "chi2", "gamma", "gennorm", "invgamma", "skewnorm", "vonmises"), DENSITY),
     **dict.fromkeys(("betabinom", "binom", "nbinom", "poisson"), "pmf logpmf"),
     "geom": f"pmf logpmf {TAILS}",
     # Past the support SciPy's logcdf is 0 even for an invalid p, where its cdf is NaN.
@@ -35,3 +36,13 @@ def test_values_agree_with_scipys_everywhere(name):
             tape.watch(x)
             found = getattr(mirror, method)(x, *shapes)
         np.testing.assert_allclose(found.numpy(), expected, rtol=1e-10, atol=1e-14, err_msg=method)
+
+
+def test_an_invalid_argument_has_a_nan_gradient_unless_it_is_discarded(run):
+    def densities(scale):
+        return ua.scipy.stats.norm.logpdf(2.0, scale=scale)
+
+    scales = ua.asarray([-1.0, 1.0])
+    assert_close(run(ua.grad(lambda s: densities(s).sum()), scales), [np.nan, 3])
+    assert_close(run(ua.grad(lambda s: ua.where(s > 0, densities(s), 0).sum()), scales), [0, 3])
+    assert_close(run(ua.grad(lambda q: ua.scipy.stats.uniform.ppf(q).sum()), ua.asarray([1.5, 0.5])), [np.nan, 1])

@@ -199,11 +199,19 @@ def test_a_call_that_cannot_be_caught_is_named_with_a_spelling_that_works(call, 
     assert [word for word in words if word not in message] == []
 
 
+def test_loggamma_at_its_pole_and_outside_its_domain():
+    x = np.array([-1.5, 0, 2.5])
+    assert_close(recorded(scipy.special.loggamma, x), scipy.special.loggamma(x))
+    assert_close(gradient(lambda x: scipy.special.loggamma(x).sum(), x), [np.nan, -np.inf, scipy.special.psi(2.5)])
+
+
 def test_what_has_no_derivative_says_so():
     with pytest.raises(UnimplementedError, match=r"scipy\.special\.struve"):
         recorded(lambda x: scipy.special.struve(0, x), X)
     with pytest.raises(UnimplementedError, match=r"kv has no derivative by its argument 0"):
         gradient(lambda order: scipy.special.kv(order, 2.0), 1.5)
+    with pytest.raises(UnimplementedError, match=r"'hessenberg'.* ua\.custom_gradient"):
+        gradient(lambda x: ua.scipy.linalg.hessenberg(np.outer(x, x)).sum(), X)
     with pytest.raises(UnimplementedError, match=r"scipy\.linalg\.eigh .* subset_by_value="):
         recorded(lambda x: ua.scipy.linalg.eigh(np.diag(x), subset_by_value=(0, 1)), X)
     with pytest.raises(FailedPreconditionError, match=r"ua\.custom_gradient"):

@@ -19,7 +19,7 @@ from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import atan2, exp, expm1, log, log1p, sin, tan
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
-from unified_api.scientific.special import xlog1py
+from unified_api.scientific.special import nan_unless, xlog1py
 
 # Of the standardised point and the shape parameters.
 Formula = Callable[..., Any]
@@ -75,7 +75,7 @@ class _Family:
         x, loc, scale, *shapes = promote(
             x, *[given[name] for name in ("loc", "scale", *self.shapes.split())], floating=True
         )
-        return where((scale > 0) & self.is_valid(*shapes), function(x, loc, scale, *shapes), math.nan)
+        return nan_unless((scale > 0) & self.is_valid(*shapes), function(x, loc, scale, *shapes))
 
     def _logpdf(self, x: Tensor, loc: Tensor, scale: Tensor, *shapes: Tensor) -> Tensor:
         z = (x - loc) / scale
@@ -105,7 +105,7 @@ def _quantile(
     inverse: Formula, ends: tuple[float, float], q: Tensor, loc: Tensor, scale: Tensor, *shapes: Tensor
 ) -> Tensor:
     z = where(q == 0, ends[0], where(q == 1, ends[1], inverse(q, *shapes)))
-    return where(_is_probability(q), loc + scale * z, math.nan)
+    return nan_unless(_is_probability(q), loc + scale * z)
 
 
 _LINE, _HALF_LINE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
@@ -206,6 +206,7 @@ _FAMILIES = {
         lambda z, kappa: -2 * kappa * square(sin(z / 2)) - log(2 * math.pi * scipy_special("ive", 0, kappa)),
         is_valid=lambda kappa: kappa >= 0,
     ),
+    "gennorm": _Family("beta", _LINE, lambda z, beta: log(beta / 2) - gammaln(1 / beta) - abs(z) ** beta),
     "skewnorm": _Family("a", _LINE, lambda z, a: math.log(2) + _normal(z) + log_ndtr(a * z), is_valid=isfinite),
     "halfcauchy": _Family(
         "",

@@ -20,6 +20,7 @@ from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, log
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.linalg import from_triangle
+from unified_api.scientific.special import nan_unless
 
 normal = Namespace("scipy.stats.multivariate_normal", __name__)
 dirichlet = Namespace("scipy.stats.dirichlet", __name__)
@@ -79,7 +80,7 @@ def _dirichlet_logpdf(x: Any, alpha: Any) -> Tensor:
         x = concat([x, 1 - reductions.sum(x, 0, keepdims=True)])
     inside = reductions.sum(xlogy(alpha - 1, moveaxis(x, 0, -1)) - gammaln(alpha), -1) + gammaln(reductions.sum(alpha))
     is_valid = (abs(reductions.sum(x, 0) - 1) <= max(1e-9, 16 * decompositions.epsilon(x.dtype))) & (alpha > 0).all()
-    return squeeze(where(is_valid, inside, math.nan))
+    return squeeze(nan_unless(is_valid, inside))
 
 
 normal.add("pdf", lambda *args, **kwargs: exp(logpdf(*args, **kwargs)))

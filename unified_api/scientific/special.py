@@ -14,6 +14,7 @@ from unified_api.core.op import op_of
 from unified_api.ops import reductions, special
 from unified_api.ops.arguments import Axes
 from unified_api.ops.convert import apply, as_floating, promote
+from unified_api.ops.creation import ones
 from unified_api.ops.elementwise import abs
 from unified_api.ops.logic import where
 from unified_api.ops.nn import activations
@@ -29,6 +30,11 @@ from unified_api.tape.rules.scipy_special import SLOPES
 scipy = Namespace("scipy.special", __name__)
 
 
+def nan_unless(is_defined: Tensor, value: Tensor) -> Tensor:
+    """The gradient is NaN where the value is. With `where` it would be 0."""
+    return value * where(is_defined, ones((), dtype=value.dtype), math.nan)
+
+
 def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         tensors = promote(*arguments, floating=True)
@@ -39,6 +45,7 @@ def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _name in ("entr", "erf", "erfc", "erfinv", "expit", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"):
     scipy.add(_name, _if_real(getattr(special, _name)))
+scipy.add("loggamma", _if_real(lambda x: nan_unless(x >= 0, special.gammaln(x))))
 scipy.add("psi", _if_real(special.digamma))
 scipy.borrow("logsumexp", special)
 
