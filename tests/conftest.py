@@ -57,11 +57,12 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = [] if config.getoption("optimised") else ["optimised"]
     # A test that is asked for by its full name runs, slow or not.
-    if config.getoption("all") or all("::" in argument for argument in config.args):
-        return
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-    items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if not (config.getoption("all") or all("::" in argument for argument in config.args)):
+        left_out.append("slow")
+    config.hook.pytest_deselected(items=[item for item in items if any(map(item.get_closest_marker, left_out))])
+    items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
 
 
 def pytest_collection_finish():

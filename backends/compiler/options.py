@@ -1,4 +1,8 @@
-"""The options that XLA compiles each program with. One that the user has put in `XLA_FLAGS` stands."""
+"""The options that XLA compiles each program with. One that the user has put in `XLA_FLAGS` stands.
+
+An option must pay, and pass tests/op_table/test_vectorised.py. These choose an order, threads or a library. None
+changes the code of a loop: `xla_cpu_prefer_vector_width=512` is faster on some, but miscompiles `atan`.
+"""
 
 from __future__ import annotations
 
@@ -36,9 +40,6 @@ def _cpu_options(signatures: set[Signature]) -> dict[str, Any]:
         # Large ops fill the cores by themselves. Ordered to run side by side, they only keep more values alive.
         # But recomputation has its own order, by barriers, and with this one it would take twice the memory.
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    if _VERSION <= (0, 12):
-        # Where the processor has it, XLA otherwise leaves AVX-512 to its matrix products.
-        options["xla_cpu_prefer_vector_width"] = 512
     if _VERSION == (0, 10) and any(signature.op.type.startswith("Conv") for signature in signatures):
         # This leaves convolutions to Eigen; this version's YNNPACK takes up to twice as long over them.
         options["xla_cpu_experimental_ynn_fusion_type"] = (

@@ -17,6 +17,7 @@ from unified_api.backends.kernels.elementwise import (
 )
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel
+from unified_api.core import dtypes
 from unified_api.core.spec import Spec
 
 Axis = int | tuple[int, ...] | None
@@ -36,7 +37,16 @@ def _one_where_unused(x: Array, y: Array) -> Array:
     return xp.where((x == 0) & ((y <= 0) | xp.isinf(y)), 1, y)
 
 
-floating_unary("Sigmoid", lax.logistic)
+def _sigmoid(x: Array) -> Array:
+    if not dtypes.is_complex(x.dtype):
+        return lax.logistic(x)
+    # One over a complex infinity is NaN, so the exponential must not overflow.
+    is_left = xp.real(x) < 0
+    decay = lax.exp(xp.where(is_left, x, -x))
+    return xp.where(is_left, decay, 1) / (1 + decay)
+
+
+floating_unary("Sigmoid", _sigmoid)
 real_unary("Logit", _logit)
 real_unary("Erf", lax.erf)
 real_unary("Erfc", lax.erfc)

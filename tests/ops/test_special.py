@@ -100,3 +100,11 @@ def test_bad_input_is_explained():
         ua.special.logsumexp([1.0], axis=1)
     with pytest.raises(TypeError, match=r"erf.*must not be complex"):
         ua.special.erf(1j)
+
+
+def test_a_complex_sigmoid_far_out_has_a_value_and_a_slope(run):
+    z = np.array([-200 + 1j, -90 + 1j, -20 - 2j, 20 + 2j, 90 + 1j, 200 - 1j], np.complex64)
+    exact = 1 / (1 + np.exp(-z.astype(np.complex128)))
+    value, slope = run(lambda z: ua.jvp(ua.special.expit, (z,), (ua.ones_like(z),)), z)
+    np.testing.assert_allclose(value, exact, rtol=1e-5, atol=1e-37)
+    np.testing.assert_allclose(slope, exact / (1 + np.exp(z.astype(np.complex128))), rtol=1e-5, atol=1e-37)
