@@ -117,12 +117,12 @@ def qr(x: HostArray, *, full_matrices: bool) -> tuple[HostArray, HostArray]:
     return q, r
 
 
-def eigh(x: HostArray, *, symmetrize_input: bool = True) -> tuple[HostArray, HostArray]:
+def eigh(x: HostArray, *, lower: bool = True, symmetrize_input: bool = True) -> tuple[HostArray, HostArray]:
     """The vectors, then the values."""
     x = (x + x.mT.conj()) / 2 if symmetrize_input else x
     routine = "heevd" if dtypes.is_complex(x.dtype) else "syevd"
     outputs = [(x.shape[-1:], dtypes.real_of(x.dtype)), (x.shape[-2:], x.dtype)]
-    values, vectors = _each_matrix(lambda x: _lapack(routine, x, lower=True), outputs, x)
+    values, vectors = _each_matrix(lambda x: _lapack(routine, x, lower=lower), outputs, x)
     return vectors, values
 
 

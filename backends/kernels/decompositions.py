@@ -28,9 +28,11 @@ def qr(x: Array, *, full_matrices: bool = False) -> Any:
 
 
 @matrix_kernel("SelfAdjointEigV2")
-def eigh(x: Array) -> tuple[Array, Array]:
+def eigh(x: Array, *, lower: bool = True) -> tuple[Array, Array]:
+    """`lower` is the triangle that LAPACK starts from, which decides the signs of the vectors."""
     symmetric = x / 2 + hermitian_transpose(x) / 2
-    vectors, values = with_finite_input(functools.partial(lax.linalg.eigh, symmetrize_input=False), symmetric)
+    decompose = functools.partial(lax.linalg.eigh, lower=lower, symmetrize_input=False)
+    vectors, values = with_finite_input(decompose, symmetric)
     return values, vectors
 
 

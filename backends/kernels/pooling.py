@@ -131,17 +131,21 @@ def _divided_by_counts(x: Array, windows: Windows) -> Array:
 
 
 @kernel("AvgPool", slowness=5)
-def avg_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding) -> Array:
+def avg_pool(x: Array, *, window: Shape, strides: Shape, padding: Padding, sums: bool = False) -> Array:
+    """With `sums`, each window's sum, which its average times its size would give only after two roundings."""
     require_inexact(x)
     windows, wide = _windows(x.shape[1:-1], window, strides, padding), widened(x)
-    return _divided_by_counts(_reduced(wide, np.zeros((), wide.dtype), lax.add, windows), windows).astype(x.dtype)
+    total: Array = _reduced(wide, np.zeros((), wide.dtype), lax.add, windows)
+    return (total if sums else _divided_by_counts(total, windows)).astype(x.dtype)
 
 
 @kernel("AvgPoolGrad", slowness=5)
-def avg_pool_grad(gradients: Array, *, sizes: Shape, window: Shape, strides: Shape, padding: Padding) -> Array:
+def avg_pool_grad(
+    gradients: Array, *, sizes: Shape, window: Shape, strides: Shape, padding: Padding, sums: bool = False
+) -> Array:
     """`sizes` are the spatial ones of the result."""
     windows = _windows(sizes, window, strides, padding)
-    shares = _divided_by_counts(widened(gradients), windows)
+    shares = widened(gradients) if sums else _divided_by_counts(widened(gradients), windows)
     zero = np.zeros((), shares.dtype)
     if window == strides:
         # The windows do not overlap, so each share is only repeated.

@@ -37,7 +37,7 @@ def test_trees_aux_and_unused_inputs_agree_with_jax(name, run):
 def test_many_columns_and_complex_values():
     assert_close(ua.jacfwd(ua.sin)(TIMES[:20]), np.diag(np.cos(TIMES[:20])))
     z = np.complex64(1 + 2j)
-    assert_close([f(ua.square, holomorphic=True)(z) for f in (ua.jacfwd, ua.jacrev)], [np.conj(2 * z)] * 2)
+    assert_close([f(ua.square, holomorphic=True)(z) for f in (ua.jacfwd, ua.jacrev)], [2 * z] * 2)
     assert_close(ua.jacfwd(lambda t: t * z)(1.0), z)
     with pytest.raises(TypeError, match="input must be real"):
         ua.jacfwd(ua.square)(z)
@@ -51,6 +51,28 @@ def by_tape(f, **options):
         return tape.jacobian(y, p, **options)
 
     return program
+
+
+@pytest.mark.parametrize("jacobian", [ua.jacobian, ua.jacrev, ua.jacfwd, by_tape])
+@pytest.mark.parametrize("times", [TIMES[5], TIMES[:3], TIMES[:20]], ids=["scalar", "few", "many"])
+def test_a_complex_function_of_a_real_input_keeps_its_imaginary_part(jacobian, times, run):
+    found = run(jacobian(lambda x: ua.exp(1j * x * times)), ua.asarray(0.3))
+    assert_close(found, 1j * times * np.exp(0.3j * times))
+
+
+def test_complex_hessians_and_batches_of_real_inputs():
+    assert_close(ua.hessian(lambda x: ua.exp(2j * x))(0.3), -4 * np.exp(0.6j))
+    x = ua.Variable(P[:, None])
+    with ua.GradientTape() as tape:
+        y = ua.exp(1j * x)
+    assert_close(tape.batch_jacobian(y, x), 1j * np.exp(1j * P)[:, None, None])
+
+
+def test_a_tape_takes_complex_by_complex_only_where_one_number_is_the_slope():
+    z = np.complex64([1 + 2j, 0.5j])
+    assert_close(by_tape(ua.square)(ua.asarray(z)), np.diag(np.conj(2 * z)))
+    with pytest.raises(ua.errors.InvalidArgumentError, match="not holomorphic"):
+        by_tape(lambda z: z * z.conj() + 1j * z.imag)(ua.asarray(z))
 
 
 @pytest.mark.parametrize("jacobian", [ua.jacobian, by_tape])

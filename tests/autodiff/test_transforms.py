@@ -56,8 +56,10 @@ def test_agrees_with_jax(name, run):
 
 def test_complex_derivatives(run):
     z = np.complex64(1 + 2j)
-    assert_close(run(ua.grad(lambda z: z * z * z, holomorphic=True), ua.asarray(z)), np.conj(3 * z * z))
-    assert_close(run(ua.hessian(lambda z: z * z * z, holomorphic=True), ua.asarray(z)), np.conj(6 * z))
+    assert_close(run(ua.grad(lambda z: z * z * z, holomorphic=True), ua.asarray(z)), 3 * z * z)
+    assert_close(run(ua.hessian(lambda z: z * z * z, holomorphic=True), ua.asarray(z)), 6 * z)
+    twice = ua.grad(ua.grad(lambda z: z * z * z, holomorphic=True), holomorphic=True)
+    assert_close(run(twice, ua.asarray(z)), 6 * z)
     assert_close(run(lambda z: ua.jvp(lambda z: z * z, (z,), (1j,))[1], ua.asarray(z)), 2j * z)
 
 

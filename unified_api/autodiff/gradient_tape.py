@@ -252,6 +252,9 @@ class GradientTape(Recorder):
         `unconnected_gradients` is as for `gradient`. With `experimental_use_pfor=False` the backward passes run one
         after another; otherwise at most `parallel_iterations` of them at once, which bounds the memory.
 
+        A complex target has a complex Jacobian by a real source. By a complex source it must be holomorphic, and each
+        row is what `gradient` gives: the conjugate of the derivative.
+
         >>> w = ua.Variable([1.0, 2.0])
         >>> with ua.GradientTape() as tape:
         ...     y = w * w

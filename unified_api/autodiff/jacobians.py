@@ -11,7 +11,7 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, current_context
-from unified_api.core.errors import TracedValueError, bad_value
+from unified_api.core.errors import InvalidArgumentError, TracedValueError, bad_value
 from unified_api.core.graph import graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
@@ -19,7 +19,9 @@ from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.convert import asarray, cast
 from unified_api.ops.creation import zeros_like
 from unified_api.ops.joining import concat, stack
+from unified_api.ops.logic import logical_not
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
+from unified_api.ops.steering import require
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape import GradientRegistry, Tape
 from unified_api.tape.forward_mode import jacobian_row, tangents
@@ -35,6 +37,10 @@ _Pass: TypeAlias = Callable[[AbstractContext, Handle], Gradients]
 _MOST_PASSES_UNMAPPED = 16
 # A tangent is the gradient of a backward pass, so it costs about as much as this many of those.
 _COST_OF_A_COLUMN = 3
+_NOT_HOLOMORPHIC = (
+    "The target is complex and not holomorphic in a complex source, so no one complex Jacobian describes it. "
+    "Take the Jacobians of ua.real(target) and ua.imag(target)."
+)
 
 
 def jacobians(
@@ -51,9 +57,11 @@ def jacobians(
     if batched and any(not shape or source.spec.shape[:1] != shape[:1] for source in sources):
         shapes = " and ".join(str(source.spec.shape) for source in sources)
         raise bad_value(f"the target and the source must share their first axis; got {shape} and {shapes}.")
-    if not shape:
+    if dtypes.is_complex(target.spec.dtype):
+        blocks = of_both_parts(tape, target, sources, batched, at_once)
+    elif not shape:
         return boxes(tape.compute_gradient(current_context(), [target], sources))
-    if not batched and type(tape) is Tape and is_tall([target], sources) and has_only_derivatives(tape, registry):
+    elif not batched and type(tape) is Tape and is_tall([target], sources) and has_only_derivatives(tape, registry):
         (columns,) = by_columns(tape, registry, [target], sources, at_once)
         blocks = in_dtypes_of(sources, columns)
     else:
@@ -90,18 +98,47 @@ def in_dtypes_of(sources: Sequence[Value], blocks: Blocks) -> Blocks:
     return [None if block is None else cast(block, x.spec.dtype) for block, x in zip(blocks, sources, strict=True)]
 
 
-def by_rows(
+def of_both_parts(
     tape: Tape, target: Value, sources: Sequence[Value], batched: bool = False, at_once: int | None = None
 ) -> Blocks:
-    """Reverse mode."""
+    """Reverse mode for a complex target, whose real and imaginary parts each need their own backward passes."""
+
+    def joined(of_real: Tensor | None, of_imaginary: Tensor | None, source: Value) -> Tensor | None:
+        if of_real is None or of_imaginary is None:
+            return None
+        if not dtypes.is_complex(source.spec.dtype):
+            return of_real + 1j * of_imaginary
+        # One complex number holds all four slopes only where the Cauchy-Riemann equations hold.
+        if of_real.size:
+            tolerance = math.sqrt(np.finfo(of_real.dtype).eps) * abs(of_real).max()
+            differs = abs(of_imaginary - 1j * of_real) > tolerance
+            require(logical_not(differs.any()), InvalidArgumentError, _NOT_HOLOMORPHIC)
+        return of_real
+
+    parts = [by_rows(tape, target, sources, batched, at_once, part) for part in (1, 1j)]
+    return list(map(joined, *parts, sources))
+
+
+def by_rows(
+    tape: Tape,
+    target: Value,
+    sources: Sequence[Value],
+    batched: bool = False,
+    at_once: int | None = None,
+    part: complex = 1,
+) -> Blocks:
+    """Reverse mode. Of a complex target it differentiates the real part, or with `part=1j` the imaginary one."""
     shape = target.spec.shape
-    if not shape:
+    if not shape and not dtypes.is_complex(target.spec.dtype):
         return boxes(tape.compute_gradient(current_context(), [target], sources))
+    if not shape:
+        seed = asarray(np.array(part, target.spec.dtype)).handle
+        return boxes(jacobian_row(current_context(), tape, target, sources, seed))
     row = spec_of(shape[batched:], target.spec.dtype)
 
     def backward(ctx: AbstractContext, unit: Handle) -> Gradients:
-        seed = broadcast_to(box(unit), shape).handle if batched else unit
-        return jacobian_row(ctx, tape, target, sources, seed)
+        seed = box(unit) if part == 1 else box(unit) * part
+        return jacobian_row(ctx, tape, target, sources, (broadcast_to(seed, shape) if batched else seed).handle)
 
     def arranged(rows: Tensor, source: Spec) -> Tensor:
         if not batched:

@@ -6,14 +6,23 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
-from unified_api.autodiff.jacobians import Blocks, by_columns, by_rows, has_only_derivatives, in_dtypes_of, is_tall
+from unified_api.autodiff.jacobians import (
+    Blocks,
+    by_columns,
+    by_rows,
+    has_only_derivatives,
+    in_dtypes_of,
+    is_tall,
+    of_both_parts,
+)
 from unified_api.autodiff.taped_call import Argnums, TapedCall, as_primal, directions_of, of_arguments
 from unified_api.compiling.bodies import boxed_like
 from unified_api.compiling.wrapped import P
+from unified_api.core import dtypes
 from unified_api.core.errors import bad_type
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor
-from unified_api.pytrees.trees import is_array, is_foreign_array, tree_map
+from unified_api.pytrees.trees import is_foreign_array, tree_map
 from unified_api.tape.selection import chosen, spread
 
 if TYPE_CHECKING:
@@ -22,6 +31,11 @@ if TYPE_CHECKING:
 
 def _like(fun: Callable[P, Any], wrapper: Callable[..., Any]) -> Like[P, Any]:
     return cast("Like[P, Any]", functools.update_wrapper(wrapper, fun, updated=()))
+
+
+def _conjugated(gradients: Any) -> Any:
+    """The tape's gradient of a holomorphic function is the conjugate of its derivative."""
+    return tree_map(lambda leaf: leaf.conj(), gradients)
 
 
 def value_and_grad(
@@ -47,7 +61,8 @@ def value_and_grad(
                 f"the function must return a scalar; got {found}. Sum it, or use ua.jacobian or has_aux=True."
             )
         call.require_dtypes(holomorphic)
-        return (call.value, call.aux) if has_aux else call.value, call.gradients(None)
+        gradients = call.gradients(None)
+        return (call.value, call.aux) if has_aux else call.value, _conjugated(gradients) if holomorphic else gradients
 
     return _like(fun, value_and_gradient)
 
@@ -61,8 +76,9 @@ def grad(
 ) -> Like[P, Any]:
     """A function that gives the gradient of the scalar `fun` by its arguments at `argnums`, as `jax.grad` does.
 
-    With `has_aux`, `fun` returns `(output, aux)` and the result is `(gradient, aux)`. `holomorphic` allows a complex
-    output, and `allow_int` integer inputs, whose gradient is zero. A complex gradient is the conjugate of JAX's.
+    With `has_aux`, `fun` returns `(output, aux)` and the result is `(gradient, aux)`. `allow_int` allows integer
+    inputs, whose gradient is zero. With `holomorphic`, input and output are complex and the result is the derivative
+    f'(z), as in JAX. The gradient of a real output by a complex input is the conjugate of JAX's.
 
     >>> ua.grad(lambda x, y: x * y * y, argnums=1)(2.0, 3.0).item()
     12.0
@@ -117,16 +133,26 @@ def _converted(primals: Any) -> Any:
 
 
 def _rows(call: TapedCall, holomorphic: bool) -> list[Blocks]:
+    if not holomorphic and _is_complex_of_real(call):
+        return [
+            (of_both_parts if dtypes.is_complex(y.dtype) else by_rows)(call.tape, y, call.sources) for y in call.targets
+        ]
     call.require_dtypes(holomorphic)
-    return [by_rows(call.tape, y, call.sources) for y in call.targets]
+    blocks = [by_rows(call.tape, y, call.sources) for y in call.targets]
+    return _conjugated(blocks) if holomorphic else blocks
+
+
+def _is_complex_of_real(call: TapedCall) -> bool:
+    """Whether some outputs are complex, the others floating, and all inputs real."""
+    kinds = {dtypes.kind(y.dtype) for y in call.targets} - {dtypes.FLOATING}
+    return kinds == {dtypes.COMPLEX_KIND} and not any(dtypes.is_complex(x.dtype) for x in call.sources)
 
 
 def _columns(call: TapedCall, holomorphic: bool) -> list[Blocks]:
     call.require_dtypes(holomorphic, real="input")
     inexact = [y.spec.is_inexact for y in call.targets]
     found = spread(by_columns(call.tape, call.registry, chosen(call.targets, inexact), call.sources), inexact)
-    blocks = [of_target or [None] * len(call.sources) for of_target in found]
-    return tree_map(lambda block: block.conj(), blocks) if holomorphic else blocks
+    return [of_target or [None] * len(call.sources) for of_target in found]
 
 
 def _cheaper(call: TapedCall, holomorphic: bool) -> list[Blocks]:
@@ -170,7 +196,8 @@ def jacobian(
     """A function that gives, for each output of `fun`, its derivative by each input, as `jax.jacobian` does.
 
     The result is that of `jacrev`. It is taken in forward mode where there are far more outputs than inputs and
-    that gives the same. `argnums`, `has_aux`, `holomorphic` and `allow_int` are as for `grad`.
+    that gives the same. `argnums`, `has_aux`, `holomorphic` and `allow_int` are as for `grad`. Complex outputs of real
+    inputs need no `holomorphic`.
 
     >>> ua.jacobian(ua.square)(ua.asarray([1.0, 2.0])).tolist()
     [[2.0, 0.0], [0.0, 4.0]]
@@ -201,7 +228,7 @@ def jacfwd(
     """The `jacobian` of `fun` in forward mode, a column at a time, as `jax.jacfwd` takes it. It suits few inputs.
 
     `argnums` and `has_aux` are as for `grad`. The inputs are real, and the outputs may be complex. With
-    `holomorphic` both are complex, and the result is conjugated, as that of `jacrev` is.
+    `holomorphic` both are complex.
 
     >>> ua.jacfwd(lambda x: ua.stack([x, x * x]))(3.0).tolist()
     [1.0, 6.0]
@@ -220,11 +247,4 @@ def hessian(
     [[0.0, 6.0], [6.0, 2.0]]
     """
     first: Callable[..., Any] = jacobian(fun, argnums, has_aux, holomorphic)
-
-    # The first derivative comes conjugated, and the conjugate of a holomorphic function is not holomorphic.
-    def unconjugated(*args: Any, **kwargs: Any) -> Any:
-        result = first(*args, **kwargs)
-        plain = tree_map(lambda leaf: leaf.conj() if is_array(leaf) else leaf, result[0] if has_aux else result)
-        return (plain, result[1]) if has_aux else plain
-
-    return _like(fun, jacobian(unconjugated if holomorphic else first, argnums, has_aux, holomorphic))
+    return _like(fun, jacobian(first, argnums, has_aux, holomorphic))

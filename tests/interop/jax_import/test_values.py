@@ -30,6 +30,29 @@ def test_values_where_our_own_ops_would_refuse(run):
     assert [y.dtype for y in found] == [y.dtype for y in expected]
 
 
+@pytest.mark.parametrize("function", [lambda x: jnp.mod(x, 2.0), lambda x: lax.rem(x, -2.0), jnp.cbrt])
+def test_the_slope_at_either_zero_is_jaxs(function):
+    x = np.float32([-0.0, 0.0, -0.5, 3.0])
+    assert_close(gradient(ua.from_jax(function), x), jax.grad(lambda x: function(x).sum())(x))
+
+
+def test_whole_window_sums_stay_whole(run):
+    def function(x):
+        return [lax.reduce_window(x, 0.0, lax.add, (size,), (1,), "SAME") for size in (41, 47, 55)]
+
+    x = np.ones(60, np.float32)
+    np.testing.assert_array_equal(run(ua.from_jax(function), ua.asarray(x)), function(x))
+
+
+@pytest.mark.parametrize("triangle", "LU")
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_eigenvectors_have_jaxs_signs(triangle, imaginary, run):
+    function = lambda a: jnp.linalg.eigh(a, UPLO=triangle, symmetrize_input=False)[1]
+    real, other = np.random.default_rng(0).normal(size=(2, 5, 5)).astype(np.float32)
+    a = real + imaginary * (other - np.diag(np.diag(other)))
+    assert_close(run(ua.from_jax(function), ua.asarray(a)), function(a), 1e-4, 1e-4)
+
+
 def test_a_clipped_maximum_has_the_gradient_that_jax_misses():
     assert_close(gradient(ua.from_jax(lambda u: jnp.zeros(2).at[I[:2]].max(u, mode="clip")), X[:2]), [1, 1])
 

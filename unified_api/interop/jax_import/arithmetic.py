@@ -77,8 +77,14 @@ def divide(e: Equation, x: Handle, y: Handle) -> Handle | None:
 def remainder(e: Equation, x: Handle, y: Handle) -> Handle | None:
     if not e.spec.is_inexact:
         return None
-    size = run("FloorMod", run("Abs", x), run("Abs", y))
-    return run("Select", run("SignBit", x), run("Neg", size), size)
+    return _odd(lambda size: run("FloorMod", size, run("Abs", y)), x)
+
+
+def _odd(of_size: Callable[[Handle], Handle], x: Handle) -> Handle:
+    """The odd function that is `of_size` for positive numbers. Not by `Abs`, whose slope at -0.0 is that at 0.0."""
+    is_negative = run("SignBit", x)
+    result = of_size(run("Select", is_negative, run("Neg", x), x))
+    return run("Select", is_negative, run("Neg", result), result)
 
 
 @primitive("integer_pow")
@@ -102,8 +108,7 @@ def exp2(e: Equation, x: Handle) -> Handle:
 
 @primitive("cbrt")
 def cube_root(e: Equation, x: Handle) -> Handle:
-    size = run("Pow", run("Abs", x), number(1 / 3, x))
-    return run("Select", run("Less", x, number(0, x)), run("Neg", size), size)
+    return _odd(lambda size: run("Pow", size, number(1 / 3, x)), x)
 
 
 @primitive("sign")

@@ -82,7 +82,7 @@ def cholesky(e: Equation, x: Handle) -> Handle:
 def eigh(e: Equation, x: Handle) -> Sequence[Handle] | None:
     if not e["sort_eigenvalues"] or e["subset_by_index"] is not None:
         return None
-    return run_multiple("SelfAdjointEigV2", _from_one_triangle(x, lower=e["lower"]))[::-1]
+    return run_multiple("SelfAdjointEigV2", _from_one_triangle(x, lower=e["lower"]), lower=e["lower"])[::-1]
 
 
 @primitive("eig")

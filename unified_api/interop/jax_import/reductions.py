@@ -88,5 +88,5 @@ def pool(e: Equation, x: Handle) -> Handle | None:
         inner, shape = slice(sliding[0], sliding[-1] + 1), x.spec.shape
         x = reshaped(x, (math.prod(shape[: inner.start]), *shape[inner], math.prod(shape[inner.stop :])))
         attrs = {"window": window[inner], "strides": strides[inner], "padding": tuple(map(tuple, pads[inner]))}
-        x = reshaped(run("AvgPool" if is_sum else "MaxPool", x, **attrs), e.spec.shape)
-    return run("Mul", x, number(math.prod(window), x)) if is_sum else run("Neg", x) if is_min else x
+        x = reshaped(run("AvgPool", x, sums=True, **attrs) if is_sum else run("MaxPool", x, **attrs), e.spec.shape)
+    return run("Neg", x) if is_min else x
