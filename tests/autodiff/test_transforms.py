@@ -145,7 +145,7 @@ def test_other_libraries_arrays_are_differentiated_and_mapped():
     series, total = pd.Series([1.0, 2.0]), lambda s: ua.sum(ua.square(s))
     assert_close([ua.grad(total)(series), ua.vjp(total, series)[1](1.0)[0]], [[2, 4]] * 2)
     assert_close([ua.vmap(ua.add)(ua.ones(2), series), ua.scan(lambda c, x: (c, x + 1), 0, series)[1]], [[2, 3]] * 2)
-    with pytest.warns(ua.errors.GradientWarning, match="Series inside a pytree"):
-        ua.grad(lambda p: total(p["s"]))({"s": series})
+    found = ua.grad(lambda p: total(p["s"]))({"s": series, "names": pd.Series(["a", "b"])})
+    assert_close(found, {"s": [2, 4], "names": None})
     with pytest.raises(TypeError, match="got a object"):
         ua.grad(lambda model: 1.0)(object())

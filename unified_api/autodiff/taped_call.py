@@ -13,13 +13,12 @@ from unified_api.compiling.bodies import boxed_like
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.context import Wrapping, current_context
-from unified_api.core.errors import GradientWarning, bad_type, bad_value
+from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
-from unified_api.core.source_lines import warn
 from unified_api.ops.convert import to_handle
-from unified_api.pytrees.trees import is_foreign_array, is_numeric, leaves_like, pick
+from unified_api.pytrees.trees import is_foreign_array, is_numeric, leaves_like, pick, tree_flatten
 from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry
 from unified_api.tape.forward_mode import linear_only, tangents
 from unified_api.tape.nested import or_zeros
@@ -48,7 +47,7 @@ class TapedCall:
         self.aux: Any
         registry = self.registry = linear_only(default_registry()) if forward else default_registry()
         tape = self.tape = Tape(persistent, watch_accessed_variables=False)
-        self.primals, self.inputs = pick(primals, _is_differentiable)
+        self.primals, self.inputs = pick(primals, is_numeric)
         self.sources = [ctx.run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.primals]
         for source in self.sources:
             if not (source.spec.is_inexact or allow_int):
@@ -86,30 +85,29 @@ class TapedCall:
                 )
 
 
-def _is_differentiable(leaf: Any) -> bool:
-    if is_numeric(leaf):
-        return True
-    if is_foreign_array(leaf):
-        warn(
-            f"A {type(leaf).__name__} inside a pytree counts as a constant, so its derivative is None. "
-            "Convert it with ua.asarray, or pass it as an argument of its own.",
-            GradientWarning,
-        )
-    return False
+def with_numpy_arrays(tree: Any) -> Any:
+    """The tree with NumPy's array for each of another library's arrays of numbers, such as a pandas Series."""
+
+    def converted(leaf: Any) -> Any:
+        array = np.asarray(leaf) if is_foreign_array(leaf) else None
+        return leaf if array is None or array.dtype.kind in "OSUMm" else array
+
+    leaves, structure = tree_flatten(tree)
+    return structure.unflatten(map(converted, leaves)) if any(map(is_foreign_array, leaves)) else tree
 
 
 def as_primal(argument: Any) -> Any:
-    """An argument to differentiate by. Another library's array, such as a pandas Series, becomes NumPy's."""
+    """An argument to differentiate by."""
     if is_numeric(argument):
         return argument
     if is_foreign_array(argument):
         return np.asarray(argument)
-    if not isinstance(argument, list | tuple | dict) and any(leaf is argument for leaf in tree_leaves(argument)):
+    if not isinstance(argument, list | tuple | dict) and any(leaf is argument for leaf in tree_flatten(argument)[0]):
         raise bad_type(
             f"derivatives are by numbers, arrays and pytrees of those; got a {type(argument).__name__}. Register "
             "its class with jax.tree_util, choose another argument, or use a GradientTape for its variables."
         )
-    return argument
+    return with_numpy_arrays(argument)
 
 
 def _zero_filled(found: Handle | None, like: Handle, leaf: Any) -> Any:

@@ -15,14 +15,14 @@ from unified_api.autodiff.jacobians import (
     is_tall,
     of_both_parts,
 )
-from unified_api.autodiff.taped_call import Argnums, TapedCall, as_primal, directions_of, of_arguments
+from unified_api.autodiff.taped_call import Argnums, TapedCall, directions_of, of_arguments, with_numpy_arrays
 from unified_api.compiling.bodies import boxed_like
 from unified_api.compiling.wrapped import P
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_type
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor
-from unified_api.pytrees.trees import is_foreign_array, tree_map
+from unified_api.pytrees.trees import tree_map
 from unified_api.tape.selection import chosen, spread
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> pullback([1.0, 0.0])
     (Tensor([2., 0.], dtype=float32),)
     """
-    call = TapedCall(lambda values: fun(*values), _converted(primals), has_aux, persistent=True)
+    call = TapedCall(lambda values: fun(*values), with_numpy_arrays(primals), has_aux, persistent=True)
 
     def pullback(cotangent: Any) -> Any:
         return call.gradients(directions_of(call.value, cotangent, call.targets, "the cotangents", "the outputs"))
@@ -119,17 +119,10 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise bad_type("primals and tangents must be tuples, with one entry for each argument of the function.")
-    primals = _converted(primals)
+    primals = with_numpy_arrays(primals)
     call = TapedCall(lambda values: fun(*values), primals, has_aux, forward=True)
     derivative = call.tangents(directions_of(primals, tangents, call.sources, "the tangents", "the primals"))
     return (call.value, derivative, call.aux) if has_aux else (call.value, derivative)
-
-
-def _converted(primals: Any) -> Any:
-    """All of a function's arguments are primals here, so one that is not numeric is let through."""
-    if not any(map(is_foreign_array, primals)):
-        return primals
-    return tuple([as_primal(x) if is_foreign_array(x) else x for x in primals])
 
 
 def _rows(call: TapedCall, holomorphic: bool) -> list[Blocks]:
