@@ -1,3 +1,4 @@
+import math
 import threading
 import weakref
 
@@ -148,8 +149,10 @@ def test_leaving_the_tape():
         for value in (y, w):
             with pytest.raises(errors.FailedPreconditionError, match=r"\.numpy\(\)"):
                 np.asarray(value)
-        with pytest.warns(errors.GradientWarning, match=r"\.item\(\)"):
-            float(y)
+        for convert in (float, complex, math.exp):
+            with pytest.raises(errors.FailedPreconditionError, match=r"\.item\(\)"):
+                convert(y)
+        assert "%.1f %g" % (y, w) == "4.0 2"  # noqa: UP031
         assert (y.numpy(), y.item(), y.jax(), f"{y:.1f}", str(y), bool(y > 0)) == (4, 4, 4, "4.0", "4.", True)
         assert np.asarray(ua.ones(())) == 1
     assert (np.asarray(y), float(y), tape.gradient(y, w).item()) == (4, 4, 4)

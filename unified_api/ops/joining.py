@@ -10,6 +10,7 @@ from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_ints, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, promote
 from unified_api.ops.indexing.slicing import narrow
+from unified_api.ops.protocols.parts import part_of
 from unified_api.ops.tensor import Tensor, WeakTensor, box
 
 # Compiling an op takes time in step with its inputs and outputs, so long lists go in groups that share one kernel.
@@ -86,8 +87,8 @@ def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     >>> ua.unstack([1, 2])
     (Tensor(1, dtype=int32), Tensor(2, dtype=int32))
     """
-    x = as_tensor(x)
-    return tuple(_slices(x, one_axis(axis, x.ndim)))
+    whole, x = x, as_tensor(x)
+    return tuple([part_of(whole, part) for part in _slices(x, one_axis(axis, x.ndim))])
 
 
 def iterate(x: Tensor, /) -> Iterator[Tensor]:
@@ -103,7 +104,7 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     >>> ua.split([1, 2, 3], [1])
     [Tensor([1], dtype=int32), Tensor([2, 3], dtype=int32)]
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]
     if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
@@ -117,5 +118,5 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     sizes = tuple([len(part) for part in parts])
     # Indices that go backwards give parts that overlap.
     if sum(sizes) != size:
-        return [narrow(x, axis, part.start, len(part)) for part in parts]
-    return list(_pieces(x, sizes, axis))
+        return [part_of(whole, narrow(x, axis, part.start, len(part))) for part in parts]
+    return [part_of(whole, part) for part in _pieces(x, sizes, axis)]

@@ -17,6 +17,7 @@ from unified_api.ops.indexing.slicing import position
 from unified_api.ops.joining import concat, concatenate, split, stack, unstack
 from unified_api.ops.padding import pad
 from unified_api.ops.placement import to_device
+from unified_api.ops.protocols.parts import part_of
 from unified_api.ops.tensor import Tensor, box
 
 __all__ = [
@@ -51,7 +52,7 @@ def reshape(x: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     Tensor([[1, 2],
             [3, 4]], dtype=int32)
     """
-    return apply(op_of("Reshape", shape=as_ints(shape, "a size")), as_tensor(x))
+    return part_of(x, apply(op_of("Reshape", shape=as_ints(shape, "a size")), as_tensor(x)))
 
 
 def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
@@ -60,11 +61,11 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
     >>> ua.permute_dims(ua.ones((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     order = many_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise bad_value(f"axes {tuple(axes)} must name each of the {x.ndim} axes once.")
-    return apply(op_of("Transpose", perm=order), x)
+    return part_of(whole, apply(op_of("Transpose", perm=order), x))
 
 
 def broadcast_to(x: ArrayLike, /, shape: Any) -> Tensor:
@@ -115,10 +116,10 @@ def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
     Tensor([[1, 3],
             [2, 4]], dtype=int32)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     if axes is None:
-        return apply(op_of("Transpose", perm=tuple(range(x.ndim))[::-1]), x)
-    return permute_dims(x, axes)
+        return part_of(whole, apply(op_of("Transpose", perm=tuple(range(x.ndim))[::-1]), x))
+    return part_of(whole, permute_dims(x, axes))
 
 
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
@@ -127,10 +128,10 @@ def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
     >>> ua.swapaxes(ua.ones((2, 3, 4)), 0, 1).shape
     (3, 2, 4)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     order, first, second = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
     order[first], order[second] = second, first
-    return apply(op_of("Transpose", perm=tuple(order)), x)
+    return part_of(whole, apply(op_of("Transpose", perm=tuple(order)), x))
 
 
 def matrix_transpose(x: ArrayLike, /) -> Tensor:
@@ -139,10 +140,10 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
     >>> ua.matrix_transpose(ua.ones((2, 3, 4))).shape
     (2, 4, 3)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     if x.ndim < 2:
         raise bad_value(f"needs a matrix or a stack of them; got shape {x.shape}.")
-    return swapaxes(x, -2, -1)
+    return part_of(whole, swapaxes(x, -2, -1))
 
 
 def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
@@ -151,14 +152,14 @@ def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Seque
     >>> ua.moveaxis(ua.ones((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     sources, destinations = many_axes(source, x.ndim), many_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise bad_value(f"source {source} and destination {destination} must name equally many axes.")
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)
-    return apply(op_of("Transpose", perm=tuple(order)), x)
+    return part_of(whole, apply(op_of("Transpose", perm=tuple(order)), x))
 
 
 def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
@@ -167,8 +168,8 @@ def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     >>> ua.expand_dims([1, 2], -1).shape
     (2, 1)
     """
-    x, added = as_tensor(x), as_ints(axis, "axis")
-    return apply(op_of("ExpandDims", axis=many_axes(added, x.ndim + len(added))), x)
+    whole, x, added = x, as_tensor(x), as_ints(axis, "axis")
+    return part_of(whole, apply(op_of("ExpandDims", axis=many_axes(added, x.ndim + len(added))), x))
 
 
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
@@ -177,12 +178,12 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     >>> ua.squeeze(ua.ones((1, 3, 1))).shape
     (3,)
     """
-    x = as_tensor(x)
+    whole, x = x, as_tensor(x)
     shape = x.shape
     axes = [at for at, size in enumerate(shape) if size == 1] if axis is None else many_axes(axis, x.ndim)
     if any(shape[at] != 1 for at in axes):
         raise bad_value(f"only axes of size 1 can be removed; got axis {axis} of shape {shape}.")
-    return reshape(x, [size for at, size in enumerate(shape) if at not in axes])
+    return part_of(whole, reshape(x, [size for at, size in enumerate(shape) if at not in axes]))
 
 
 def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
@@ -191,8 +192,8 @@ def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
     >>> ua.flip([1, 2, 3])
     Tensor([3, 2, 1], dtype=int32)
     """
-    x = as_tensor(x)
-    return apply(op_of("ReverseV2", axis=many_axes(axis, x.ndim)), x)
+    whole, x = x, as_tensor(x)
+    return part_of(whole, apply(op_of("ReverseV2", axis=many_axes(axis, x.ndim)), x))
 
 
 def roll(x: ArrayLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:

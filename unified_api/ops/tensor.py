@@ -13,16 +13,16 @@ from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
-from unified_api.core.errors import GradientWarning, bad_type, bad_value
+from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import IDENTITY
-from unified_api.core.source_lines import warn
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import Axes, as_int
-from unified_api.ops.protocols import numpy_functions, temporaries
+from unified_api.ops.protocols import numpy_functions
 from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_methods import is_column_major, one_correction, refuse_out
 from unified_api.ops.protocols.operators import Operators
+from unified_api.ops.protocols.parts import part_of, refuse_if_part
 from unified_api.ops.protocols.stand_ins import with_loose_results
 
 if TYPE_CHECKING:
@@ -43,7 +43,9 @@ class Tensor(Operators):
     Tensor(16., dtype=float32)
     """
 
-    __slots__ = ("handle", "__weakref__")
+    __slots__ = ("handle", "_origin", "__weakref__")
+    # Set only on a slice or its kin, by `part_of`.
+    _origin: Any
 
     def __init__(self, handle: Handle) -> None:
         if not isinstance(handle, AbstractTensorHandle):
@@ -98,12 +100,12 @@ class Tensor(Operators):
     @property
     def real(self) -> Tensor:
         """The real part."""
-        return ops.elementwise.real(self)
+        return part_of(self, ops.elementwise.real(self))
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part; zeros for a real tensor."""
-        return ops.elementwise.imag(self)
+        return part_of(self, ops.elementwise.imag(self))
 
     # Indexing
 
@@ -128,18 +130,18 @@ class Tensor(Operators):
         return Flat(self)
 
     def __getitem__(self, key: Any, /) -> Tensor:
-        """`self[key]`, by NumPy's rules. The result is never a view."""
-        return ops.getitem(self, key)
+        """`self[key]`, by NumPy's rules. The result is never a view, so a slice refuses writes."""
+        part = ops.getitem(self, key)
+        return part_of(self, part) if type(key) is int or _is_basic(key) else part
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
+        refuse_if_part(self)
         ops.updates.setitem(self, key, value)
-        if sys.getrefcount(self) <= temporaries.TEMPORARY_COUNT:
-            temporaries.warn_of_lost_write(sys._getframe(1))
 
     def __iter__(self) -> Iterator[Tensor]:
         """The slices along the first axis, of the value that the tensor has now."""
-        return ops.joining.iterate(self)
+        return (part_of(self, row) for row in ops.joining.iterate(self))
 
     def __len__(self) -> int:
         shape = self.shape
@@ -297,7 +299,14 @@ class Tensor(Operators):
         """
         return ops.manipulation.reshape(self.T if is_column_major(order) else self, (self.size,))
 
-    flatten = ravel
+    def flatten(self, order: str = "C") -> Tensor:
+        """As `ravel` in this `order`, but a tensor of its own, which takes writes.
+
+        >>> ua.eye(2).flatten()
+        Tensor([1., 0., 0., 1.], dtype=float32)
+        """
+        elements = self.ravel(order)
+        return type(elements)(elements.handle)
 
     def squeeze(self, /, axis: Axes = None) -> Tensor:
         """The tensor without `axis`, one or several of size 1; by default without all such axes.
@@ -349,7 +358,7 @@ class Tensor(Operators):
         Tensor([1, 4], dtype=int32)
         """
         matrices = ops.manipulation.moveaxis(self, (axis1, axis2), (-2, -1))
-        return ops.products.diagonal_of(matrices, as_int(offset, "offset"))
+        return part_of(self, ops.products.diagonal_of(matrices, as_int(offset, "offset")))
 
     # Arithmetic
 
@@ -589,6 +598,14 @@ class WeakTensor(LooseTensor):
     __slots__ = ()
 
 
+def _is_basic(key: Any) -> bool:
+    """Whether NumPy would answer this key with a view."""
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is not slice and (isinstance(item, list | tuple) or getattr(item, "ndim", 0)):
+            return False
+    return True
+
+
 def _escaping(x: Tensor) -> Handle:
     handle = x.handle
     current_context().note_escape(handle)
@@ -607,12 +624,7 @@ def _single(handle: Handle) -> Any:
 
 def _number(x: Tensor, conversion: str) -> Any:
     if current_context().is_recording(x.handle):
-        numpy_functions.refuse_if_storing(sys._getframe(2))
-        warn(
-            f"A tape is recording this tensor, and {conversion}() cuts its gradient. Keep it a tensor "
-            "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose.",
-            GradientWarning,
-        )
+        numpy_functions.refuse_unless_formatting(conversion, sys._getframe(2))
     return x.item()
 
 

@@ -4,7 +4,6 @@ import pytest
 
 import unified_api as ua
 from tests.support import assert_close, gradient, on_backend
-from unified_api.ops.protocols.temporaries import TEMPORARY_COUNT
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 ROWS, MASK = np.array([True, False, True]), X[0] % 3 == 0
@@ -247,19 +246,33 @@ def test_segment_sum_counts_its_segments():
     assert_close(ua.segment_sum([1.0, 2, 4], ua.asarray([2, 0, 2])), [2, 0, 5])
 
 
-@pytest.mark.skipif(not TEMPORARY_COUNT, reason="this Python counts a temporary as it does a name")
+@pytest.mark.parametrize("make", [ua.asarray, ua.Variable])
 @pytest.mark.parametrize(
-    "statement", ["x[0][1] = 5", "x[0][1] += 5", "x.T[0] = 5", "x.reshape(-1)[:2] = 5", "w[0][1] = 5"]
+    "statement",
+    [
+        *("x[0][1] = 5", "x[0][1] += 5", "row = x[:, 0]; row[1] = 5", "for row in x: row[0] = 5", "x[0].flat[1] = 5"),
+        *("x.T[0] = 5", "x.mT[0][1] = 5", "x.reshape(-1)[:2] = 5", "x.ravel()[::3] = 5", "x.real[0] = 5"),
+        *("ua.transpose(x)[0] = 5", "ua.flip(x)[0] = 5", "ua.split(x, 2)[0][0] = 5", "x[np.int64(0)][1] = 5"),
+    ],
 )
-def test_a_write_that_is_lost_with_a_temporary_warns(statement):
-    with pytest.warns(UserWarning, match=r"is lost.*x\[i, j\] = v"):
-        exec(statement, {"x": ua.zeros((2, 2)), "w": ua.Variable(ua.zeros((2, 2)))})
+def test_a_write_into_a_slice_raises(statement, make):
+    x = make(np.zeros((2, 2)))
+    with pytest.raises(ua.errors.FailedPreconditionError, match=r"x\[i, j\] = v.*\.copy\(\)"):
+        exec(statement, {"x": x, "ua": ua, "np": np})
+    assert not x.any()
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_write_to_a_tensor_that_something_holds_does_not_warn():
+def test_what_numpy_would_copy_takes_writes_and_so_does_a_part_of_nothing():
+    x = ua.zeros((2, 2))
+    for own in (x[0].copy(), x.flatten(), x[[0, 1]], ua.arange(4.0).reshape(2, 2), ua.tile(x, 1), x[0] + 1):
+        own[0] = 5
+        assert own.max() == 5
+    assert not x.any()
+
+
+def test_a_write_to_a_tensor_in_a_list():
     x, rows = ua.zeros(3), [ua.zeros(2)]
-    for _ in range(20):  # until the interpreter has specialised the loop
+    for _ in range(20):
         x[0] += 1
         rows[0][1] = 2
         x.__setitem__(1, 3)

@@ -25,9 +25,9 @@ class Flat:
         return iter(self._tensor.ravel())
 
     def __getitem__(self, key: Any, /) -> Tensor:
-        return self._tensor.ravel()[key]
+        return self._tensor.flatten()[key]
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
-        elements = self._tensor.ravel()
+        elements = self._tensor.flatten()
         elements[key] = value
         self._tensor[...] = elements.reshape(self._tensor.shape)

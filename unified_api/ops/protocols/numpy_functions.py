@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
+from dis import opmap
 from types import FrameType
 from typing import Any
 
@@ -38,6 +39,8 @@ numpy_support = NumPySupport()
 _ARRAY = np.empty(0)
 # Above a DataFrame's.
 _PANDAS_PRIORITY = 5000
+# The instructions of `a % b` and `a %= b`.
+_PERCENT = (bytes([opmap["BINARY_OP"], 6]), bytes([opmap["BINARY_OP"], 19]))
 
 
 class RecordedValueError(FailedPreconditionError, InvalidTypeError):
@@ -102,10 +105,15 @@ def refusal(caller: FrameType) -> RecordedValueError:
     )
 
 
-def refuse_if_storing(caller: FrameType) -> None:
-    """For `float(x)` of a recorded tensor: raises if that is NumPy's doing, in `buffer[i] = x`."""
+def refuse_unless_formatting(conversion: str, caller: FrameType) -> None:
+    """For `float(x)` of a recorded tensor. `"%.3f" % x` asks for the same, and only the instruction tells it apart."""
     if is_storing(caller):
         raise refusal(caller)
+    if caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] not in _PERCENT:
+        raise RecordedValueError(
+            f"A tape is recording this tensor, and {conversion}() would silently cut its gradient. Keep it a tensor "
+            "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose."
+        )
 
 
 def is_storing(frame: FrameType) -> bool:
