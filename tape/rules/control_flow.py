@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from unified_api.core.context import AbstractContext, Model, current_context
-from unified_api.core.errors import FailedPreconditionError
+from unified_api.core.context import Model, current_context
 from unified_api.core.function import GraphFunction, with_shared_closure
-from unified_api.core.graph import Graph, make_graph
+from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
-from unified_api.ops.tensor import Tensor
-from unified_api.tape.forward_mode import is_transposing
 from unified_api.tape.mask_needs import Need
 from unified_api.tape.nested import (
     CARRIES_GRAPHS,
@@ -31,7 +28,6 @@ from unified_api.tape.registry import (
     not_differentiable,
     rule,
 )
-from unified_api.tape.rules.imported_loops import standing_for_backward
 from unified_api.tape.rules.shared import Backward
 from unified_api.tape.selection import chosen, spread
 
@@ -101,45 +97,3 @@ def recomputing(model: Model, inputs: Sequence[Handle], registry: GradientRegist
 @rule("Recompute", CARRIES_GRAPHS)
 def recompute(op: ForwardOperation) -> Backward:
     return recomputing(replaying(op.attrs["body"]), [x.handle for x in op.inputs], op.registry)
-
-
-@rule("While", CARRIES_GRAPHS, inspects_values=True)
-def while_loop(op: ForwardOperation) -> Backward:
-    inputs, steps = [x.handle for x in op.inputs], op.outputs[-1]
-    body, bound, registry = op.attrs["body"], op.attrs["max_iterations"], op.registry
-
-    def backward(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
-        if bound is None and not steps.handle.is_concrete and is_transposing():
-            return standing_for_backward(body, inputs, list(map(bool, need)), gradients[:-1]), [None] * len(need)
-        _, pullback = taped(_as_scan(body, _length(steps, bound)), inputs, need, registry)
-        return pullback.with_masks(gradients[:-1], masks[:-1])
-
-    return WithMasks(backward)
-
-
-def _length(steps: Tensor, bound: int | None) -> int:
-    if steps.handle.is_concrete and steps.handle.is_readable:
-        # A power of two, so that few lengths are ever compiled.
-        length = 1 << max(int(steps.handle.numpy()) - 1, 0).bit_length()
-        return length if bound is None else min(length, bound)
-    if bound is None:
-        raise FailedPreconditionError(
-            "The gradient of a traced while_loop needs room for every step, so the loop needs a bound: "
-            "pass max_iterations= to ua.while_loop, or use ua.scan."
-        )
-    return bound
-
-
-def _as_scan(body: Graph, length: int) -> Model:
-    """The loop as a scan whose steps do nothing once it has ended."""
-    count = len(body.outputs)
-    idle = make_graph(list(enumerate(body.input_specs)), [], range(count))
-
-    def step(ctx: AbstractContext, values: Sequence[Handle]) -> Sequence[Handle]:
-        return ctx.run(op_of("Cond", if_true=body, if_false=idle), [values[0], *values])
-
-    def loop(ctx: AbstractContext, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        guarded = ctx.trace(replaying(ctx.trace(step, body.input_specs).graph), body.input_specs).graph
-        return ctx.run(op_of("Scan", body=guarded, carry_count=count, xs_count=0, length=length), inputs)
-
-    return loop

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.function import GraphFunction
-from unified_api.core.graph import Graph, make_graph, needed_nodes
+from unified_api.core.graph import Graph, graphs_in, make_graph, needed_nodes
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import spec_of
@@ -32,9 +33,11 @@ from unified_api.tape.nested import (
     trace_pure,
     unflattened,
 )
-from unified_api.tape.registry import ForwardOperation, GradientRegistry, Gradients, WithMasks, rule
+from unified_api.tape.registry import ForwardOperation, GradientRegistry, Gradients, WithMasks, default_registry, rule
 from unified_api.tape.rules.shared import Backward
 from unified_api.tape.selection import chosen
+
+_Item = TypeVar("_Item")
 
 
 @rule("Scan", CARRIES_GRAPHS)
@@ -43,10 +46,13 @@ def scan(op: ForwardOperation) -> Backward:
     return WithMasks(lambda *arriving: _ScanGradient(forward, inputs, registry, *arriving).run())
 
 
-class _ScanGradient:
+class LoopGradient:
+    """What the backward pass of any loop settles first: which parts of the state matter, and which have masks."""
+
     def __init__(
         self,
-        op: Op,
+        body: Graph,
+        carry_count: int,
         inputs: Sequence[Handle],
         registry: GradientRegistry | None,
         need: Need,
@@ -54,10 +60,8 @@ class _ScanGradient:
         masks: Gradients,
     ) -> None:
         self.ctx = current_context()
-        self.op, self.inputs, self.gradients, self.registry = op, inputs, gradients, registry
-        self.body: Graph = op.attrs["body"]
-        self.carry_end: int = op.attrs["carry_count"]
-        self.xs_end: int = self.carry_end + op.attrs["xs_count"]
+        self.body, self.carry_end, self.xs_end = body, carry_count, carry_count
+        self.inputs, self.gradients, self.registry = inputs, gradients, registry
         self.needed, self.present = self._active(need, [g is not None for g in gradients])
         end = self.carry_end
         self.masks = [*masks[:end], *per_slice(gradients[end:], masks[end:])]
@@ -76,7 +80,7 @@ class _ScanGradient:
         """Over all the steps, a part of the carry matters if a source reaches it and it reaches a target."""
         body, carries = self.body, range(self.carry_end)
         inexact = {at for at, spec in enumerate(body.input_specs) if spec.is_inexact}
-        reads = [body.inputs_of([slot]) & inexact for slot in body.outputs]
+        reads = _differentiable_inputs(body, self.registry or default_registry())
         reached = {at for at, need in enumerate(needed) if need}
         reaching = {at for at, is_present in enumerate(present) if is_present}
         for _ in carries:
@@ -86,6 +90,36 @@ class _ScanGradient:
         used = set().union(*[reads[output] for output in reaching])
         others = [bool(needed[at]) and at in used for at in range(self.carry_end, len(needed))]
         return active + others, [*active, *present[self.carry_end :]]
+
+    def starts(self) -> tuple[list[Handle], list[Handle], list[Handle]]:
+        """What a backward loop starts from: the state's gradients, their masks, and a zero for each constant."""
+        end, specs = self.carry_end, self.body.input_specs
+        carry = [or_zeros(self.gradients[at], specs[at]) for at in range(end) if self.needed[at]]
+        state = zip(self.gradients, self.masks, self.shapes[:end], strict=False)
+        masks = [mask_of_shape(mask, shape, g is not None) for g, mask, shape in state if shape is not None]
+        constants = chosen(specs[self.xs_end :], self.needed[self.xs_end :])
+        return carry, masks, [or_zeros(None, spec_of(s.shape, dtypes.accumulator_of(s.dtype))) for s in constants]
+
+
+def _differentiable_inputs(graph: Graph, registry: GradientRegistry) -> list[set[int]]:
+    """For each output, the inputs that its gradient can reach."""
+    reads = [{at} if spec.is_inexact else set() for at, spec in enumerate(graph.input_specs)]
+    for signature, inputs, _ in graph.nodes:
+        op, found = signature.op, registry.find(signature.op.type)
+        if op.type == "Cond":
+            branches = zip(*[_differentiable_inputs(branch, registry) for branch in graphs_in(op)], strict=True)
+            reads += [set().union(*[reads[inputs[1 + at]] for at in one | other]) for one, other in branches]
+            continue
+        every = set() if found and found.factory is None else set().union(*[reads[slot] for slot in inputs])
+        reads += [every if spec.is_inexact else set() for spec in signature.output_specs]
+    return [reads[slot] for slot in graph.outputs]
+
+
+class _ScanGradient(LoopGradient):
+    def __init__(self, op: Op, *others: Any) -> None:
+        super().__init__(op.attrs["body"], op.attrs["carry_count"], *others)
+        self.op = op
+        self.xs_end += op.attrs["xs_count"]
 
     def run(self) -> tuple[Gradients, Gradients]:
         if not any(self.needed):
@@ -135,24 +169,19 @@ class _ScanGradient:
     def _run_backwards(
         self, backward: GraphFunction, residuals: Sequence[tuple[Handle, bool]]
     ) -> tuple[Gradients, Gradients]:
-        carry_end, xs_end, needed, specs = self.carry_end, self.xs_end, self.needed, self.body.input_specs
-        pairs = list(zip(self.gradients[:carry_end], specs, strict=False))
-        carry = [or_zeros(*pair) for pair in chosen(pairs, needed[:carry_end])]
-        state = zip(self.gradients, self.masks, self.shapes[:carry_end], strict=False)
-        carry_masks = [mask_of_shape(mask, shape, g is not None) for g, mask, shape in state if shape is not None]
-        sum_specs = [spec_of(s.shape, dtypes.accumulator_of(s.dtype)) for s in chosen(specs[xs_end:], needed[xs_end:])]
-        sums = [or_zeros(None, spec) for spec in sum_specs]
+        carry_end, xs_end, needed = self.carry_end, self.xs_end, self.needed
+        carry, carry_masks, sums = self.starts()
         ys, ys_masks = (list(filter(None, values[carry_end:])) for values in (self.gradients, self.masks))
         stacked = [x for x, is_stacked in residuals if is_stacked]
         fixed = [x for x, is_stacked in residuals if not is_stacked]
         xs_count = sum(needed[carry_end:xs_end])
 
         def step(ctx: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-            parts = _cut(values, *map(len, (carry, carry_masks, sums, ys, ys_masks, stacked)))
+            parts = cut(values, *map(len, (carry, carry_masks, sums, ys, ys_masks, stacked)))
             own, own_masks, totals, of_ys, masks, sliced, whole = parts
             kept = [(sliced if is_stacked else whole).pop(0) for _, is_stacked in residuals]
             found = backward.graph.replay(ctx, [*own, *of_ys, *own_masks, *masks, *kept])
-            own, of_xs, terms, own_masks, masks = _cut(found, len(carry), xs_count, len(sums), len(carry_masks))
+            own, of_xs, terms, own_masks, masks = cut(found, len(carry), xs_count, len(sums), len(carry_masks))
             pairs = zip(totals, terms, strict=True)
             totals = [ctx.run(op_of("Add"), (total, cast_handle(term, total.dtype)))[0] for total, term in pairs]
             return [*own, *own_masks, *totals, *of_xs, *masks]
@@ -164,11 +193,11 @@ class _ScanGradient:
         op = self.op.with_attrs(body=body, carry_count=len(start), xs_count=len(slices), reverse=reverse, extends=None)
         found = self.ctx.run(op, [*start, *sequences, *fixed])
         # A constant gets a mask for each step, which the backward loop joins.
-        own, own_masks, totals, of_xs, masks = _cut(found, len(carry), len(carry_masks), len(sums), xs_count)
+        own, own_masks, totals, of_xs, masks = cut(found, len(carry), len(carry_masks), len(sums), xs_count)
         return unflattened([*own, *of_xs, *totals, *own_masks, *masks], needed, self.shapes)
 
 
-def _cut(values: Sequence[Handle], *counts: int) -> list[list[Handle]]:
+def cut(values: Sequence[_Item], *counts: int) -> list[list[_Item]]:
     """Runs of these lengths, and then the rest."""
     return [list(values[start:end]) for start, end in pairwise([0, *accumulate(counts), len(values)])]
 

@@ -7,6 +7,7 @@ from jax import lax
 import unified_api as ua
 from tests.support import assert_close, gradient
 from unified_api.tape import default_registry
+from unified_api.tape.rules import while_loop
 
 RNG = np.random.default_rng(1)
 W, H, XS = (RNG.normal(size=shape).astype(np.float32) / 2 for shape in [(3, 3), (3,), (5, 3)])
@@ -59,11 +60,90 @@ def test_while_loop_gradient(run):
     assert_close(run(ua.vmap(ua.grad(bounded)), ua.asarray([2.0, 4.0, 11.0])), [32, 8, 1])
 
 
-def test_only_a_traced_gradient_needs_a_bound():
-    assert_close(gradient(power_above_ten, 2.0), 32)
+def test_a_gradient_needs_no_bound(run):
     assert_close(gradient(ua.function(power_above_ten), 2.0), 32)
-    with pytest.raises(ua.errors.FailedPreconditionError, match="max_iterations"):
-        ua.function(ua.grad(power_above_ten))(2.0)
+    assert_close(run(ua.grad(power_above_ten), ua.asarray(2.0)), 32)
+    assert_close(run(ua.vmap(ua.grad(power_above_ten)), ua.asarray([2.0, 4.0, 11.0])), [32, 8, 1])
+
+
+def pendulum(xp, state, pull):
+    return state[0] + 1e-3 * state[1], state[1] - 1e-3 * pull * xp.sin(state[0])
+
+
+def swung(angle, pull, steps, **options):
+    step = lambda s: (s[0] + 1, pendulum(ua, s[1], pull))
+    return ua.while_loop(lambda s: s[0] < steps, step, (0, (angle, 0 * angle)), **options)[1][0]
+
+
+def swung_in_numpy(angle, pull, steps):
+    state = angle, 0
+    for _ in range(steps):
+        state = pendulum(np, state, pull)
+    return state[0]
+
+
+def slopes_by_complex_steps(steps):
+    return [swung_in_numpy(1 + 1e-30j * a, 2 + 1e-30j * b, steps).imag * 1e30 for a, b in np.eye(2)]
+
+
+@pytest.mark.parametrize("bound", [None, 2**31 - 1])
+def test_an_unbounded_loop_of_any_length_has_its_gradient(bound):
+    """The lengths lie at the ends of chunks, and beyond what the checkpoints cover in one and in two passes."""
+    counts, angle, pull = [0, 1, 31, 32, 33, 64, 1056, 1057, 3000, 18_000], np.array(1.0), np.array(2.0)
+    slopes = ua.function(ua.grad(lambda *args: swung(*args, max_iterations=bound), (0, 1)))
+    expected = [slopes_by_complex_steps(steps) for steps in counts]
+    assert_close([list(slopes(angle, pull, np.int32(steps))) for steps in counts], expected, 1e-9, 1e-12)
+    mapped = ua.vmap(slopes, (None, None, 0))(angle, pull, np.int32(counts))
+    assert_close(ua.stack(mapped, axis=1), expected, 1e-9, 1e-12)
+
+
+def test_a_large_state_takes_few_checkpoints(monkeypatch):
+    monkeypatch.setattr(while_loop, "_ROOM", 1)
+    found = ua.grad(swung, (0, 1))(np.array(1.0), np.array(2.0), 700)
+    assert_close(list(found), slopes_by_complex_steps(700), 1e-9)
+
+
+@pytest.mark.parametrize("outer", [ua.grad, ua.jacfwd])
+@pytest.mark.parametrize("inner", [ua.grad, ua.jacfwd])
+def test_an_unbounded_loop_has_second_derivatives(outer, inner):
+    x = 1.03  # 78 steps
+    assert_close(ua.function(outer(inner(power_above_ten)))(np.array(x)), 78 * 77 * x**76)
+
+
+def test_unbounded_loops_nest():
+    def triangular(x):
+        return lax.fori_loop(0, 40, lambda i, s: lax.fori_loop(0, i, lambda j, s: s * x, s), x)
+
+    assert_close(ua.grad(ua.from_jax(triangular))(np.array(1.001)), 781 * 1.001**780)
+    nested = lambda x: ua.while_loop(lambda y: y < 1e3, lambda y: y * power_above_ten(x), x)
+    assert_close(ua.function(ua.vmap(ua.grad(nested)))(ua.asarray([2.0, 4.0])), [13 * 2**12, 5 * 4**4])
+
+
+def test_masks_pass_through_an_unbounded_loop():
+    def roots(x, scale):
+        step = lambda s: (s[0] + 1, ua.sqrt(s[1] * scale))
+        return ua.sum(ua.where(x > 0, ua.while_loop(lambda s: s[0] < 40, step, (0, ua.sqrt(x)))[1], 0))
+
+    of_x, of_scale = ua.function(ua.grad(roots, (0, 1)))(ua.asarray([-1.0, 4.0]), ua.asarray([3.0, 3.0]))
+    assert_close((of_x, of_scale), ([0, 0], [0, 1]))
+
+
+def test_an_unbounded_loop_draws_the_same_numbers_again(capsys):
+    def noisy(x):
+        def step(state):
+            key, own = jax.random.split(state[2])
+            return state[0] + 1, state[1] * (1 + 0.1 * jax.random.normal(own)), key
+
+        return lax.while_loop(lambda s: s[0] < 50, step, (0, x, jax.random.key(0)))[1]
+
+    def ours(x):
+        step = lambda s: (ua.print("step"), (s[0] + 1, s[1] * (1 + 0.1 * ua.random.normal())))[1]
+        return ua.while_loop(lambda s: s[0] < 50, step, (0, x))[1]
+
+    for function in (ua.from_jax(noisy), ours):
+        assert_close(*ua.function(ua.value_and_grad(function))(ua.asarray(1.0)))
+    jax.effects_barrier()
+    assert capsys.readouterr().out.count("step") == 50
 
 
 def test_reaching_the_bound_raises_and_changes_no_variable(backend):

@@ -215,7 +215,7 @@ def while_loop(
 ) -> Any:
     """Repeats `value = body_fun(value)`, from `init_val`, while `cond_fun(value)` holds.
 
-    Inside a trace, the gradient needs `max_iterations`. A loop that has not ended by then is an error.
+    A loop that has not ended after `max_iterations` steps is an error. The gradient needs no such bound.
 
     >>> ua.while_loop(lambda x: x < 10, lambda x: 3 * x, 1.0).item()
     27.0

@@ -1,7 +1,7 @@
-"""Forward mode through a traced loop with no bound, as every `lax.while_loop` is.
+"""Forward mode through a loop with no room for all its steps, as a traced `lax.while_loop` is.
 
-Forward mode differentiates a backward pass by its seed, and never uses that pass's values. Such a loop has no room for
-a backward pass, so a custom gradient stands for it, whose own gradient is the loop with tangents carried along.
+Forward mode differentiates a backward pass by its seed, and never uses that pass's values. Such a loop's backward pass
+needs checkpoints, so a custom gradient stands for it, whose own gradient is the loop with tangents carried along.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from unified_api.tape.tape import Tape
 
 
 def standing_for_backward(
-    body: Graph, inputs: Sequence[Handle], needed: Sequence[bool], gradients: Gradients
+    body: Graph, bound: int | None, inputs: Sequence[Handle], needed: Sequence[bool], gradients: Gradients
 ) -> Gradients:
     """NaN for each needed input of a `While`, with the derivative by `gradients` that its gradient would have."""
     results = [full(x.spec.shape, math.nan, dtype=x.dtype).handle for x in chosen(inputs, needed)]
     sources = [g for g in gradients if g is not None]
-    backward = _TangentLoop(body, tuple(needed), tuple(g is not None for g in gradients))
+    backward = _TangentLoop(body, bound, tuple(needed), tuple(g is not None for g in gradients))
     attrs = {"result_count": len(results), "source_count": len(sources), "given": (True,) * len(sources)}
     op = op_of("CustomGradient", name="while_loop", backward=backward, **attrs)
     return spread(current_context().run(op, [*results, *sources, *inputs]), needed)
@@ -38,6 +38,7 @@ def standing_for_backward(
 @dataclass(frozen=True)
 class _TangentLoop:
     body: Graph
+    bound: int | None
     needed: tuple[bool, ...]
     present: tuple[bool, ...]
 
@@ -65,5 +66,7 @@ class _TangentLoop:
 
         given = [*inputs[:count], *starts[:carried], *inputs[count:], *starts[carried:]]
         function = trace_pure(step, [x.spec for x in given], "tangents")
-        outputs = ctx.run(op_of("While", body=function.graph, max_iterations=None), [*given, *function.closure(ctx)])
+        outputs = ctx.run(
+            op_of("While", body=function.graph, max_iterations=self.bound), [*given, *function.closure(ctx)]
+        )
         return chosen(spread(outputs[count:-1], moves[:count]), self.present)
