@@ -1,6 +1,7 @@
 """Runs the benchmarks. Markdown goes to standard output, progress to standard error.
 
 The exit status is 1 if a contender failed or disagreed with the reference. A missed target is only reported.
+On a busy machine, BENCHMARK_CPU_TIME=1 in the environment counts processor time in place of the time that passes.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from dataclasses import replace
 from benchmarks import (
     baseline,
     changing,
+    compiled,
     costs,
     first_look,
     jax_models,
@@ -22,16 +24,17 @@ from benchmarks import (
     steady,
     transforms,
 )
-from benchmarks.changing import EVERYTHING
 from benchmarks.contenders import BASELINES, CONTENDERS
 from benchmarks.environment import print_environment
+from benchmarks.programs import PROGRAMS
 from benchmarks.report import Run, print_table
 from benchmarks.timing import FULL, QUICK
-from benchmarks.workloads import SMALL
+from benchmarks.workloads import SMALL, WORKLOADS
 
 SECTIONS = {
     "steady": steady.measure,
     "changing": changing.measure,
+    "compiled": compiled.measure,
     "startup": startup.measure,
     "first-look": first_look.measure,
     "costs": costs.measure,
@@ -41,11 +44,13 @@ SECTIONS = {
     "jax-models": jax_models.measure,
     "numpy-models": numpy_models.measure,
 }
+EVERYTHING = [*WORKLOADS, *PROGRAMS, *compiled.COMPILED, *costs.COSTS]
+GROUPS = changing.GROUPS | {"five": list(SMALL), "gradients": list(compiled.GRADIENTS)}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    for option, choices in (("workloads", EVERYTHING), ("contenders", CONTENDERS), ("sections", SECTIONS)):
+    for option, choices in (("workloads", [*GROUPS, *EVERYTHING]), ("contenders", CONTENDERS), ("sections", SECTIONS)):
         parser.add_argument(
             f"-{option[0]}",
             f"--{option}",
@@ -58,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
         "-q",
         "--quick",
         action="store_true",
-        help="fewer rounds; only the small workloads, unless workloads or sections are named",
+        help="fewer rounds, in forked processes; only the small workloads, unless workloads or sections are named",
     )
     parser.add_argument("-p", "--processes", type=int, metavar="N", help="new processes for each figure from cold")
     parser.add_argument("-b", "--baseline", metavar="PATH", help="another checkout of the library, to take part too")
@@ -67,10 +72,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    workloads = arguments.workloads or list(SMALL if arguments.quick and not arguments.sections else EVERYTHING)
-    # Only these two sections run the workloads that can be named.
+    named = [member for name in arguments.workloads or () for member in GROUPS.get(name, [name])]
+    workloads = list(dict.fromkeys(named) or (SMALL if arguments.quick and not arguments.sections else EVERYTHING))
+    # Only these sections run the workloads that can be named.
     narrowed = arguments.workloads or arguments.quick
-    sections = arguments.sections or (["steady", "changing"] if narrowed else list(SECTIONS))
+    sections = arguments.sections or (["steady", "changing", "compiled", "costs"] if narrowed else list(SECTIONS))
     wanted = set(arguments.contenders or CONTENDERS)
     if arguments.baseline:
         os.environ[baseline.VARIABLE] = os.path.abspath(arguments.baseline)

@@ -3,21 +3,23 @@
 The clock starts once the imports are done and the parameters, the optimiser and the data exist.
 """
 
-import time
+import os
 
 from benchmarks.agreement import check_agreement, first_results, reference_results, two_steps, without_chance
 from benchmarks.comparison import Comparison, print_comparisons
-from benchmarks.contenders import CONTENDERS, Runner
+from benchmarks.contenders import CONTENDERS, ON_GPU, Runner
+from benchmarks.forking import IMPORTS, in_forked_process
 from benchmarks.fresh import in_fresh_process
-from benchmarks.programs import PROGRAMS, Program
+from benchmarks.programs import NARROW, PROGRAMS, VARIED, Program
 from benchmarks.report import Run, geometric_mean, ratio_of
-from benchmarks.timing import Samples, best_variants, timed
+from benchmarks.timing import Samples, best_variants, clock, timed
 from benchmarks.workloads import CHANGING, CHANGING_STEPS, WORKLOADS, Workload
 
-EVERYTHING = [*WORKLOADS, *PROGRAMS]
-THE_SEVEN = ("lengths", "masked-loss", "graphs", "agent", "filter", "tree", "branching")
-# Multiples of PyTorch's time.
-LIMITS = dict.fromkeys(THE_SEVEN, 2.5) | {"sampling": 1.5, "embedding": 2}
+THE_SEVEN = ["lengths", "masked-loss", "graphs", "agent", "filter", "tree", "branching"]
+GROUPS = {"seven": THE_SEVEN, "varied": list(VARIED), "narrow": list(NARROW)}
+# Multiples of PyTorch's time: for the geometric mean of a group, for each program, and for the exceptions.
+MEAN_LIMIT, LIMIT = 1.25, 1.8
+LIMITS = {"sampling": 1.5, "embedding": 2, "one-op": 1.25}
 # A run this long averages out the noise by itself.
 LONG_RUN_SECONDS = 8
 
@@ -33,12 +35,12 @@ def step_count(name: str) -> int:
 def time_steps(runner: Runner, steps: int) -> tuple[float, float]:
     """Seconds for the first step, and for the mean step with the first included."""
     with runner.scope():
-        start = time.perf_counter()
+        start = clock()
         first = timed(runner.step)[0]
         for _ in range(steps - 1):
             runner.step()
         runner.finish()
-        return first, (time.perf_counter() - start) / steps
+        return first, (clock() - start) / steps
 
 
 def time_from_cold(workload: str, name: str, variant: str, steps: int) -> tuple[float, float]:
@@ -47,17 +49,24 @@ def time_from_cold(workload: str, name: str, variant: str, steps: int) -> tuple[
 
 def in_turns(run: Run, workload: str, names: list[str], steps: int) -> Comparison:
     """The first round picks each contender's best variant, and only that goes on."""
+
+    def from_cold(name: str, variant: str) -> tuple[float, float]:
+        contender, call = CONTENDERS[name], (time_from_cold, workload, name, variant, steps)
+        # A GPU has been looked for by then, and a baseline must not find the library imported.
+        can_fork = hasattr(os, "fork") and contender.module in IMPORTS and not (ON_GPU or contender.is_baseline)
+        return in_forked_process(contender.module, *call) if run.effort.forks and can_fork else in_fresh_process(*call)
+
     times: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for name in names:
         for variant in CONTENDERS[name].variants:
             with run.attempt(f"{workload}, {name} {variant}".strip()):
-                times[name, variant] = [in_fresh_process(time_from_cold, workload, name, variant, steps)]
+                times[name, variant] = [from_cold(name, variant)]
     best = best_variants({key: Samples([rounds[0][1]]) for key, rounds in times.items()})
     times = {key: times[key] for key in best.items()}
     for _ in range(run.effort.processes - 1):
         for key, rounds in times.items():
             if rounds[0][1] * steps < LONG_RUN_SECONDS:
-                rounds.append(in_fresh_process(time_from_cold, workload, *key, steps))
+                rounds.append(from_cold(*key))
     return Comparison.of_best_variants(
         {key: Samples([mean for _, mean in rounds]) for key, rounds in times.items()},
         {key: Samples([first for first, _ in rounds]).median for key, rounds in times.items()},
@@ -90,8 +99,9 @@ def measure(run: Run) -> None:
     comparisons = {name: in_turns(run, name, _agreeing(run, name), step_count(name)) for name in workloads}
     print_comparisons("Changing steps from cold", comparisons)
     ratios = {name: ratio_of(each.step, "immediate", "torch") for name, each in comparisons.items()}
-    if ratios.keys() >= set(THE_SEVEN):
-        mean = geometric_mean([ratios[name] for name in THE_SEVEN])
-        run.target(f"{', '.join(THE_SEVEN)}, from cold: geometric mean", "PyTorch", 1.5, mean)
+    for group, members in GROUPS.items():
+        if ratios.keys() >= set(members):
+            mean = geometric_mean([ratios[name] for name in members])
+            run.target(f"the {group} programs, from cold: geometric mean", "PyTorch", MEAN_LIMIT, mean)
     for name, ratio in ratios.items():
-        run.target(f"{name}, from cold", "PyTorch", LIMITS[name], ratio)
+        run.target(f"{name}, from cold", "PyTorch", LIMITS.get(name, LIMIT), ratio)

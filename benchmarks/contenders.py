@@ -178,9 +178,11 @@ def torch_runner(workload: Workload | Program, *, threads: int) -> Runner:
 
     device = "cuda" if ON_GPU and torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.allow_tf32 = False
+    is_program = isinstance(workload, Program)
 
     def to_numpy(tensor: Array) -> np.ndarray:
-        return (tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor).detach().to_dense().cpu().numpy()
+        is_permuted = tensor.ndim == 4 and not is_program
+        return (tensor.permute(2, 3, 1, 0) if is_permuted else tensor).detach().to_dense().cpu().numpy()
 
     @contextmanager
     def scope() -> Iterator[None]:
@@ -191,7 +193,6 @@ def torch_runner(workload: Workload | Program, *, threads: int) -> Runner:
         finally:
             torch.set_num_threads(before)
 
-    is_program = isinstance(workload, Program)
     step = _program_step(workload, torch_eager(device)) if is_program else _torch_step(workload, device)
     return Runner(step, to_numpy, scope, getattr(torch, device).synchronize)
 

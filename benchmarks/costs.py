@@ -2,6 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +52,35 @@ def gradient_of_stack(count: int) -> float:
     return timed(gradient)[0]
 
 
+def sgd_on_rows(compiled: bool) -> float:
+    """The median step on 32 rows of 500,000."""
+    import unified_api as ua
+
+    table = ua.Variable(np.zeros((500_000, 64), np.float32))
+
+    def train(ids: np.ndarray) -> None:
+        with ua.GradientTape() as tape:
+            loss = ua.sum((table[ids] - 1) ** 2)
+        table.assign_sub(0.1 * tape.gradient(loss, table))
+
+    def step(ids: np.ndarray) -> None:
+        update(ids)
+        table[0, 0].item()
+
+    update = ua.function(train) if compiled else train
+    batches = np.random.default_rng(0).integers(0, 500_000, (40, 32))
+    return Samples([timed(partial(step, ids))[0] for ids in batches]).median
+
+
+def gradients_of_one_tape(count: int) -> float:
+    import unified_api as ua
+
+    x = ua.Variable(np.ones(3, np.float32))
+    with ua.GradientTape(persistent=True) as tape:
+        losses = [ua.sum(x * x) for _ in range(count)]
+    return timed(lambda: [tape.gradient(loss, x).numpy() for loss in losses])[0]
+
+
 def memory_of_evaluation(fuse: bool) -> float:
     """The growth over a loop that reads nothing, and drops 8 MB of logits at each step."""
     import unified_api as ua
@@ -79,6 +111,30 @@ def memory_after_lengths(*counts: int) -> list[float]:
     return held
 
 
+@dataclass(frozen=True)
+class Growth:
+    """A time that is measured twice, each in a new process."""
+
+    what: str
+    against: str
+    limit: float
+    seconds: Callable[[Any], float]
+    arguments: tuple[Any, Any]
+    """For the reference, and for what is measured."""
+
+
+GROWTHS = {
+    "row-write": Growth("writing one row of 500,000", "of 500", 10, write_a_row, (500, 500_000)),
+    "row-loop": Growth("a loop over 1,000 rows", "`fuse=False`", 5, loop_over_rows, (False, True)),
+    "row-sgd": Growth(
+        "SGD on rows of a large table, under `ua.function`", "without it", 1.5, sgd_on_rows, (False, True)
+    ),
+    "stack": Growth("the gradient of a stack of 3,000", "of 1,000", 4, gradient_of_stack, (1000, 3000)),
+    "persistent": Growth("2,000 gradients of a persistent tape", "500", 5, gradients_of_one_tape, (500, 2000)),
+}
+COSTS = [*GROWTHS, "memory-held"]
+
+
 def measure(run: Run) -> None:
     rows = []
 
@@ -94,10 +150,10 @@ def measure(run: Run) -> None:
     def megabytes(amount: float) -> str:
         return f"{format_number(amount)} MB"
 
-    compare("writing one row of 500,000", "of 500", 10, format_seconds, each(write_a_row, 500, 500_000))
-    compare("a loop over 1,000 rows", "`fuse=False`", 5, format_seconds, each(loop_over_rows, False, True))
-    compare("the gradient of a stack of 3,000", "of 1,000", 4, format_seconds, each(gradient_of_stack, 1000, 3000))
-    if sys.platform == "linux":
+    for name, growth in GROWTHS.items():
+        if name in run.workloads:
+            compare(growth.what, growth.against, growth.limit, format_seconds, each(growth.seconds, *growth.arguments))
+    if sys.platform == "linux" and "memory-held" in run.workloads:
         after_lengths = lambda: in_fresh_process(memory_after_lengths, 500, 10_000)
         compare("memory after 10,000 new lengths", "after 500", 1.1, megabytes, after_lengths)
         with run.attempt(what := "memory of an evaluation loop with no reads"):

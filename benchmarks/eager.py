@@ -40,6 +40,24 @@ class Eager:
     segment_sum: Callable[[Array, Array, int], Array]
     draw: Callable[[Array], int]
     """Samples from a vector of logits."""
+    value_and_grad: Callable[..., Result]
+    """`(function, *tensors)`, outside any training step."""
+    inner_gradients: Callable[..., Sequence[Array]]
+    """`(function, *tensors)`, inside a loss that is itself differentiated."""
+    sigmoid: Callable[[Array], Array]
+    softplus: Callable[[Array], Array]
+    binary_cross_entropies: Callable[[Array, Array], Array]
+    """`(logits, labels)`."""
+    max: Callable[[Array, int], Array]
+    logsumexp: Callable[[Array, int], Array]
+    top_k: Callable[[Array, int], tuple[Array, Array]]
+    chunks: Callable[[Array, int], Sequence[Array]]
+    """Equal parts of the last axis."""
+    conv: Callable[[Array, Array], Array]
+    """Over one or two axes with no padding. Channels come last, and a kernel is `(*window, in, out)`."""
+    halve: Callable[[Array], Array]
+    """The maximum of each two by two pixels."""
+    solve_lower: Callable[[Array, Array], Array]
 
 
 def unified_eager() -> Eager:
@@ -64,6 +82,12 @@ def unified_eager() -> Eager:
     def cross_entropies(logits: Array, labels: Array) -> Array:
         return ua.nn.sparse_softmax_cross_entropy_with_logits(logits=logits, labels=labels)
 
+    def value_and_grad(function: Callable[..., Array], *tensors: Array) -> Result:
+        with ua.GradientTape() as tape:
+            tape.watch(tensors)
+            value = function(*tensors)
+        return value, tape.gradient(value, list(tensors))
+
     ua.random.seed(0)
     return Eager(
         module=ua,
@@ -81,6 +105,18 @@ def unified_eager() -> Eager:
         log_softmax=ua.nn.log_softmax,
         segment_sum=ua.segment_sum,
         draw=lambda logits: ua.random.categorical(logits).item(),
+        value_and_grad=value_and_grad,
+        inner_gradients=lambda function, *tensors: value_and_grad(function, *tensors)[1],
+        sigmoid=ua.nn.sigmoid,
+        softplus=ua.nn.softplus,
+        binary_cross_entropies=lambda x, labels: ua.nn.sigmoid_cross_entropy_with_logits(logits=x, labels=labels),
+        max=lambda x, axis: ua.max(x, axis=axis),
+        logsumexp=ua.nn.logsumexp,
+        top_k=ua.top_k,
+        chunks=partial(ua.split, axis=-1),
+        conv=ua.nn.conv,
+        halve=partial(ua.nn.max_pool, window=2),
+        solve_lower=partial(ua.linalg.solve_triangular, lower=True),
     )
 
 
@@ -111,6 +147,15 @@ def torch_eager(device: str) -> Eager:
         heads_first = (x.transpose(1, 2) for x in (query, key, value))
         return functional.scaled_dot_product_attention(*heads_first, mask, is_causal=is_causal).transpose(1, 2)
 
+    def value_and_grad(function: Callable[..., Array], *tensors: Array) -> Result:
+        leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+        value = function(*leaves)
+        return value.detach(), list(torch.autograd.grad(value, leaves))
+
+    def conv(x: Array, kernel: Array) -> Array:
+        convolve = functional.conv1d if x.ndim == 3 else functional.conv2d
+        return convolve(x.movedim(-1, 1), kernel.movedim((-1, -2), (0, 1))).movedim(1, -1)
+
     torch.manual_seed(0)
     return Eager(
         module=torch,
@@ -129,4 +174,16 @@ def torch_eager(device: str) -> Eager:
         segment_sum=lambda rows, ids, count: rows.new_zeros(count, rows.shape[1]).index_add_(0, ids, rows),
         # Several times faster than `torch.distributions.Categorical`.
         draw=lambda logits: torch.multinomial(torch.softmax(logits.detach(), -1), 1).item(),
+        value_and_grad=value_and_grad,
+        inner_gradients=lambda function, *tensors: torch.autograd.grad(function(*tensors), tensors, create_graph=True),
+        sigmoid=torch.sigmoid,
+        softplus=functional.softplus,
+        binary_cross_entropies=partial(functional.binary_cross_entropy_with_logits, reduction="none"),
+        max=torch.amax,
+        logsumexp=torch.logsumexp,
+        top_k=torch.topk,
+        chunks=partial(torch.chunk, dim=-1),
+        conv=conv,
+        halve=lambda x: functional.max_pool2d(x.movedim(-1, 1), 2).movedim(1, -1),
+        solve_lower=partial(torch.linalg.solve_triangular, upper=False),
     )

@@ -13,6 +13,7 @@ from typing import Any
 
 # The first two slow NumPy's products, and with the third a new process is not cold.
 DISTORTING_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+ROOT = Path(__file__).parent.parent
 
 
 @cache
@@ -20,12 +21,14 @@ def _bytecode_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Where Python may not write bytecode beside the source, it gets a temporary folder for it.
 
     Otherwise an import's time could be that of compiling the source, which users do not pay.
     """
     environment = {name: value for name, value in os.environ.items() if name not in DISTORTING_VARIABLES}
+    if environment.get("BENCHMARK_CPU_TIME"):
+        environment["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, and that would count as work
     if not sys.dont_write_bytecode:
         return environment
     return {**environment, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _bytecode_folder().name}
@@ -33,8 +36,7 @@ def _environment() -> dict[str, str]:
 
 def run_python(*arguments: str) -> Any:
     """The JSON value on the last line that the new process prints."""
-    root = Path(__file__).parent.parent
-    process = subprocess.run([sys.executable, *arguments], cwd=root, env=_environment(), capture_output=True, text=True)
+    process = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment(), capture_output=True, text=True)
     if process.returncode:
         raise RuntimeError(f"a process ended with status {process.returncode}\n{process.stderr}")
     return json.loads(process.stdout.splitlines()[-1])

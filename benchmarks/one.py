@@ -7,23 +7,36 @@ import sys
 import time
 from contextlib import nullcontext
 
-from benchmarks.changing import EVERYTHING, step_count, time_steps, work_named
-from benchmarks.contenders import CONTENDERS
+from benchmarks.changing import step_count, time_steps, work_named
+from benchmarks.compiled import COMPILED, WAYS
+from benchmarks.contenders import CONTENDERS, Runner
+from benchmarks.costs import GROWTHS
+from benchmarks.programs import PROGRAMS
 from benchmarks.report import format_seconds
 from benchmarks.timing import timed, warm_up
+from benchmarks.workloads import WORKLOADS
+
+
+def _runner(workload: str, contender: str) -> Runner:
+    if workload in COMPILED:
+        return COMPILED[workload](contender if contender in WAYS else "function")
+    if workload in GROWTHS:
+        growth = GROWTHS[workload]
+        return Runner(lambda: print(f"{growth.what}: {format_seconds(growth.seconds(growth.arguments[1]))}"))
+    return CONTENDERS[contender].prepare(work_named(workload))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.one", description=__doc__)
-    parser.add_argument("workload", choices=EVERYTHING)
-    parser.add_argument("contender", nargs="?", default="immediate", choices=list(CONTENDERS))
+    parser.add_argument("workload", choices=[*WORKLOADS, *PROGRAMS, *COMPILED, *GROWTHS])
+    parser.add_argument("contender", nargs="?", default="immediate", choices=list(CONTENDERS | WAYS))
     parser.add_argument("-n", "--steps", type=int, help="how many (all of the workload's)")
     parser.add_argument("--warm", action="store_true", help="warm up first; for workloads that repeat")
     parser.add_argument("--profile", nargs="?", const="tottime", metavar="ORDER", help="by cProfile (tottime)")
     arguments = parser.parse_args()
 
-    steps = arguments.steps or step_count(arguments.workload)
-    setting_up, runner = timed(lambda: CONTENDERS[arguments.contender].prepare(work_named(arguments.workload)))
+    steps = arguments.steps or (1 if arguments.workload in GROWTHS else step_count(arguments.workload))
+    setting_up, runner = timed(lambda: _runner(arguments.workload, arguments.contender))
     if arguments.warm:
         warm_up(runner)
     ua = sys.modules.get("unified_api")

@@ -1,6 +1,7 @@
 """Clocks: rivals take turns, and a ratio is formed within each round, so that drift cancels."""
 
 import gc
+import os
 import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -17,6 +18,8 @@ WARM_UP_STEPS = 4
 MOST_WARM_UP_SECONDS = 20
 # Lets the previous contender's worker threads stop spinning.
 PAUSE_SECONDS = 0.02
+# A variable of the environment, so that new processes use the same clock.
+clock = time.process_time if os.environ.get("BENCHMARK_CPU_TIME") else time.perf_counter
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,12 @@ class Effort:
     turn_seconds: float
     processes: int
     """How often a measurement in a fresh process is repeated."""
+    forks: bool = False
+    """Whether such a process is forked from one that has done the imports."""
 
 
 FULL = Effort(rounds=7, turn_seconds=0.05, processes=3)
-QUICK = Effort(rounds=3, turn_seconds=0.02, processes=1)
+QUICK = Effort(rounds=3, turn_seconds=0.02, processes=1, forks=True)
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,9 @@ class Samples:
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+    start = clock()
     result = call()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def _turn(runner: Runner, seconds: float) -> float:
@@ -62,23 +67,23 @@ def _turn(runner: Runner, seconds: float) -> float:
         if first >= seconds:
             return first
         # A short first step only serves to refill the processor's caches.
-        steps, elapsed, start = 0, 0.0, time.perf_counter()
+        steps, elapsed, start = 0, 0.0, clock()
         while elapsed < seconds:
             runner.step()
             steps += 1
-            elapsed = time.perf_counter() - start
+            elapsed = clock() - start
     return elapsed / steps
 
 
 def warm_up(runner: Runner) -> None:
     """Takes steps until several in a row have run nothing on the host, and so have become XLA programs."""
-    compiled_steps, deadline = 0, time.perf_counter() + MOST_WARM_UP_SECONDS
+    compiled_steps, deadline = 0, clock() + MOST_WARM_UP_SECONDS
     with runner.scope():
         while compiled_steps < WARM_UP_STEPS:
             before = runner.ops_on_host()
             runner.step()
             compiled_steps = compiled_steps + 1 if runner.ops_on_host() == before else 0
-            if not compiled_steps and time.perf_counter() > deadline:
+            if not compiled_steps and clock() > deadline:
                 print("    still on the host after the warm-up", file=sys.stderr)
                 return
 

@@ -10,8 +10,9 @@ import pytest
 import unified_api as ua
 from benchmarks import baseline, first_look
 from benchmarks.agreement import check_agreement, first_results, reference_results, two_steps, without_chance
+from benchmarks.compiled import COMPILED
 from benchmarks.contenders import CONTENDERS, Runner, baseline_runner, torch_runner, unified_runner
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import PROGRAMS, VARIED
 from benchmarks.timing import WARM_UP_STEPS, warm_up
 from benchmarks.workloads import CHANGING, SMALL, TRACEABLE, WORKLOADS
 
@@ -44,13 +45,22 @@ def test_a_wrong_gradient_is_noticed_however_small_it_is(factor: float) -> None:
         check_agreement([loss, gradient * factor], [loss, gradient])
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if name in VARIED else []) for name in PROGRAMS]
+)
 def test_program_agrees_with_pytorch(name: str) -> None:
     program = without_chance(replace(PROGRAMS[name], start=partial(PROGRAMS[name].start, **SMALLER.get(name, {}))))
     ours = two_steps(unified_runner(program))
     assert all(np.isfinite(result).all() and result.any() for result in ours)
     if CONTENDERS["torch"].installed:
         check_agreement(ours, two_steps(torch_runner(program, threads=1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["function", "from-jax"])
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiled_work_agrees_with_jax(name: str, way: str) -> None:
+    check_agreement(COMPILED[name](way).step(), COMPILED[name]("jax-jit").step())
 
 
 def test_the_first_look_has_fifty_different_lines_that_run() -> None:

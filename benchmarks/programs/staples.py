@@ -1,28 +1,14 @@
-"""Whole programs whose shapes or paths change, as people write them for an eager library: with no padding to help it.
-
-Each function sets a program up and gives its steps. A step takes its data from NumPy, and ends by reading its loss.
-"""
+"""A transformer, a graph network, an agent, a filter, a sampler and a large table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from benchmarks.eager import Eager, Result
 from benchmarks.namespaces import Array
+from benchmarks.programs.program import read, training
 from benchmarks.workloads import Draws, perceptron
-
-
-@dataclass(frozen=True)
-class Program:
-    start: Callable[[Eager, int], Iterator[Result]]
-    steps: int
-
-
-def _read(result: Result) -> Result:
-    result[0].item()
-    return result
 
 
 def _block_weights(draw: Draws, width: int) -> list[np.ndarray]:
@@ -67,7 +53,7 @@ def tagger(library: Eager, steps: int, *, padded: bool) -> Iterator[Result]:
         return (losses * mask.reshape(-1)).sum() / mask.sum()
 
     batches = [sentences(length) for length in draw.generator.integers(10, longest + 1, steps)]
-    return (_read(train(partial(loss, *arrays))) for arrays in batches)
+    return training(train, loss, batches)
 
 
 def graphs(library: Eager, steps: int) -> Iterator[Result]:
@@ -93,7 +79,7 @@ def graphs(library: Eager, steps: int) -> Iterator[Result]:
         return xp.cross_entropy(xp.dense(x, *head), labels)
 
     batches = [graph(nodes) for nodes in draw.generator.integers(50, 501, steps)]
-    return (_read(train(partial(loss, *arrays))) for arrays in batches)
+    return training(train, loss, batches)
 
 
 def agent(library: Eager, episodes: int) -> Iterator[Result]:
@@ -114,7 +100,7 @@ def agent(library: Eager, episodes: int) -> Iterator[Result]:
         return -(library.module.stack(chosen) * library.tensor((returns - returns.mean()) / returns.std())).sum()
 
     weather = [draw.normal(length, 4) for length in draw.generator.integers(10, 201, episodes)]
-    return (_read(train(partial(loss, gusts))) for gusts in weather)
+    return (read(train(partial(loss, gusts))) for gusts in weather)
 
 
 def kalman_filter(library: Eager, gradients: int, length: int = 100) -> Iterator[Result]:
@@ -140,7 +126,7 @@ def kalman_filter(library: Eager, gradients: int, length: int = 100) -> Iterator
         return total
 
     def step(series: np.ndarray) -> Result:
-        result = _read(differentiate(partial(loss, series)))
+        result = read(differentiate(partial(loss, series)))
         for gradient in result[1]:  # no optimiser uses them
             gradient.tolist()
         return result
@@ -185,15 +171,4 @@ def embedding(library: Eager, steps: int, rows: int = 500_000) -> Iterator[Resul
         return xp.mean(xp.square(library.embed_sparsely(table, library.tensor(ids)) - library.tensor(targets)))
 
     batches = [(draw.generator.integers(0, rows, 256), draw.normal(256, 64)) for _ in range(steps)]
-    return (_read(train(partial(loss, *arrays))) for arrays in batches)
-
-
-PROGRAMS = {
-    "lengths": Program(partial(tagger, padded=False), 100),
-    "masked-loss": Program(partial(tagger, padded=True), 100),
-    "graphs": Program(graphs, 100),
-    "agent": Program(agent, 50),
-    "filter": Program(kalman_filter, 10),
-    "sampling": Program(sampling, 40),
-    "embedding": Program(embedding, 100),
-}
+    return training(train, loss, batches)
