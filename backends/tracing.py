@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.compiler.executable import jax_traces
+from unified_api.backends.compiler.signatures import KernelSignature, signature_of
 from unified_api.core import dtypes
-from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.cell import FAILURE, StateCell, failure_code
 from unified_api.core.context import AbstractContext, AbstractTracingContext, ContextWrapper, current_context
 from unified_api.core.errors import (
     FailedPreconditionError,
@@ -28,19 +29,22 @@ from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArr
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, FrozenArray, Op, op_of
 from unified_api.core.operation import AbstractOperation
 from unified_api.core.signals import is_in_signal_handler
+from unified_api.core.source_lines import user_line
 from unified_api.core.spec import Spec, partial_shape, spec_of
 
 
 class TracedHandle(ForeignHandle):
     """Stands for a value of a function that is being traced."""
 
-    __slots__ = ("trace", "slot", "known", "cell")
+    __slots__ = ("trace", "slot", "origin", "known", "cell")
     is_concrete = False
 
     def __init__(self, spec: Spec, trace: TracingContext, slot: int) -> None:
         super().__init__(spec)
         self.trace = trace
         self.slot = slot
+        # The slot of the value that this is a copy of, or its own.
+        self.origin = slot
         # For a constant, its value: enough to check indices and to fold attributes.
         self.known: Handle | None = None
         # For a read of a variable, its cell.
@@ -100,6 +104,18 @@ class TracingContext(AbstractTracingContext):
         self._examples: dict[int, Handle] = {}
         self.watches_tensors = False
         self.created_cells: list[StateCell] = []
+        # The tests of values that the graph holds so far. None in a trace of ops that are tested elsewhere.
+        self._tested: set[tuple[Any, ...]] | None = None
+        if parent is None:
+            self.test_values()
+
+    def test_values(self) -> None:
+        """Makes the function fail where an op would raise without a trace, as for an index out of range.
+
+        That is for a user's code. Inside a JAX transform only a host callback could raise, and `jax.export` takes none.
+        """
+        if not is_inside_jax():
+            self._tested = set()
 
     def __repr__(self) -> str:
         return f"TracingContext({self.name!r})"
@@ -162,14 +178,32 @@ class TracingContext(AbstractTracingContext):
 
     def _record(self, op: Op, inputs: Sequence[TracedHandle], name: str | None = None) -> list[TracedHandle]:
         signature = signature_of(op, [handle.spec for handle in inputs])
-        signature.check_values(inputs, lambda handle: handle.known is not None)
+        if signature.checked:
+            signature.check_values(inputs, lambda handle: handle.known is not None)
+            self._test_at_run_time(signature, inputs)
+        elif op.type == "Require" and self._tested is not None:
+            self._tested.add((op.attrs.get("holds"), *[x.origin for x in inputs[1:]]))
         outputs = [self._new_handle(spec) for spec in signature.output_specs]
         for output, position in zip(outputs, signature.forwards or (), strict=False):
-            output.known, output.cell = inputs[position].known, inputs[position].cell
+            source = inputs[position]
+            output.origin, output.known, output.cell = source.origin, source.known, source.cell
         node = Node(signature, tuple([x.slot for x in inputs]), tuple([y.slot for y in outputs]))
         self._nodes.append(node)
         self._node_names[node] = self._unique(name or op.type)
         return outputs
+
+    def _test_at_run_time(self, signature: KernelSignature, inputs: Sequence[TracedHandle]) -> None:
+        """Each test is made once: a gradient, or a second table, often uses the same indices."""
+        if self._tested is None:
+            return
+        was_checked = all(inputs[at].known is not None for at in signature.checked)
+        for positions, holds, error, message in signature.kernel.requires(*signature.input_specs, **signature.op.attrs):
+            operands = [inputs[at] for at in positions]
+            if (was_checked and len(operands) == 1) or (holds, *[x.origin for x in operands]) in self._tested:
+                continue
+            code = failure_code(error, f"{message} This was found in compiled code, at {user_line()}.")
+            failure = self._own(self.read(FAILURE))
+            (self._written[FAILURE],) = self._record(op_of("Require", code=code, holds=holds), [failure, *operands])
 
     def _unique(self, wanted: str) -> str:
         name = wanted
@@ -265,6 +299,10 @@ class TracingContext(AbstractTracingContext):
         for table in (self._nodes, self._node_names, self._captures, self._examples, self._written):
             table.clear()
         return function
+
+
+def is_inside_jax() -> bool:
+    return jax_traces.top(()) is not jax_traces.outside
 
 
 class _UnrecordedTrace(ContextWrapper):

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from unified_api.compiling.bodies import new_trace_of_users_code
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.errors import bad_index, bad_type, bad_value
@@ -46,14 +47,10 @@ def run_model(
 
 
 def _traced(model: Model, ctx: AbstractContext, inputs: Sequence[Handle]) -> tuple[GraphFunction, list[bool]]:
-    is_present: list[bool] = []
-
-    def present_outputs(tracing: AbstractContext, parameters: Sequence[Handle]) -> list[Handle]:
-        outputs = _outputs(model(tracing, parameters))
-        is_present.extend(y is not None for y in outputs)
-        return [y for y in outputs if y is not None]
-
-    return ctx.trace(present_outputs, [x.spec for x in inputs], "test_fn"), is_present
+    tracing = new_trace_of_users_code(ctx, "test_fn")
+    with tracing.active():
+        outputs = _outputs(model(tracing, [tracing.add_input(x.spec) for x in inputs]))
+        return tracing.finalize([y for y in outputs if y is not None]), [y is not None for y in outputs]
 
 
 def build_grad_model(forward: Model, registry: GradientRegistry | None = None) -> Model:

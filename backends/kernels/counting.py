@@ -9,6 +9,8 @@ import numpy as np
 
 from unified_api.backends.host.arrays import lies_within
 from unified_api.backends.host.indexing import elements_of_rows
+from unified_api.backends.kernels.gathering import valid_index
+from unified_api.backends.kernels.requirements import Requirement
 from unified_api.backends.kernels.table import REALS, Array, HostFunction, host_version, kernel
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
@@ -30,7 +32,11 @@ def _check(data: Handle, ids: Handle, *, num_segments: int) -> None:
     check_range(ids.numpy(), num_segments, Bounds.FROM_THE_FRONT)
 
 
-@kernel("UnsortedSegmentMax", portable=False, check=_check, checked=lambda *specs, **attrs: (1,))
+def _requires(data: Spec, ids: Spec, *, num_segments: int) -> list[Requirement]:
+    return [valid_index(1, num_segments, 0, Bounds.FROM_THE_FRONT)]
+
+
+@kernel("UnsortedSegmentMax", portable=False, check=_check, checked=lambda *specs, **attrs: (1,), requires=_requires)
 def segment_max(data: Array, ids: Array, *, num_segments: int) -> Array:
     lowest = _lowest(data, ids)
     result = jnp.full((num_segments, *data.shape[1:]), lowest)

@@ -12,6 +12,7 @@ from unified_api.backends.host import arrays
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.complex_edges import beside_cuts, with_edges
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
+from unified_api.backends.kernels.requirements import Is, Requirement
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
     FLOATS,
@@ -138,7 +139,13 @@ def _integer_divisor(x: Spec, y: Spec) -> tuple[int, ...]:
 
 def _check_divisor(x: Handle, y: Handle) -> None:
     if not y.numpy().all():
-        raise InvalidArgumentError("Integer division by zero; guard the divisor, or cast it to a float.")
+        raise InvalidArgumentError(_NONZERO.message)
+
+
+_NONZERO = Requirement(
+    (1,), Is("nonzero"), InvalidArgumentError, "Integer division by zero; guard the divisor, or cast it to a float."
+)
+_DIVIDING: dict[str, Any] = {"check": _check_divisor, "checked": _integer_divisor, "requires": lambda x, y: [_NONZERO]}
 
 
 def _divide_no_nan(x: Array, y: Array) -> Array:
@@ -173,9 +180,9 @@ def _remainder(x: Array, y: Array) -> Array:
     return xp.where(result == 0, xp.where(y < 0, -(zero - result), result - zero), result)
 
 
-binary("Div", lax.div, host=directly(np.divide, FLOATS, 2), check=_check_divisor, checked=_integer_divisor)
-binary("FloorDiv", _floor_divide, check=_check_divisor, checked=_integer_divisor)
-binary("FloorMod", _remainder, check=_check_divisor, checked=_integer_divisor)
+binary("Div", lax.div, host=directly(np.divide, FLOATS, 2), **_DIVIDING)
+binary("FloorDiv", _floor_divide, **_DIVIDING)
+binary("FloorMod", _remainder, **_DIVIDING)
 binary("DivNoNan", _divide_no_nan)
 
 

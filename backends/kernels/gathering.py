@@ -12,6 +12,7 @@ import numpy as np
 from unified_api.backends.host import arrays, indexing
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import either, lax, on_numpy, xp
+from unified_api.backends.kernels.requirements import IsIndex, Requirement, in_range, size_along
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
     Array,
@@ -25,7 +26,7 @@ from unified_api.backends.kernels.table import (
     widened,
 )
 from unified_api.core import dtypes
-from unified_api.core.errors import InvalidTypeError
+from unified_api.core.errors import InvalidIndexError, InvalidTypeError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Shape, Spec
 from unified_api.ops.indexing.gathering import Addressing, Bounds, check_range
@@ -50,14 +51,11 @@ def _normalized(index: Array, size: int, bounds: Bounds) -> tuple[Array, Array]:
     """The index as an int32 in range, and where it was valid."""
     if not dtypes.is_integer(index.dtype):
         raise InvalidTypeError("indices must be integers")
-    limits = np.iinfo(index.dtype)
-    lowest = max(-size if bounds is Bounds.FROM_EITHER_END else 0, limits.min)
-    highest = max(0, min(size - 1, limits.max))
-    valid = (index >= np.array(lowest, index.dtype)) & (index <= np.array(highest, index.dtype))
+    valid = IsIndex(size, from_either_end=bounds is Bounds.FROM_EITHER_END)(index)
     index = index.astype(np.int32)
     if bounds is not Bounds.CHECKED:
         index = xp.where(valid, xp.where(index < 0, index + np.int32(size), index), np.int32(0))
-    return index, valid & (size > 0)
+    return index, valid
 
 
 class _Places:
@@ -131,7 +129,20 @@ def _checks(first_index: int) -> dict[str, Any]:
     def checked(*specs: Spec, addressing: Addressing, shape: Shape | None = None) -> Sequence[int]:
         return () if addressing.bounds is Bounds.CHECKED else range(first_index, len(specs))
 
-    return {"check": check, "checked": checked}
+    def requires(*specs: Spec, addressing: Addressing, shape: Shape | None = None) -> list[Requirement]:
+        return [
+            valid_index(at, size_along(specs[0], axis) if shape is None else shape[axis], axis, addressing.bounds)
+            for at, axis in enumerate(addressing.axes, first_index)
+        ]
+
+    return {"check": check, "checked": checked, "requires": requires}
+
+
+def valid_index(position: int, size: int | None, axis: int, bounds: Bounds) -> Requirement:
+    from_either_end = bounds is Bounds.FROM_EITHER_END
+    problem = "out of range" if from_either_end else "negative or out of range"
+    message = f"An index is {problem} for an axis of size {{size}}; keep it in range, as with ua.clip."
+    return in_range(position, size, axis, InvalidIndexError, message, from_either_end=from_either_end)
 
 
 @kernel("GatherNd", **_checks(1))

@@ -7,6 +7,7 @@ import numpy as np
 from unified_api.backends.host import lax as host_lax
 from unified_api.backends.kernels.elementwise import binary, floating_unary, in_float32_at_least, real_binary
 from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.requirements import Is, Requirement
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
@@ -57,7 +58,12 @@ def _signed_exponent(x: Spec, y: Spec) -> tuple[int, ...]:
 
 def _check_exponent(x: Handle, y: Handle) -> None:
     if (y.numpy() < 0).any():
-        raise InvalidArgumentError("pow: an integer has no negative power; cast the base to a float.")
+        raise InvalidArgumentError(_NONNEGATIVE.message)
+
+
+_NONNEGATIVE = Requirement(
+    (1,), Is("nonnegative"), InvalidArgumentError, "pow: an integer has no negative power; cast the base to a float."
+)
 
 
 def _pow(x: Array, y: Array) -> Array:
@@ -75,7 +81,14 @@ def _pow(x: Array, y: Array) -> Array:
     return xp.where((y < 0) & (xp.abs(x) != 1), 0, result)
 
 
-binary("Pow", _pow, host=directly(np.power, FLOATS, 2), check=_check_exponent, checked=_signed_exponent)
+binary(
+    "Pow",
+    _pow,
+    host=directly(np.power, FLOATS, 2),
+    check=_check_exponent,
+    checked=_signed_exponent,
+    requires=lambda x, y: [_NONNEGATIVE],
+)
 
 
 def _hypot_slope(x: Array, y: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from unified_api.backends.host import arrays, reducing
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
+from unified_api.backends.kernels.requirements import Requirement, in_range, size_along
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
@@ -23,7 +24,7 @@ from unified_api.backends.kernels.table import (
     widened,
 )
 from unified_api.core import dtypes
-from unified_api.core.errors import InvalidTypeError, bad_index
+from unified_api.core.errors import InvalidIndexError, InvalidTypeError, bad_index
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
@@ -102,7 +103,18 @@ def _check_labels(features: Handle, labels: Handle) -> None:
             )
 
 
-@kernel("SparseSoftmaxCrossEntropyWithLogits", slowness=6, check=_check_labels, checked=lambda features, labels: (1,))
+def _valid_labels(features: Spec, labels: Spec) -> list[Requirement]:
+    message = "A label is out of range for {size} classes; labels go from 0 to one less than that."
+    return [in_range(1, size_along(features, -1), -1, InvalidIndexError, message)]
+
+
+@kernel(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    slowness=6,
+    check=_check_labels,
+    checked=lambda features, labels: (1,),
+    requires=_valid_labels,
+)
 def sparse_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
     """The loss and its gradient by the features. Both are NaN where the label is out of range."""
     if not dtypes.is_integer(labels.dtype):

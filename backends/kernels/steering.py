@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,15 @@ import numpy as np
 from jax import lax
 
 from unified_api.backends.kernels.lowering import lower
+from unified_api.backends.kernels.namespaces import xp
+from unified_api.backends.kernels.requirements import Is, Requirement
 from unified_api.backends.kernels.table import Array, kernel
 from unified_api.core.cell import raise_failure
 from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import FrozenArray
-from unified_api.core.spec import spec_of
+from unified_api.core.spec import Spec, spec_of
 
 
 def _all_inputs(count: int, **attrs: Any) -> Sequence[int]:
@@ -81,14 +83,26 @@ def deferred(*arrays: Array, expand: Any, specs: Any) -> Sequence[Array]:
     raise InvalidArgumentError("A function with unknown shapes must be called through a context.")
 
 
+def _finite(x: Spec, *, message: str = "") -> list[Requirement]:
+    message = f"CheckNumerics: {message}: the tensor holds NaN or infinity."
+    return [Requirement((0,), Is("finite"), InvalidArgumentError, message)]
+
+
 def _check_numerics(x: Handle, *, message: str = "") -> None:
     if not np.isfinite(x.numpy()).all():
-        raise InvalidArgumentError(f"CheckNumerics: {message}: the tensor holds NaN or infinity.")
+        raise InvalidArgumentError(_finite(x.spec, message=message)[0].message)
 
 
-@kernel("CheckNumerics", check=_check_numerics, checked=lambda x, **attrs: (0,))
+@kernel("CheckNumerics", check=_check_numerics, checked=lambda x, **attrs: (0,), requires=_finite)
 def check_numerics(x: Array, *, message: str = "") -> Array:
     return x
+
+
+@kernel("Require")
+def require(failure: Array, *arrays: Array, code: int, holds: Callable[..., Array] | None = None) -> Array:
+    """The code of the first failure so far. This one is that `holds(*arrays)`, or the one array, is false somewhere."""
+    is_met = xp.all(arrays[0] if holds is None else holds(*arrays))
+    return xp.where(is_met | (failure != np.int32(0)), failure, np.int32(code))
 
 
 @kernel("RaiseFailure", has_effects=True)

@@ -15,6 +15,7 @@ import numpy as np
 from unified_api.backends.host import arrays as host_arrays
 from unified_api.backends.host.jaxprs import interpreted
 from unified_api.backends.kernels.namespaces import is_on_host, lax, on_numpy
+from unified_api.backends.kernels.requirements import Requirement
 from unified_api.core import dtypes
 from unified_api.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
 from unified_api.core.spec import Spec
@@ -44,6 +45,9 @@ class Kernel:
     check: Callable[..., None] | None = None
     # `checked(*specs, **attrs)`: the positions of the inputs whose values `check` reads; maybe none.
     checked: Callable[..., Sequence[int]] = lambda *specs, **attrs: ()
+    # `requires(*specs, **attrs)`: what `check` checks, for a trace to test when its program runs. It is asked only
+    # where `checked` names inputs.
+    requires: Callable[..., Sequence[Requirement]] = lambda *specs, **attrs: ()
     # `forwards(input_count, **attrs)`: the inputs that the op returns unchanged. Such an op costs nothing.
     forwards: Callable[..., Sequence[int]] | None = None
     # `infer(*specs, **attrs)`: output specs that are known already, as a graph's are.

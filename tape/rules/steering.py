@@ -8,7 +8,7 @@ from unified_api.tape.masking import (
 from unified_api.tape.registry import ForwardOperation, WithMasks, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
 
-not_differentiable("StopGradient", "Const", "RaiseFailure")
+not_differentiable("StopGradient", "Const", "RaiseFailure", "Require")
 
 
 @rule("Identity", Masking.LINEAR)

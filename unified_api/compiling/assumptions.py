@@ -7,8 +7,10 @@ from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
 
+from unified_api.backends.compiler.signatures import kernel_signature
 from unified_api.backends.kernels import KERNELS
-from unified_api.core.cell import StateCell
+from unified_api.backends.tracing import is_inside_jax
+from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.scopes import Choice
@@ -24,6 +26,8 @@ class Assumptions:
         self._kernels: dict[str, Any] = {}
         self._cells: dict[StateCell, None] = {}
         self._flags: list[bool] = []
+        # Noted only if the trace has values to test, which it does not do inside a JAX transform.
+        self._is_inside_jax: bool | None = None
 
     def noting(self) -> Choice[Assumptions]:
         """A block in which `assume_rules` and its kin add to these."""
@@ -32,10 +36,14 @@ class Assumptions:
     def settle(self, function: GraphFunction) -> None:
         """Adds what the finished trace itself shows."""
         self._note_kernels(function.graph)
+        if FAILURE in function.writes:
+            self._is_inside_jax = is_inside_jax()
         self._cells.update({cell: None for cell in function.reads if cell.spec.is_inexact})
         self._flags = list(map(_is_trainable, self._cells))
 
     def _note_kernels(self, graph: Graph) -> None:
+        if any(kernel_signature(node.signature).checked for node in graph.nodes):
+            self._is_inside_jax = is_inside_jax()
         for op in {node.signature.op for node in graph.nodes}:
             if op.type in KERNELS and KERNELS[op.type].is_foreign:
                 self._kernels[op.type] = KERNELS[op.type]
@@ -43,6 +51,8 @@ class Assumptions:
                 self._note_kernels(inner)
 
     def hold(self) -> bool:
+        if self._is_inside_jax is not None and self._is_inside_jax is not is_inside_jax():
+            return False
         for registry, seen in self._rules.items():
             rules = registry.rules
             if rules is not seen:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jax.tree_util import keystr, tree_flatten_with_path
 
+from unified_api.backends.tracing import TracingContext
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.context import (
@@ -93,6 +94,13 @@ class BodyLog(ContextWrapper):
         return self._position[0]
 
 
+def new_trace_of_users_code(ctx: AbstractContext, name: str) -> AbstractTracingContext:
+    tracing = ctx.new_trace(name)
+    if isinstance(tracing, TracingContext):
+        tracing.test_values()
+    return tracing
+
+
 def trace_body(
     function: Callable[[Sequence[Handle]], Any],
     name: str,
@@ -105,7 +113,7 @@ def trace_body(
     """
     outer = current_context()
     specs = [*[x.spec for x in carried], *[spec_of(x.spec.shape[1:], x.dtype) for x in sliced]]
-    tracing = outer.new_trace(name)
+    tracing = new_trace_of_users_code(outer, name)
     log = BodyLog(tracing, outer)
     is_logged = any(isinstance(layer, TapeContext | BodyLog) for layer in wrappers_of(outer))
     with tracing.active(), use_context(log if is_logged else tracing):

@@ -244,6 +244,7 @@ class Function(Wrapped[P, R_co, F_co]):
         self, ctx: AbstractContext, arguments: Arguments, specs: Sequence[Spec], same_as: Sequence[int]
     ) -> _Trace:
         tracing, assumptions = TracingContext(self._name, parent=ctx), Assumptions()
+        tracing.test_values()
         examples = [None if type(handle) is Placeholder else handle for handle in arguments.handles]
         with tracing.active(), assumptions.noting():
             inputs: list[Handle] = [tracing.add_input(*pair) for pair in zip(specs, examples, strict=True)]

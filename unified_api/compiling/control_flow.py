@@ -9,6 +9,7 @@ import numpy as np
 
 from unified_api.compiling.bodies import Values, require_alike, trace_body
 from unified_api.core import dtypes
+from unified_api.core.cell import FAILURE
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.function import GraphFunction, with_shared_closure
@@ -18,7 +19,7 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.logic import logical_not, where
-from unified_api.ops.steering import require
+from unified_api.ops.steering import require, unless_failed
 from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, box
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.trees import is_array, is_foreign_array, is_numeric, pick, tree_map
@@ -58,7 +59,8 @@ def cond(
             raise
         if_true, if_false, results = _trace_branches(branches, operands, is_numeric)
     op = op_of("Cond", if_true=if_true.graph, if_false=if_false.graph)
-    return results.results(if_true.commit(ctx, ctx.run(op, [predicate, *if_true.closure(ctx)])))
+    outputs = if_true.exclusively(lambda: if_true.commit(ctx, ctx.run(op, [predicate, *if_true.closure(ctx)])))
+    return results.results(outputs)
 
 
 def _trace_branches(
@@ -205,8 +207,13 @@ def scan(
         reverse=reverse,
         unroll=unroll,
     )
-    outputs = ctx.run(op, [*carry.handles, *_initial_state(ctx, function), *sliced, *function.closure(ctx)])
-    function.commit(ctx, outputs[count:end])
+
+    def run() -> Sequence[Handle]:
+        outputs = ctx.run(op, [*carry.handles, *_initial_state(ctx, function), *sliced, *function.closure(ctx)])
+        function.commit(ctx, outputs[count:end])
+        return outputs
+
+    outputs = function.exclusively(run)
     return carry.results(outputs[:count]), ys.results(outputs[end:])
 
 
@@ -243,16 +250,29 @@ def while_loop(
 
     def body(inner: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
         outputs = threaded.replay(inner, values[1:])
-        return [outputs[-1], *outputs[:-1]]
+        return [
+            unless_failed(outputs[-1], outputs[count]) if FAILURE in function.writes else outputs[-1],
+            *outputs[:-1],
+        ]
 
     op = op_of("While", body=ctx.trace(body, [first.spec, *threaded.input_specs]).graph, max_iterations=bound)
-    unfinished, *outputs = ctx.run(op, [first, *start.handles, *_initial_state(ctx, function), *function.closure(ctx)])
-    results = [box(handle) for handle in outputs[:count]]
-    if bound is not None:
-        message = f"while_loop reached max_iterations={bound} while its condition still held; raise the bound."
-        require(logical_not(box(unfinished)), FailedPreconditionError, message)
-        if not unfinished.is_concrete:
+    starts = unless_failed(first, ctx.read(FAILURE)) if ctx.is_tracing else first
+
+    def run() -> list[Tensor]:
+        inputs = [starts, *start.handles, *_initial_state(ctx, function), *function.closure(ctx)]
+        unfinished, *outputs = ctx.run(op, inputs)
+        results = [box(handle) for handle in outputs[:count]]
+        if bound is not None and not unfinished.is_concrete:
             # Where nothing is left to raise the error, as in a backward pass, NaN still shows it.
             results = [where(box(unfinished), float("nan"), x) if x.handle.spec.is_inexact else x for x in results]
-    function.commit(ctx, outputs[count:end])
-    return start.results([result.handle for result in results])
+        # In a trace the loop's own code is that from before it, and would replace the one set here.
+        if ctx.is_tracing:
+            function.commit(ctx, outputs[count:end])
+        if bound is not None:
+            message = f"while_loop reached max_iterations={bound} while its condition still held; raise the bound."
+            require(logical_not(box(unfinished)), FailedPreconditionError, message)
+        if not ctx.is_tracing:
+            function.commit(ctx, outputs[count:end])
+        return results
+
+    return start.results([result.handle for result in function.exclusively(run)])

@@ -15,8 +15,9 @@ from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.function import GraphFunction
+from unified_api.core.graph import make_graph, needed_nodes
 from unified_api.core.handle import Handle
-from unified_api.core.op import op_of
+from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.convert import box_type, to_handle
 from unified_api.ops.random import STATE_NAME
@@ -83,10 +84,17 @@ def vmap(
             return fun(*own_args, **own_kwargs)
 
         function, results, batches = trace_body(body, "vmap", sliced=batches)
-        outputs, varies = _run_mapped(ctx, function, batches, sizes.pop())
+        size = sizes.pop()
+        outputs, varies = function.exclusively(lambda: _run_mapped(ctx, function, batches, size))
         tree = results.skeleton.fill(results.specs)
         wanted = results.skeleton.pick(_axis_per_leaf(out_axes, tree, "out_axes"))
-        return results.results([_placed(ctx, *parts) for parts in zip(outputs, wanted, varies, strict=True)])
+        if any(axis is None and differs for axis, differs in zip(wanted, varies, strict=True)):
+            raise bad_value("out_axes is None for an output that differs between the examples; give it an axis.")
+        placed = [
+            _shared(ctx, function, at, y) if axis is None else _moved(ctx, y, 0, one_axis(axis, y.spec.ndim))
+            for at, (y, axis) in enumerate(zip(outputs, wanted, strict=True))
+        ]
+        return results.results(placed)
 
     return mapped
 
@@ -118,12 +126,15 @@ def _batch_first(ctx: AbstractContext, handle: Handle, axis: int) -> Handle:
     return _moved(ctx, handle, one_axis(axis, handle.spec.ndim), 0)
 
 
-def _placed(ctx: AbstractContext, output: Handle, axis: int | None, varies: bool) -> Handle:
-    if axis is not None:
-        return _moved(ctx, output, 0, one_axis(axis, output.spec.ndim))
-    if varies:
-        raise bad_value("out_axes is None for an output that differs between the examples; give it an axis.")
-    return box(output)[0].handle
+def _shared(ctx: AbstractContext, function: GraphFunction, position: int, stacked: Handle) -> Handle:
+    """A result that depends on nothing mapped. An empty batch has no example to take it from."""
+    if stacked.spec.shape[0]:
+        return box(stacked)[0].handle
+    graph, count = function.graph, len(function.parameter_specs)
+    result = [graph.outputs[position]]
+    nodes, _ = needed_nodes(graph.nodes, result, keep_effects=False)
+    part = make_graph(list(enumerate(graph.input_specs))[count:], nodes, result)
+    return ctx.run(IDENTITY, part.replay(ctx, function.closure(ctx), effects=False))[0]
 
 
 def _run_mapped(
@@ -143,10 +154,10 @@ def _run_mapped(
         inputs[at], mapped[at] = ctx.run(op_of("SplitRandomState", count=size), (inputs[at],))[0], True
     graph, count = function.graph, len(function.result_specs)
     outputs = ctx.run(op_of("Vmap", body=graph, mapped=tuple(mapped), size=size), inputs)
-    if FAILURE in function.writes and size:
-        ctx.assign(FAILURE, ctx.run(op_of("Max"), (outputs[count],))[0])
-    for cell in generators:
-        ctx.assign(cell, ctx.run(op_of("NextRandomState"), (ctx.read(cell),))[0])
+    changes = {FAILURE: ctx.run(op_of("Max"), (outputs[count],))[0]} if FAILURE in function.writes and size else {}
+    changes.update({cell: ctx.run(op_of("NextRandomState"), (ctx.read(cell),))[0] for cell in generators})
+    if changes:
+        ctx.assign_all(list(changes), list(changes.values()))
     return outputs[:count], [any(mapped[at] for at in graph.inputs_of([slot])) for slot in graph.outputs[:count]]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
 from collections.abc import Sequence
 from itertools import repeat
@@ -44,14 +45,18 @@ UPDATING = Lock()
 FAILURE = StateCell(spec_of((), dtypes.int32), name="failure")
 FAILURE.value = literal(0, dtypes.int32)
 
-_codes: dict[tuple[type[Error], str], int] = {}
+_failures: dict[int, tuple[type[Error], str]] = {}
 
 
 def failure_code(error: type[Error], message: str) -> int:
-    return _codes.setdefault((error, message), next_id() % 2**30 + 1)
+    """The code goes into programs, so it is the same in every process: those of one job must compile the same."""
+    code = zlib.crc32(message.encode(errors="replace")) % 2**30 + 1
+    while _failures.setdefault(code, (error, message)) != (error, message):
+        code += 1
+    return code
 
 
 def raise_failure(code: int) -> None:
-    for (error, message), known in list(_codes.items()):
-        if known == code:
-            raise error(message)
+    if code in _failures:
+        error, message = _failures[code]
+        raise error(message)

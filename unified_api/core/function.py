@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from unified_api.core.cell import FAILURE, UPDATING, StateCell
 from unified_api.core.errors import InvalidArgumentError
@@ -12,6 +12,8 @@ from unified_api.core.graph import Graph, RunsOps, make_graph
 from unified_api.core.graph_picture import function_svg
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
+
+_T = TypeVar("_T")
 
 
 class CallsFunctions(RunsOps, Protocol):
@@ -73,12 +75,13 @@ class GraphFunction(AbstractFunction):
         self.reads = list(reads)
         self.writes = list(writes)
         self.op_names = list(op_names)
+        self.changes_variables = any(cell is not FAILURE for cell in writes)
         self.parameter_specs = graph.input_specs[: len(graph.input_specs) - len(captures) - len(reads)]
         self.result_specs = graph.output_specs[: len(graph.outputs) - len(writes)]
 
     @property
     def op_def(self) -> OpDef:
-        is_stateful = bool(self.reads) or self.graph.has_effects
+        is_stateful = any(cell is not FAILURE for cell in self.reads) or self.graph.has_effects
         return OpDef(self.name, self.parameter_specs, self.result_specs, is_stateful)
 
     def call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
@@ -92,7 +95,7 @@ class GraphFunction(AbstractFunction):
         return self.call_unchecked(ctx, inputs)
 
     def call_unchecked(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        return UPDATING.run(self._call, ctx, inputs) if self.writes else self._call(ctx, inputs)
+        return UPDATING.run(self._call, ctx, inputs) if self.changes_variables else self._call(ctx, inputs)
 
     def _call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
@@ -101,6 +104,10 @@ class GraphFunction(AbstractFunction):
     def closure(self, ctx: CallsFunctions) -> list[Handle]:
         """The graph's inputs after the parameters, as they are now."""
         return self.captures + [ctx.read(cell) for cell in self.reads]
+
+    def exclusively(self, action: Callable[[], _T]) -> _T:
+        """Runs `action`, which goes from `closure` to `commit`, so that no other thread's update is lost."""
+        return UPDATING.run(action) if self.changes_variables else action()
 
     def commit(self, ctx: CallsFunctions, outputs: Sequence[Handle]) -> Sequence[Handle]:
         """Assigns the cells their part of the graph's outputs, and returns the rest."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, failure_code
 from unified_api.core.context import current_context
 from unified_api.core.errors import Error
-from unified_api.core.handle import literal
+from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, box
 
 
 def require(condition: Tensor, error: type[Error], message: str) -> None:
@@ -18,5 +17,10 @@ def require(condition: Tensor, error: type[Error], message: str) -> None:
         if not condition:
             raise error(message)
         return
-    code = literal(failure_code(error, message), dtypes.int32)
-    ctx.assign(FAILURE, ctx.run(op_of("Select"), (condition.handle, ctx.read(FAILURE), code))[0])
+    op = op_of("Require", code=failure_code(error, message))
+    ctx.assign(FAILURE, ctx.run(op, (ctx.read(FAILURE), condition.handle))[0])
+
+
+def unless_failed(predicate: Handle, failure: Handle) -> Handle:
+    """A loop ends at a failure: on the spoilt values that follow one, it might never."""
+    return (~box(failure).astype(bool) & box(predicate)).handle

@@ -152,9 +152,10 @@ def test_the_gradient_of_a_gather_is_an_ordinary_tensor(backend, use):
         assert_close(backend(gradient)(), use(dense_gradient(START)))
 
 
-def test_an_index_out_of_range_raises_or_spoils_as_it_does_for_a_small_array():
+def test_an_index_out_of_range_raises_as_it_does_for_a_small_array():
     table = ua.asarray(START)
     with pytest.raises(IndexError):
         table[ua.asarray([ROWS])] = 0.0
-    assert np.isnan(ua.function(lambda x, i: x.at[i].set(0.0))(table, ua.asarray([ROWS])).numpy()).all()
+    with pytest.raises(IndexError):
+        ua.function(lambda x, i: x.at[i].set(0.0))(table, ua.asarray([ROWS])).numpy()
     assert_close(table, START)

@@ -146,18 +146,23 @@ def test_out_of_range_is_never_clamped(use):
             use(x, indices)
     with pytest.raises(IndexError, match="out of range"):
         ua.function(lambda x: use(x, [0, 3]))(x)
-    assert np.isnan(ua.function(use)(x, ua.asarray([0, 3])).numpy()[1])
+    for indices in (ua.asarray([0, 3]), np.array([1, 2**32 + 1])):
+        with pytest.raises(IndexError, match="out of range for an axis of size 3"):
+            ua.function(use)(x, indices).numpy()
 
 
-def test_compiled_code_marks_out_of_range():
-    read = ua.function(lambda x, i: x[i])
+def test_inside_a_jax_transform_what_is_out_of_range_is_marked():
+    def in_jax(f):
+        return lambda *args: ua.asarray(jax.jit(ua.to_jax(f))(*ua.unwrap(args)))
+
+    read = in_jax(lambda x, i: x[i])
     assert read(ua.arange(3), ua.asarray([1, 3])).tolist() == [1, -(2**31)]
-    assert read(ua.arange(3, dtype=ua.uint8), np.array([1, 2**32 + 1])).tolist() == [1, 255]
-    write = ua.function(lambda x, i: x.at[i].set(1))
+    assert read(ua.arange(3, dtype=ua.uint8), np.array([1, 3])).tolist() == [1, 255]
+    write = in_jax(lambda x, i: x.at[i].set(1))
     assert write(ua.zeros(5000), ua.asarray(4999)).numpy().sum() == 1
     assert np.isnan(write(ua.zeros(5000), ua.asarray(5000)).numpy()).all()
     assert write(ua.arange(2), ua.asarray(2)).tolist() == [-(2**31)] * 2
-    found = ua.function(lambda x, i: gradient(lambda x: x[i], x))(ua.ones(3), ua.asarray(3))
+    found = in_jax(lambda x, i: gradient(lambda x: x[i], x))(ua.ones(3), ua.asarray(3))
     assert np.isnan(found.numpy()).all()
 
 

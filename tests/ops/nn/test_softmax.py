@@ -91,7 +91,7 @@ def test_a_known_label_out_of_range_raises(run, labels):
     assert isinstance(caught.value, ua.errors.InvalidArgumentError)
 
 
-def test_a_computed_label_out_of_range_raises_or_compiled_gives_nan():
+def test_a_computed_label_out_of_range_raises():
     def program(x, labels):
         loss = lambda x: sparse(x, labels + 1)
         return loss(x), gradient(loss, x), gradient(lambda x: gradient(loss, x), x)
@@ -99,8 +99,8 @@ def test_a_computed_label_out_of_range_raises_or_compiled_gives_nan():
     x, labels = ua.zeros((3, 3)), ua.asarray([0, 2, -2])
     with pytest.raises(ua.errors.OutOfRangeError):
         program(x, labels)
-    for result in ua.function(program)(x, labels):
-        assert np.isfinite(result.numpy()[0]).all() and np.isnan(result.numpy()[1:]).all()
+    with pytest.raises(ua.errors.OutOfRangeError):
+        ua.function(program)(x, labels)[0].numpy()
 
 
 @pytest.mark.parametrize(
