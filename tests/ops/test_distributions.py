@@ -131,3 +131,13 @@ def test_bad_tensors_give_no_plausible_draw():
     bad = ua.asarray([-1.0, np.nan])
     assert np.isnan(ua.random.gamma(bad).numpy()).all() and ua.random.poisson(bad).tolist() == [-1, -1]
     assert np.isnan(ua.random.truncated_normal(0.0, bad).numpy()).all()
+
+
+def test_crossed_bounds_have_no_gradient():
+    def draws(bounds):
+        return ua.random.truncated_normal(bounds[0], bounds[1]).sum()
+
+    gradient = ua.grad(draws)(ua.asarray([[1.0, -1.0, -np.inf], [0.0, 1.0, np.inf]])).numpy()
+    assert np.isnan(gradient[:, 0]).all()
+    assert (gradient[:, 1] > 0).all()
+    assert (gradient[:, 2] == 0).all()

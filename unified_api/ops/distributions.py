@@ -21,7 +21,7 @@ from unified_api.ops.indexing.indexing import take
 from unified_api.ops.linalg.decompositions import cholesky, eigh, svd
 from unified_api.ops.linalg.linalg import square_matrices
 from unified_api.ops.linalg.products import einsum
-from unified_api.ops.logic import where
+from unified_api.ops.logic import nan_unless, where
 from unified_api.ops.manipulation import broadcast_shapes, broadcast_to, reshape
 from unified_api.ops.powers import sqrt, square
 from unified_api.ops.reductions import cumsum
@@ -93,7 +93,8 @@ class Distributions(ABC):
         log_mass = log_ndtr(high)
         drawn = _normal_quantile(log_mass + log1p((1 - share) * expm1(log_ndtr(low) - log_mass)))
         drawn = clip(where(is_right, -drawn, drawn), lower, upper)
-        return cast(where(lower <= upper, drawn, math.nan), dtype)
+        # Between crossed bounds the sum stands in for the draw, so that the gradient of each is NaN.
+        return cast(nan_unless(lower <= upper, where(lower <= upper, drawn, lower + upper)), dtype)
 
     def multivariate_normal(
         self, mean: ArrayLike, cov: ArrayLike, shape: Any = None, dtype: Any = None, method: str = "cholesky"

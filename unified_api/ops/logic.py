@@ -4,6 +4,8 @@
 
 from __future__ import annotations
 
+import math
+
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
 from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote
@@ -214,3 +216,8 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     Tensor([1, 0], dtype=int32)
     """
     return apply(op_of("Select"), _truth(condition), *promote(x1, x2))
+
+
+def nan_unless(is_defined: ArrayLike, value: Tensor) -> Tensor:
+    """`value` where it is defined. Elsewhere both it and its gradient are NaN; with `where` that would be 0."""
+    return value * cast(where(is_defined, 1.0, math.nan), value.dtype)

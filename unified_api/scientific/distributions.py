@@ -10,7 +10,7 @@ from typing import Any
 
 from unified_api.ops.convert import promote
 from unified_api.ops.elementwise import abs, floor
-from unified_api.ops.logic import isfinite, logical_and, where
+from unified_api.ops.logic import isfinite, logical_and, nan_unless, where
 from unified_api.ops.nn.activations import softplus
 from unified_api.ops.powers import square
 from unified_api.ops.scipy_special import scipy_special
@@ -19,7 +19,7 @@ from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import atan2, exp, expm1, log, log1p, sin, tan
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
-from unified_api.scientific.special import nan_unless, xlog1py
+from unified_api.scientific.special import xlog1py
 
 # Of the standardised point and the shape parameters.
 Formula = Callable[..., Any]

@@ -12,7 +12,7 @@ from unified_api.ops.creation import eye
 from unified_api.ops.linalg import decompositions
 from unified_api.ops.linalg.linalg import diagonal, solve_triangular
 from unified_api.ops.linalg.norms import vector_norm
-from unified_api.ops.logic import where
+from unified_api.ops.logic import nan_unless, where
 from unified_api.ops.manipulation import concat, moveaxis, reshape, squeeze
 from unified_api.ops.powers import square
 from unified_api.ops.special import gammaln, xlogy
@@ -20,7 +20,6 @@ from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, log
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.linalg import from_triangle
-from unified_api.scientific.special import nan_unless
 
 normal = Namespace("scipy.stats.multivariate_normal", __name__)
 dirichlet = Namespace("scipy.stats.dirichlet", __name__)

@@ -14,9 +14,8 @@ from unified_api.core.op import op_of
 from unified_api.ops import reductions, special
 from unified_api.ops.arguments import Axes
 from unified_api.ops.convert import apply, as_floating, promote
-from unified_api.ops.creation import ones
 from unified_api.ops.elementwise import abs
-from unified_api.ops.logic import where
+from unified_api.ops.logic import nan_unless, where
 from unified_api.ops.nn import activations
 from unified_api.ops.powers import pow, square
 from unified_api.ops.scipy_special import scipy_special
@@ -28,11 +27,6 @@ from unified_api.scientific.operands import are_concrete, value_of
 from unified_api.tape.rules.scipy_special import SLOPES
 
 scipy = Namespace("scipy.special", __name__)
-
-
-def nan_unless(is_defined: Tensor, value: Tensor) -> Tensor:
-    """The gradient is NaN where the value is. With `where` it would be 0."""
-    return value * where(is_defined, ones((), dtype=value.dtype), math.nan)
 
 
 def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
