@@ -14,6 +14,7 @@ from unified_api.backends.compiler.executable import jax_traces
 from unified_api.backends.compiler.signatures import KernelSignature, signature_of
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell, failure_code
+from unified_api.core.conditions import note_capture
 from unified_api.core.context import AbstractContext, AbstractTracingContext, ContextWrapper, current_context
 from unified_api.core.errors import (
     FailedPreconditionError,
@@ -163,6 +164,7 @@ class TracingContext(AbstractTracingContext):
                 self._scalars[value].known = handle
             return self._scalars[value]
         if handle.id not in self._captures:
+            note_capture(handle)
             inner = self._new_handle(handle.spec)
             inner.known = handle if handle.is_concrete and handle.is_readable else getattr(handle, "known", None)
             self._captures[handle.id] = (handle, inner)
@@ -264,6 +266,9 @@ class TracingContext(AbstractTracingContext):
         self.watches_tensors = True
         if isinstance(self._parent, TracingContext):
             self._parent.note_watch()
+
+    def note_escape(self, handle: Handle) -> None:
+        note_capture(handle)
 
     def can_update(self, handle: Handle) -> bool:
         return type(handle) is TracedHandle and handle.trace is self and handle not in self._parameters

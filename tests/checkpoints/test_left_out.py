@@ -1,4 +1,4 @@
-"""A checkpoint leaves out no state without a word."""
+"""A checkpoint leaves out no state."""
 
 import argparse
 import collections
@@ -32,6 +32,11 @@ class Model:
 
     def parameters(self):
         yield self.w
+
+
+class Schedule(Model):
+    def __call__(self):
+        self.w += 1
 
 
 class Slotted:
@@ -127,18 +132,24 @@ CODE = {
 
 
 @pytest.mark.parametrize("kind", CODE)
-def test_a_variable_that_only_code_holds_is_warned_of(path, kind):
+def test_a_variable_that_only_code_holds_is_refused(path, kind):
     w = ua.Variable(1.0)
-    with pytest.warns(UserWarning, match="leaves out 1 of the tree's variables"):
+    with pytest.raises(ua.errors.InvalidArgumentError, match=r"the variable .* would be left out"):
         ua.save_checkpoint(path, {"model": CODE[kind](w), "step": 7})
     ua.save_checkpoint(path, {"model": CODE[kind](w), "w": w})
     assert read_all(path)["w"] == 1
 
 
-@pytest.mark.parametrize("leaf", [Model(7), Model(np.random.default_rng(0)), argparse.Namespace(rate=0.1)])
-def test_the_numbers_of_any_other_object_are_warned_of(path, leaf):
-    with pytest.warns(UserWarning, match="'extra' .* its numbers are left out"):
+@pytest.mark.parametrize("leaf", [Model(7), Model(np.random.default_rng(0)), argparse.Namespace(rate=0.1), Schedule(7)])
+def test_the_numbers_of_any_other_object_are_refused(path, leaf):
+    with pytest.raises(ua.errors.InvalidArgumentError, match=r"'extra' .* holds numbers"):
         ua.save_checkpoint(path, {"extra": leaf, "step": 7})
+
+
+def test_a_numpy_generator_in_a_closure_is_refused(path):
+    generator = np.random.default_rng(0)
+    with pytest.raises(ua.errors.InvalidArgumentError, match="a Generator would be left out"):
+        ua.save_checkpoint(path, {"sample": lambda: generator.normal(), "step": 7})
 
 
 def test_what_has_no_state_passes_in_silence(path):

@@ -88,3 +88,33 @@ def test_checkpoints_are_refused_inside_a_trace(path, call):
     ua.save_checkpoint(path, w)
     with pytest.raises(ua.errors.FailedPreconditionError):
         ua.function(lambda: call(path, w))()
+
+
+def test_the_state_of_a_weight_that_was_thawed_waits_for_it(path):
+    def build():
+        weights = [ua.Variable(1.0), ua.Variable(1.0, trainable=False)]
+        return {"weights": weights, "optimizer": ua.Optimizer(optax.adam(0.1), weights)}
+
+    def train(run, gradients):
+        run["weights"][1].trainable = True
+        for gradient in gradients:
+            run["optimizer"].apply_gradients([1.0, gradient])
+        return [w.item() for w in run["weights"]]
+
+    straight = build()
+    train(straight, [1.0, 2.0])
+    ua.save_checkpoint(path, straight)
+    ua.save_checkpoint(path, ua.restore_checkpoint(path, build()))
+    assert train(ua.restore_checkpoint(path, build()), [-1.0]) == train(straight, [-1.0])
+
+
+def test_a_dynamic_loss_scale_is_saved_and_may_be_taken_up_midway(path):
+    def build(loss_scale):
+        return {"optimizer": ua.Optimizer(optax.adam(0.1), ua.Variable(1.0), loss_scale=loss_scale)}
+
+    ua.save_checkpoint(path, build(None))
+    run = ua.restore_checkpoint(path, build("dynamic"))
+    run["optimizer"].apply_gradients(float("inf"))
+    ua.save_checkpoint(path, run)
+    assert ua.restore_checkpoint(path, build("dynamic"))["optimizer"].loss_scale == 2**14
+    assert ua.restore_checkpoint(path, build(8))["optimizer"].loss_scale == 8

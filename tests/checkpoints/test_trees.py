@@ -204,8 +204,43 @@ def test_partial(path):
     assert (tree["body"].numpy(), tree["head"].numpy()) == (1, 5)
     with pytest.raises(errors.InvalidArgumentError, match="'body'"):
         restore_checkpoint(path, {"body": variable(0, 0)}, partial=True)
-    with pytest.warns(UserWarning, match="Nothing was restored"):
+    with pytest.raises(errors.NotFoundError, match="none of the tree's names"):
         restore_checkpoint(path, {"model": tree}, partial=True)
+
+
+@pytest.mark.parametrize("so_far", [[], [0.0]])
+def test_a_list_of_numbers_grows_to_its_saved_length(path, so_far):
+    save_checkpoint(path, {"log": {"losses": [3.0, asarray(2.5), 1], "none": []}})
+    restored = restore_checkpoint(path, {"log": {"losses": so_far, "none": []}})
+    assert repr(restored) == "{'log': {'losses': [3.0, 2.5, 1], 'none': []}}"
+    assert len(so_far) < 2
+
+
+@pytest.mark.parametrize(
+    ("saved", "empty"),
+    [
+        (0.5, None),
+        ({"w": np.ones(2)}, None),
+        ({"w": np.ones(2)}, {}),
+        ([np.ones(2)], []),
+        ([{"loss": 1.0}], []),
+        ((1, 2), (0,)),
+        ([np.ones(2)] * 2, [np.ones(2)]),
+        (3, "unknown"),
+    ],
+)
+def test_a_saved_value_with_no_leaf_at_its_place_is_not_dropped(path, saved, empty):
+    save_checkpoint(path, {"best": saved, "w": variable(1)})
+    tree = {"best": empty, "w": variable(0)}
+    with pytest.raises(errors.InvalidArgumentError, match="'best': the tree has"):
+        restore_checkpoint(path, tree)
+    assert tree["w"] == 0
+    assert restore_checkpoint(path, tree, partial=True)["w"] == 1
+
+
+def test_a_model_takes_the_first_layers_of_a_deeper_one(path):
+    save_checkpoint(path, [variable(1), variable(2)])
+    assert restore_checkpoint(path, [variable(0)]) == [1]
 
 
 def test_damage_to_the_last_tensor_changes_nothing(path):

@@ -87,3 +87,32 @@ def test_numpy_float64_scalars_are_as_wide_and_as_weak_as_without_a_trace():
         assert_close(call(a), np.exp(a), rtol=1e-14, atol=0)
         assert (w * call(a)).dtype == ua.float32
     assert ua.cond(False, lambda: w * 1, lambda: a).dtype == ua.float32
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: ua.function(lambda x: x + a),
+        lambda a: ua.function(lambda x: x + a.tolist()),
+        lambda a: ua.function(ua.function(lambda x: x + a)),
+        lambda a: ua.function(lambda x: ua.cond(x >= 0, lambda: x + a, lambda: a * 0)),
+        lambda a: ua.from_jax(lambda x: x + a.jax()),
+        lambda a: ua.function(ua.from_jax(lambda x: x + a.jax())),
+    ],
+    ids=["op", "value", "nested", "branch", "imported", "compiled import"],
+)
+def test_a_write_to_a_captured_tensor_is_seen(use):
+    a = ua.zeros(2)
+    add = use(a)
+    for value in (0, 1, 2):
+        a[0] = value
+        assert add(ua.ones(())).tolist() == [1 + value, 1]
+
+
+def test_only_a_write_to_what_was_captured_costs_a_trace():
+    a = ua.zeros(2)
+    other, add = a.copy(), ua.function(lambda x: x + a)
+    for written, count in ((other, 1), (other, 1), (a, 2), (other, 2)):
+        written[0] = 1
+        add(1.0)
+        assert add.trace_count == count

@@ -1,6 +1,8 @@
 """`ua.Optimizer` and model trees."""
 
 import copy
+import sys
+import threading
 
 import jax
 import numpy as np
@@ -63,20 +65,37 @@ def test_model_trees():
     assert_close([plain["layer"][0], plain["steps"], plain["rate"]], [[1, 1], 3, 0.5])
 
 
-@pytest.mark.parametrize("taken_by", ["tape", "pairs", "grad"])
-def test_a_tied_weight_is_one_weight(backend, taken_by):
+@pytest.mark.parametrize("is_mapped", [False, True])
+@pytest.mark.parametrize("taken_by", ["tape", "pairs", "grad", "compiled grad"])
+@pytest.mark.parametrize("loss", [lambda a, b: a + 3 * b, lambda a, b: 2 * a * b], ids=["unequal", "equal parts"])
+def test_a_tied_weight_is_one_weight(backend, taken_by, loss, is_mapped):
     w = ua.Variable([1.0])
-    model, loss = {"embed": w, "head": w}, lambda m: ua.sum(m["embed"] + 3 * m["head"])
+    model, total = {"a": w, "b": w}, lambda m: ua.sum(loss(**m))
     optimizer = ua.Optimizer(optax.chain(optax.clip_by_global_norm(5.0), optax.sgd(0.1, momentum=0.9)), model)
+    gradient_of = {"grad": ua.grad(total), "compiled grad": ua.function(ua.grad(total))}.get(taken_by)
 
     def step():
         with ua.GradientTape() as tape:
-            y = loss(model)
-        grads = ua.grad(loss)(model) if taken_by == "grad" else tape.gradient(y, model)
+            y = total(model)
+        grads = gradient_of(model) if gradient_of else tape.gradient(y, model)
+        grads = jax.tree.map(lambda g: ua.clip(g, -9, 9), grads) if is_mapped else grads
         optimizer.apply_gradients(zip(grads.values(), model.values(), strict=True) if taken_by == "pairs" else grads)
 
     backend(step)()
     assert_close((w, jax.tree.leaves(optimizer.state)), ([0.6], [[4]]))
+
+
+def test_parts_of_a_tied_weights_gradient_are_refused(backend):
+    w = ua.Variable(1.0)
+    optimizer = ua.Optimizer(optax.sgd(1.0), [w, w])
+    with pytest.raises(ua.errors.InvalidArgumentError, match="several places"):
+        optimizer.apply_gradients(jax.grad(lambda p: p[0] * p[1])(ua.unwrap([w, w])))
+    with pytest.raises(ua.errors.InvalidArgumentError, match="several places"):
+        backend(lambda g: (optimizer.apply_gradients([g, 2 * g]), w)[1])(ua.ones(()))
+    with pytest.raises(ua.errors.InvalidArgumentError, match="several places"):
+        ua.assign([w, w], [2.0, 3.0])
+    optimizer.apply_gradients([None, 3.0])
+    assert w == -2
 
 
 def set_item(optimizer, rate):
@@ -150,6 +169,8 @@ def test_dpsgd_takes_a_gradient_for_each_example(backend):
     assert_close(weights, by_optax(transform, start, [gradients[0], np.zeros(3, np.float32)], 1))
     with pytest.raises(ua.errors.InvalidArgumentError, match="has shape"):
         ua.Optimizer(optax.sgd(0.1), weights).apply_gradients(gradients)
+    with pytest.raises(ua.errors.InvalidArgumentError, match="needs a gradient for each example"):
+        ua.Optimizer(transform, weights[:1]).apply_gradients([ua.ones(2)])
 
 
 def test_variables_can_be_frozen_and_thawed_under_a_trace(backend):
@@ -169,3 +190,72 @@ def test_variables_can_be_frozen_and_thawed_under_a_trace(backend):
     b.trainable = late.trainable = True
     assert step() == (-4.25, -2.5, -1)
     assert step() == (-6.125, -4.25, -2.5)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        optax.sgd(0.1, momentum=0.9),
+        optax.adafactor(0.1, min_dim_size_to_factor=2),
+        optax.sm3(0.1),
+        optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.1, mask={"bias": False, "layer": True})),
+        optax.partition({"a": optax.adam(0.1), "b": optax.sgd(0.1, 0.5)}, {"bias": "a", "layer": "a"}),
+    ],
+    ids=["momentum", "factored", "lists", "masked", "partitioned"],
+)
+def test_freezing_stops_a_weights_own_state_and_no_other(transform):
+    start = {"bias": np.ones((3, 4), np.float32), "layer": {"bias": np.ones((3, 4), np.float32)}}
+    weights = ua.variables(start)
+    optimizer = ua.Optimizer(transform, weights)
+    before = [leaf.numpy() for leaf in jax.tree.leaves(optimizer.state)]
+    weights["bias"].trainable = False
+    for _ in range(3):
+        optimizer.apply_gradients(start)
+    rest = {**start, "bias": None}
+    assert_close(weights, {**by_optax(transform, rest, rest, 3), "bias": start["bias"]})
+    for (path, leaf), old in zip(jax.tree.leaves_with_path(optimizer.state), before, strict=True):
+        if "layer" not in (name := jax.tree_util.keystr(path)) and "bias" in name:
+            assert_close(leaf, old, rtol=0, atol=0)
+
+
+def test_state_that_is_not_kept_by_weight_refuses_freezing():
+    weights = [ua.Variable(1.0), ua.Variable(2.0)]
+    optimizer = ua.Optimizer(optax.flatten(optax.adam(0.1)), weights)
+    weights[0].trainable = False
+    with pytest.raises(ua.errors.UnimplementedError, match="all the weights together"):
+        optimizer.apply_gradients([None, 1.0])
+
+
+def test_a_tree_that_has_grown_is_still_paired_by_variable():
+    weights = {"b": ua.Variable(0.0)}
+    optimizer = ua.Optimizer(optax.sgd(1.0), weights)
+    weights["a"] = ua.Variable(0.0, trainable=False)
+    optimizer.apply_gradients({"a": 1.0, "b": 2.0})
+    assert weights == {"a": 0, "b": -2}
+    weights["c"] = ua.Variable(0.0)
+    with pytest.raises(ua.errors.InvalidArgumentError, match="not one of this optimiser's"):
+        optimizer.apply_gradients({"a": 1.0, "b": 2.0, "c": 3.0})
+
+
+def test_threads_lose_no_step():
+    w, gradient, interval = ua.Variable(0.0), -ua.ones(()), sys.getswitchinterval()
+    optimizer = ua.Optimizer(optax.sgd(1.0), w)
+    work = lambda: [optimizer.apply_gradients(gradient) for _ in range(300)]
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert w == 1200
+
+
+def test_a_filter_chooses_what_is_trainable():
+    tree = {"layers": [{"w": np.ones(2), "lora": np.ones(2)}], "lora": np.arange(2)}
+    chosen = ua.variables(tree, lambda path, value: path[-1] == "lora" and value.ndim == 1)
+    assert jax.tree.map(lambda w: w.trainable, chosen) == {"layers": [{"w": False, "lora": True}], "lora": False}
+    with pytest.raises(ua.errors.InvalidArgumentError, match="trainable must be"):
+        ua.variables(tree, 0.5)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from jax.tree_util import tree_leaves
-
 from unified_api.autodiff.recorder import Recorder
 from unified_api.autodiff.taped_call import directions_of, push_forward
 from unified_api.compiling.assumptions import assume_rules
@@ -37,11 +35,13 @@ class ForwardAccumulator(Recorder):
 
     def __init__(self, primals: Any, tangents: Any) -> None:
         primals = listed(primals)
-        leaves = tree_leaves(primals)
+        leaves, skeleton = pick(primals, lambda leaf: True)
         if not all(isinstance(leaf, Tensor) for leaf in leaves):
             raise bad_type("primals must be tensors or variables; convert them first with ua.asarray.")
         self._sources = [_on_tape(leaf) for leaf in leaves]
-        self._directions = directions_of(primals, listed(tangents), self._sources, "the tangents", "the primals")
+        self._directions = directions_of(
+            primals, skeleton, listed(tangents), self._sources, "the tangents", "the primals"
+        )
         self._tape = Tape(persistent=True, watch_accessed_variables=False)
         self._registry = linear_only(default_registry())
         assume_rules(default_registry())

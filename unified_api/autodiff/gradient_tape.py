@@ -7,8 +7,6 @@ from operator import itemgetter
 from sys import _getframe
 from typing import TYPE_CHECKING, Any, Self
 
-from jax.tree_util import tree_leaves
-
 from unified_api.autodiff.inside_bodies import bodies_within
 from unified_api.autodiff.jacobians import jacobians
 from unified_api.autodiff.pauses import Pause
@@ -25,9 +23,10 @@ from unified_api.core.scopes import Decorating, Setting
 from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import as_tensor, to_handle
+from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of, variable_of
-from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten
+from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten, tree_leaves
 from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry, history
 from unified_api.tape.selection import spread
 
@@ -344,7 +343,7 @@ class GradientTape(Recorder):
                 sources.append(self._watched.get(id(leaf), (leaf, leaf.handle))[1] if as_watched else leaf.handle)
             elif isinstance(leaf, LAZY_SEQUENCES):
                 return self._sources(listed(tree), as_watched=as_watched)
-            elif leaf is tree or (is_array(leaf) and dtypes.is_inexact(leaf.dtype)):
+            elif leaf is tree or (is_array(leaf) and dtypes.is_inexact(plain_array(leaf).dtype)):
                 raise bad_type(
                     f"a tape can follow only tensors and variables, and got a {type(leaf).__name__}. Convert it "
                     "first with x = ua.asarray(x), or a whole model with ua.variables, and compute with the result."

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from jax.tree_util import tree_leaves
-
 from unified_api.compiling.bodies import wrappers_of
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, Wrapping, current_context
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.core.scopes import Decorating
 from unified_api.ops.convert import apply, as_tensor
-from unified_api.pytrees.trees import is_array, tree_map
+from unified_api.pytrees.trees import is_array, tree_leaves, tree_map
 from unified_api.tape import Tape, TapeContext, history
 
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-from jax.tree_util import tree_leaves
-
 from unified_api.compiling.assumptions import assume_rules
 from unified_api.compiling.bodies import boxed_like
 from unified_api.core import dtypes
@@ -18,7 +15,10 @@ from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
 from unified_api.ops.convert import to_handle
-from unified_api.pytrees.trees import is_foreign_array, is_numeric, leaves_like, pick, tree_flatten
+from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
+from unified_api.pytrees.model_changes import ModelChanges
+from unified_api.pytrees.tied import whole_gradients
+from unified_api.pytrees.trees import Skeleton, is_numeric, leaves_like, pick, pick_primals, tree_flatten
 from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry
 from unified_api.tape.forward_mode import linear_only, tangents
 from unified_api.tape.nested import or_zeros
@@ -47,14 +47,18 @@ class TapedCall:
         self.aux: Any
         registry = self.registry = linear_only(default_registry()) if forward else default_registry()
         tape = self.tape = Tape(persistent, watch_accessed_variables=False)
-        self.primals, self.inputs = pick(primals, is_numeric)
+        self.primals, self.inputs = pick_primals(primals)
         self.sources = [ctx.run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.primals]
         for source in self.sources:
             if not (source.spec.is_inexact or allow_int):
                 raise bad_type(f"derivatives need floating inputs; got {source.dtype}. Pass floats, or allow_int=True.")
             tape.watch(source)
         with Wrapping(lambda outside: keeping_precision(TapeContext(outside, tape, registry))):
-            result = function(self.inputs.fill(map(boxed_like, self.primals, self.sources)))
+            arguments = self.inputs.fill(map(boxed_like, self.primals, self.sources))
+            models = ModelChanges("The function", arguments) if self.inputs.structure.has_models else None
+            result = function(arguments)
+            if models is not None:
+                models.require_kept(result)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise bad_type(f"with has_aux=True the function must return a pair (output, aux); got {result!r}.")
             result, self.aux = result if has_aux else (result, None)
@@ -67,6 +71,7 @@ class TapedCall:
         present = [True] * len(self.targets) if seeds is None else [seed is not None for seed in seeds]
         given = None if seeds is None else chosen(seeds, present)
         found = self.tape.compute_gradient(current_context(), chosen(self.targets, present), self.sources, given)
+        found = whole_gradients(self.primals, found)
         return self.inputs.fill(map(_zero_filled, found, self.sources, self.primals), keep_rest=False)
 
     def tangents(self, directions: Sequence[Handle | None]) -> Any:
@@ -87,21 +92,14 @@ class TapedCall:
 
 def with_numpy_arrays(tree: Any) -> Any:
     """The tree with NumPy's array for each of another library's arrays of numbers, such as a pandas Series."""
-
-    def converted(leaf: Any) -> Any:
-        array = np.asarray(leaf) if is_foreign_array(leaf) else None
-        return leaf if array is None or array.dtype.kind in "OSUMm" else array
-
     leaves, structure = tree_flatten(tree)
-    return structure.unflatten(map(converted, leaves)) if any(map(is_foreign_array, leaves)) else tree
+    return structure.unflatten(map(plain_array, leaves)) if any(map(is_foreign_array, leaves)) else tree
 
 
 def as_primal(argument: Any) -> Any:
     """An argument to differentiate by."""
     if is_numeric(argument):
-        return argument
-    if is_foreign_array(argument):
-        return np.asarray(argument)
+        return plain_array(argument)
     if not isinstance(argument, list | tuple | dict) and any(leaf is argument for leaf in tree_flatten(argument)[0]):
         raise bad_type(
             f"derivatives are by numbers, arrays and pytrees of those; got a {type(argument).__name__}. Register "
@@ -114,9 +112,11 @@ def _zero_filled(found: Handle | None, like: Handle, leaf: Any) -> Any:
     return None if dtypes.kind(like.dtype) == dtypes.OPAQUE else boxed_like(leaf, or_zeros(found, like.spec))
 
 
-def directions_of(template: Any, tree: Any, likes: Sequence[Any], name: str, template_name: str) -> list[Handle | None]:
+def directions_of(
+    template: Any, picked: Skeleton, tree: Any, likes: Sequence[Any], name: str, template_name: str
+) -> list[Handle | None]:
     """Tangents or cotangents, checked against what they belong to. None stands for zero."""
-    given = chosen(leaves_like(template, tree, name, template_name), [is_numeric(x) for x in tree_leaves(template)])
+    given = picked.pick(leaves_like(template, tree, name, template_name))
     found = [
         to_handle(g, x.spec.dtype) if g is not None and x.spec.is_inexact else None
         for g, x in zip(given, likes, strict=True)

@@ -104,7 +104,9 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     call = TapedCall(lambda values: fun(*values), with_numpy_arrays(primals), has_aux, persistent=True)
 
     def pullback(cotangent: Any) -> Any:
-        return call.gradients(directions_of(call.value, cotangent, call.targets, "the cotangents", "the outputs"))
+        return call.gradients(
+            directions_of(call.value, call.outputs, cotangent, call.targets, "the cotangents", "the outputs")
+        )
 
     return (call.value, pullback, call.aux) if has_aux else (call.value, pullback)
 
@@ -121,7 +123,9 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
         raise bad_type("primals and tangents must be tuples, with one entry for each argument of the function.")
     primals = with_numpy_arrays(primals)
     call = TapedCall(lambda values: fun(*values), primals, has_aux, forward=True)
-    derivative = call.tangents(directions_of(primals, tangents, call.sources, "the tangents", "the primals"))
+    derivative = call.tangents(
+        directions_of(primals, call.inputs, tangents, call.sources, "the tangents", "the primals")
+    )
     return (call.value, derivative, call.aux) if has_aux else (call.value, derivative)
 
 

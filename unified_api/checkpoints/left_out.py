@@ -1,7 +1,8 @@
-"""Looks for state in what a checkpoint leaves out of a tree, so that none is lost without a word."""
+"""Looks for state in what a checkpoint leaves out of a tree, so that none is lost."""
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import enum
 import functools
@@ -21,10 +22,10 @@ import jax
 import numpy as np
 
 from unified_api.core.errors import bad_type
-from unified_api.core.source_lines import warn
 from unified_api.interop.optimizer import Optimizer
+from unified_api.ops.foreign_arrays import is_foreign_array
 from unified_api.ops.random import Generator
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, cell_of
 
 _STATEFUL = (Variable, Generator, Optimizer)
 _FOREIGN_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -41,7 +42,7 @@ def check_static_leaf(name: str, leaf: object, saved: Collection[int]) -> None:
     if isinstance(leaf, str | bytes):
         return
     subject = f"{repr(name) if name else 'the tree'} is a {type(leaf).__module__}.{type(leaf).__qualname__}"
-    if hasattr(type(leaf), "__array__"):
+    if hasattr(type(leaf), "__array__") or is_foreign_array(leaf):
         raise bad_type(f"{subject}, which a checkpoint cannot hold; convert it to a plain NumPy array")
     if isinstance(leaf, _FOREIGN_GENERATORS):
         raise bad_type(f"{subject}, whose state a checkpoint cannot hold; use ua.random.Generator")
@@ -50,24 +51,29 @@ def check_static_leaf(name: str, leaf: object, saved: Collection[int]) -> None:
     held = [value for value in _reachable(leaf, through_code=False) if id(value) not in saved]
     if any(isinstance(value, _STATEFUL) or _is_array(value) for value in held):
         raise bad_type(f"{subject}, which holds arrays but is not a pytree; {_REMEDY}")
-    if callable(leaf) or _package_of(leaf) in _ARRAY_LIBRARIES:
+    if _package_of(leaf) in _ARRAY_LIBRARIES or (callable(leaf) and _is_frozen(leaf)):
         return  # Its numbers are settings, as an activation's slope is.
-    if any(isinstance(value, (*_NUMBERS, *_FOREIGN_GENERATORS)) and not isinstance(value, enum.Enum) for value in held):
-        if dataclasses.is_dataclass(leaf) or isinstance(leaf, (*_COLLECTIONS, types.SimpleNamespace)):
+    # The standard library's other objects, such as dates and paths, are values.
+    is_record = isinstance(leaf, (*_COLLECTIONS, types.SimpleNamespace, argparse.Namespace))
+    if is_record or dataclasses.is_dataclass(leaf) or _package_of(leaf) not in sys.stdlib_module_names:  # noqa: SIM102
+        if any(isinstance(x, (*_NUMBERS, *_FOREIGN_GENERATORS)) and not isinstance(x, enum.Enum) for x in held):
             raise bad_type(f"{subject}, which holds numbers but is not a pytree; {_REMEDY}")
-        if _package_of(leaf) == "argparse" or _package_of(leaf) not in sys.stdlib_module_names:
-            warn(f"{subject}, which is not a pytree, so its numbers are left out; {_REMEDY}.", UserWarning)
 
 
-def warn_of_hidden_variables(tree: object, saved: Collection[int]) -> None:
-    """Finds those that only a function holds, or a part of a pytree that is not a leaf."""
-    hidden = [value for value in _reachable(tree, through_code=True) if isinstance(value, _STATEFUL)]
-    if hidden := [value for value in hidden if id(value) not in saved]:
-        warn(
-            f"The checkpoint leaves out {len(hidden)} of the tree's variables, optimizers and generators, which only a "
-            "function, a method, a key or a static field holds. Put them in the tree as leaves.",
-            UserWarning,
-        )
+def _is_frozen(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and type(value).__dataclass_params__.frozen  # type: ignore[union-attr]
+
+
+def refuse_hidden_state(tree: object, saved: Collection[int]) -> None:
+    """Finds what only a function holds, or a part of a pytree that is not a leaf."""
+    for value in _reachable(tree, through_code=True):
+        if isinstance(value, (*_STATEFUL, *_FOREIGN_GENERATORS)) and id(value) not in saved:
+            what = f"the {cell_of(value)}" if isinstance(value, Variable) else f"a {type(value).__name__}"
+            remedy = "put it in the tree as a leaf" if isinstance(value, _STATEFUL) else "use ua.random.Generator"
+            raise bad_type(
+                f"{what} would be left out, since only a function, a method, a key or a static field of the tree "
+                f"holds it; {remedy}, or leave its holder out"
+            )
 
 
 def _package_of(value: object) -> str:

@@ -13,14 +13,15 @@ from unified_api.backends.immediate import ImmediateContext
 from unified_api.checkpoints import native_format
 from unified_api.checkpoints.discovery import open_checkpoint
 from unified_api.checkpoints.leaves import from_saved, mismatch, to_record
-from unified_api.checkpoints.names import named_leaves, path_name
+from unified_api.checkpoints.names import named_leaves, path_name, walk
 from unified_api.checkpoints.reader import suggestion
+from unified_api.checkpoints.room import dropped, state_to_thaw, with_longer_lists
 from unified_api.checkpoints.source import Source, TensorInfo
 from unified_api.checkpoints.storage import Location
 from unified_api.core.context import current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, NotFoundError, bad_value
 from unified_api.core.signals import is_in_signal_handler
-from unified_api.core.source_lines import warn
+from unified_api.interop.optimizer import Optimizer, scale_state_of
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable
 from unified_api.pytrees import trees
@@ -52,6 +53,7 @@ def save_checkpoint(path: str | os.PathLike[str], tree: object) -> None:
     with use_context(ImmediateContext() if ctx.is_tracing and is_in_signal_handler() else ctx):
         # All are read before the first is copied, which takes long enough for another thread to take a step.
         values = {name: box(x.handle) if isinstance(x, Variable) else x for name, x in named_leaves(tree).items()}
+        _require_some(values, tree)
         records = {name: to_record(name, value) for name, value in values.items()}
     native_format.write(location, records)
 
@@ -60,8 +62,9 @@ def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: boo
     """Assigns the variables, optimizers and generators of `tree` from the checkpoint at `path`, and returns the tree.
 
     Arrays, tensors and numbers are not changed in place: the returned tree holds new ones of the same kind.
-    With `partial=True`, leaves that the checkpoint lacks keep their values. After an error or an interrupt, all the
-    variables have changed or none has.
+    A list of numbers grows to its saved length. With `partial=True`, leaves that the checkpoint lacks keep their
+    values, and places that the tree leaves empty stay so. After an error or an interrupt, all the variables have
+    changed or none has.
 
     >>> ua.save_checkpoint("state.safetensors", {"w": ua.Variable([1.0, 2.0]), "step": 7})
     >>> w = ua.Variable([0.0, 0.0])
@@ -71,10 +74,13 @@ def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: boo
     location = Location.parse(path)
     leaves = named_leaves(tree)
     with contextlib.closing(open_checkpoint(location)) as source:
-        _check_fit(location, leaves, source.tensors, partial)
+        if (longer := with_longer_lists(tree, source.tensors)) is not tree:
+            tree, leaves = longer, named_leaves(longer)
+        _require_some(leaves, tree)
+        thawed = state_to_thaw(tree, source.tensors.keys() - leaves.keys())
+        leaves |= {name: variable for name, (_, _, variable) in thawed.items()}
+        _check_fit(location, tree, leaves, source.tensors, partial)
         assignments, replacements = _load(source, leaves)
-    if not assignments and not replacements:
-        warn(f"Nothing was restored: {location} has none of the tree's names.", UserWarning)
 
     def replaced(keys: tuple[Any, ...], leaf: object) -> object:
         name = path_name(keys)
@@ -86,28 +92,44 @@ def restore_checkpoint(path: str | os.PathLike[str], tree: Tree, *, partial: boo
         with_paths = jax.tree_util.tree_leaves_with_path(tree)
         restored = trees.tree_flatten(tree)[1].unflatten([replaced(keys, leaf) for keys, leaf in with_paths])
     trees.assign([variable for variable, _ in assignments], [value for _, value in assignments])
+    for state, path_in_state, variable in thawed.values():
+        state.waiting[path_in_state] = variable
     return restored
 
 
-def _check_fit(location: Location, leaves: Mapping[str, Any], saved: Mapping[str, TensorInfo], partial: bool) -> None:
-    absent = [name for name in leaves if name not in saved]
-    missing = [] if partial else absent
+def _require_some(leaves: Mapping[str, Any], tree: object) -> None:
+    if not leaves:
+        raise bad_value(f"the tree, a {type(tree).__name__}, holds no variables, arrays or numbers")
+
+
+def _check_fit(
+    location: Location, tree: Any, leaves: Mapping[str, Any], saved: Mapping[str, TensorInfo], partial: bool
+) -> None:
+    unused = [name for name in saved if name not in leaves]
+    if partial and len(unused) == len(saved):
+        first = next(iter(leaves))
+        raise NotFoundError(f"{location} has none of the tree's names, such as {first!r}{suggestion(first, unused)}")
+    # A run may take up loss scaling midway.
+    scales = {x for _, leaf in walk(tree) if isinstance(leaf, Optimizer) for x in scale_state_of(leaf).values()}
+    absent = [name for name, x in leaves.items() if name not in saved and not (isinstance(x, Variable) and x in scales)]
+    missing, lost = ([], []) if partial else (absent, dropped(tree, unused))
     mismatches = [
         f"{name!r}: {problem}"
         for name, leaf in leaves.items()
         if name in saved and (problem := mismatch(leaf, saved[name]))
     ]
-    if not missing and not mismatches:
+    if not missing and not mismatches and not lost:
         return
-    unused = [name for name in saved if name not in leaves]
     lines = [
         f"{name!r}: not in the checkpoint{suggestion(name, unused) if number < _SUGGESTIONS else ''}"
         for number, name in enumerate(missing)
     ]
-    message = "\n  ".join([f"{location} does not fit the tree, so nothing was restored:", *lines, *mismatches])
+    message = "\n  ".join([f"{location} does not fit the tree, so nothing was restored:", *lines, *mismatches, *lost])
+    if lost:
+        message += "\nGive the tree leaves for those values. To drop them, leave the key out or pass partial=True."
     if not missing:
         raise InvalidArgumentError(message)
-    error = MissingAndMismatchedError if mismatches else NotFoundError
+    error = MissingAndMismatchedError if mismatches or lost else NotFoundError
     raise error(f"{message}\nPass partial=True to keep the present values of missing names.")
 
 

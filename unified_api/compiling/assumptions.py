@@ -1,4 +1,4 @@
-"""What a trace took for granted, beyond its arguments: rules, users' ops, and which variables are trainable."""
+"""What a trace took for granted, beyond its arguments: rules, users' ops, which variables train, and more."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from unified_api.backends.compiler.signatures import kernel_signature
 from unified_api.backends.kernels import KERNELS
 from unified_api.backends.tracing import is_inside_jax
 from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.conditions import Conditions
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.scopes import Choice
@@ -28,6 +29,7 @@ class Assumptions:
         self._flags: list[bool] = []
         # Noted only if the trace has values to test, which it does not do inside a JAX transform.
         self._is_inside_jax: bool | None = None
+        self.conditions = Conditions()
 
     def noting(self) -> Choice[Assumptions]:
         """A block in which `assume_rules` and its kin add to these."""
@@ -63,6 +65,8 @@ class Assumptions:
         for op_type, kernel in self._kernels.items():
             if KERNELS.get(op_type) is not kernel:
                 return False
+        if self.conditions and not self.conditions.hold():
+            return False
         return not self._flags or self._flags == list(map(_is_trainable, self._cells))
 
     def pass_on(self) -> None:
@@ -70,6 +74,7 @@ class Assumptions:
         for registry in self._rules:
             assume_rules(registry)
         assume_trainability(self._cells)
+        self.conditions.pass_on()
 
 
 def assume_rules(registry: GradientRegistry) -> None:

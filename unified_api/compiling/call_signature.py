@@ -20,12 +20,12 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, literal
 from unified_api.core.spec import Spec, partial_shape, spec_of
 from unified_api.ops.convert import as_tensor, box_type, to_handle
+from unified_api.ops.foreign_arrays import is_foreign_array
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor
 from unified_api.ops.variable import Variable, cell_of
-from unified_api.pytrees.structure import Structure
+from unified_api.pytrees.structure import LEAF_TYPES, Structure
 from unified_api.pytrees.trees import leaves_like, tree_flatten
 
-_LEAF_TYPES = frozenset({Tensor, Variable, np.ndarray, float, int, bool, str})
 _PLAIN_TYPES = frozenset({int, bool, str, type(None)})
 
 
@@ -77,7 +77,7 @@ class Arguments:
         leaves: Sequence[Any] = args
         # None if each argument is positional and one leaf, as most are.
         self.structure: Structure | None = None
-        if kwargs or not _LEAF_TYPES.issuperset(map(type, args)):
+        if kwargs or not LEAF_TYPES.issuperset(map(type, args)):
             leaves, structure = tree_flatten((args, kwargs or None))
             if kwargs or len(leaves) != len(args) or not all(map(is_, leaves, args)):
                 self.structure = structure
@@ -157,6 +157,8 @@ def _run_time_value(ctx: AbstractContext, leaf: Any) -> tuple[Handle, type[Tenso
         return literal(leaf, dtypes.canonical(leaf.dtype)), box_type(leaf)
     if isinstance(leaf, Tensor) and not isinstance(leaf, Variable):
         return leaf.handle, box_type(leaf)
+    if is_foreign_array(leaf):
+        return to_handle(leaf), Tensor
     return None
 
 
@@ -175,6 +177,8 @@ def static_key(leaf: Any) -> Any:
         return type(value), frozenset(map(static_key, value))
     if isinstance(value, Number | np.number):
         return type(value), _digits(value)
+    if is_foreign_array(value):
+        raise bad_type(f"a {type(value).__name__} can change, so it cannot be static. Pass its .tolist() as a tuple.")
     try:
         hash(value)
     except TypeError:

@@ -39,6 +39,7 @@ from unified_api.core.spec import Spec
 from unified_api.ops.convert import is_weak, to_handle, weak_box
 from unified_api.ops.tensor import Tensor, boxes
 from unified_api.ops.variable import Variable
+from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.trees import Skeleton, is_array, pick
 
 _MOST_SIGNATURES_KEPT = 256
@@ -246,14 +247,17 @@ class Function(Wrapped[P, R_co, F_co]):
         tracing, assumptions = TracingContext(self._name, parent=ctx), Assumptions()
         tracing.test_values()
         examples = [None if type(handle) is Placeholder else handle for handle in arguments.handles]
-        with tracing.active(), assumptions.noting():
+        with tracing.active(), assumptions.noting(), assumptions.conditions.noting():
             inputs: list[Handle] = [tracing.add_input(*pair) for pair in zip(specs, examples, strict=True)]
             for at, original in enumerate(same_as):
                 inputs[at] = inputs[original] if original >= 0 else arguments.handles[at]
             args, kwargs = arguments.with_values(
                 [kind(x) for x, (_, kind) in zip(inputs, arguments.places, strict=True)]
             )
-            leaves, results = pick(self.python_function(*args, **kwargs), _is_computed)
+            models = ModelChanges(self._name, (args, kwargs))
+            result = self.python_function(*args, **kwargs)
+            models.require_kept(result)
+            leaves, results = pick(result, _is_computed)
             function = tracing.finalize([to_handle(leaf) for leaf in leaves])
         assumptions.settle(function)
         weak = [at for at, leaf in enumerate(leaves) if is_weak(leaf)]

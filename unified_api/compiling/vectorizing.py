@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
 from jax.tree_util import tree_leaves, tree_map
 
 from unified_api.compiling.bodies import trace_body
@@ -15,14 +14,17 @@ from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.function import GraphFunction
-from unified_api.core.graph import make_graph, needed_nodes
+from unified_api.core.graph import Graph, make_graph, needed_nodes
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.convert import box_type, to_handle
+from unified_api.ops.creation import arange
+from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.random import STATE_NAME
 from unified_api.ops.tensor import Tensor, box
-from unified_api.pytrees.trees import is_array, is_foreign_array, is_numeric, tree_flatten
+from unified_api.pytrees.model_changes import draw_counters
+from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
 
 if TYPE_CHECKING:
     from unified_api.compiling.wrapped import Like
@@ -69,7 +71,7 @@ def vmap(
         axes = _axis_per_leaf(tuple(in_axes) if isinstance(in_axes, list) else in_axes, args, "in_axes")
         axes += [0] * (len(leaves) - len(axes))
         pairs = zip(leaves, axes, strict=True)
-        leaves = [np.asarray(x) if axis is not None and is_foreign_array(x) else x for x, axis in pairs]
+        leaves = [x if axis is None else plain_array(x) for x, axis in pairs]
         places = [at for at, axis in enumerate(axes) if axis is not None and is_numeric(leaves[at])]
         batches = [_batch_first(ctx, to_handle(leaves[at]), axes[at]) for at in places]
         sizes = {batch.spec.shape[0] for batch in batches} | ({axis_size} if axis_size is not None else set())
@@ -143,22 +145,41 @@ def _run_mapped(
     """The stacked results, and whether each depends on anything mapped."""
     inputs = [*batches, *function.closure(ctx)]
     mapped = [at < len(batches) for at in range(len(inputs))]
-    generators = [cell for cell in function.writes if cell is not FAILURE]
-    for cell in generators:
-        if not _is_random_state(cell):
+    graph, count = function.graph, len(function.result_specs)
+    first_example, changes = list(inputs), {}
+    for cell, slot in zip(function.writes, graph.outputs[count:], strict=True):
+        if cell is FAILURE:
+            continue
+        at = len(inputs) - len(function.reads) + function.reads.index(cell)
+        start = inputs[at]
+        if _is_random_state(cell):
+            (inputs[at],) = ctx.run(op_of("SplitRandomState", count=size), (start,))
+            (changes[cell],) = ctx.run(op_of("NextRandomState"), (start,))
+        elif cell in draw_counters:
+            # Flax numbers its draws. Each example gets the numbers that it would have had in a loop.
+            draws = box(_output_of_first(ctx, graph, slot, first_example, len(batches)) if size else start) - box(start)
+            numbers = arange(size, dtype=start.dtype).reshape(size, *[1] * start.spec.ndim)
+            inputs[at], changes[cell] = (box(start) + numbers * draws).handle, (box(start) + size * draws).handle
+        else:
             raise UnimplementedError(
                 f"A function under vmap cannot assign to the {cell}, since all the examples would at once. "
                 "Return the values, and assign outside."
             )
-        at = len(inputs) - len(function.reads) + function.reads.index(cell)
-        inputs[at], mapped[at] = ctx.run(op_of("SplitRandomState", count=size), (inputs[at],))[0], True
-    graph, count = function.graph, len(function.result_specs)
+        mapped[at] = True
     outputs = ctx.run(op_of("Vmap", body=graph, mapped=tuple(mapped), size=size), inputs)
-    changes = {FAILURE: ctx.run(op_of("Max"), (outputs[count],))[0]} if FAILURE in function.writes and size else {}
-    changes.update({cell: ctx.run(op_of("NextRandomState"), (ctx.read(cell),))[0] for cell in generators})
+    if FAILURE in function.writes and size:
+        changes = {FAILURE: ctx.run(op_of("Max"), (outputs[count],))[0], **changes}
     if changes:
         ctx.assign_all(list(changes), list(changes.values()))
     return outputs[:count], [any(mapped[at] for at in graph.inputs_of([slot])) for slot in graph.outputs[:count]]
+
+
+def _output_of_first(ctx: AbstractContext, body: Graph, slot: int, inputs: Sequence[Handle], batches: int) -> Handle:
+    """One output of the body for the first example, by only the ops that it needs. The first inputs are batches."""
+    nodes, _ = needed_nodes(body.nodes, [slot], keep_effects=False)
+    graph, used = make_graph(list(enumerate(body.input_specs)), nodes, [slot]).without_unused_inputs()
+    values = [box(inputs[at])[0].handle if at < batches else inputs[at] for at in used]
+    return graph.replay(ctx.without_tapes(), values, effects=False)[0]
 
 
 def _is_random_state(cell: StateCell) -> bool:

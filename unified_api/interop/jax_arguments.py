@@ -1,8 +1,7 @@
-"""How the arguments of a JAX function become the inputs of its graph: their widths, and the state in them."""
+"""How the arguments of a JAX function become the inputs of its graph, and in which widths."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,24 +82,3 @@ def narrowed(handle: Handle) -> Handle:
         "Call it under ua.default_dtype(ua.float64), or make the integer smaller.",
     )
     return narrow
-
-
-class ModelState:
-    """Notes what the Flax NNX models among some arguments hold, to tell afterwards what a call has changed."""
-
-    def __init__(self, arguments: Any) -> None:
-        nnx = sys.modules.get("flax.nnx")
-        self._variables: list[Any] = []
-        if nnx is not None:
-            # A `State` is left out: whoever passes one looks after it.
-            is_model = lambda x: isinstance(x, (nnx.Module, nnx.Rngs, getattr(nnx, "Pytree", nnx.Module)))
-            is_variable = lambda x: isinstance(x, nnx.Variable)
-            models = list(filter(is_model, jax.tree.leaves(arguments, is_leaf=is_model)))
-            self._variables = list(filter(is_variable, jax.tree.leaves(models, is_leaf=is_variable)))
-        self._before = [jax.tree.leaves(variable) for variable in self._variables]
-
-    def changes(self) -> list[tuple[Any, Any]]:
-        """Each leaf that has been replaced, with what replaced it."""
-        after = [jax.tree.leaves(variable) for variable in self._variables]
-        pairs = [pair for both in zip(self._before, after, strict=True) for pair in zip(*both, strict=False)]
-        return [(old, new) for old, new in pairs if old is not new]

@@ -11,21 +11,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+from jax.tree_util import all_leaves
 
 from unified_api.backends.jax_interop.jaxprs import abstract, make_closed
 from unified_api.compiling.call_signature import static_key
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.conditions import Conditions, note_capture
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
 from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.spec import Spec, spec_of
+from unified_api.interop.forwarding import forwarded_inputs
 from unified_api.interop.jax_arguments import (
     NARROWER,
-    ModelState,
     explicit_sharding,
     is_weak,
     may_fit_32_bits,
@@ -34,16 +36,21 @@ from unified_api.interop.jax_arguments import (
     result_type,
 )
 from unified_api.interop.jax_import.whole import Imported, all_nodes, import_whole, opaque_parts
+from unified_api.ops.convert import as_tensor
+from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.tensor import Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of
-from unified_api.pytrees.trees import Skeleton, is_array, pick, unwrap
+from unified_api.pytrees.flax_objects import is_model
+from unified_api.pytrees.model_changes import ModelChanges, draw_counters
+from unified_api.pytrees.trees import Skeleton, is_array, pick, tree_leaves, tree_map, unwrap
 
 
 def from_jax(fn: Callable[..., Any], *, opaque: bool = False) -> ImportedFunction:
     """A JAX function of pytrees as a function of tensors, made of our own ops, which a tape sees one by one.
 
     `fn` is traced once per signature. Ints, bools and other leaves that are not arrays are static, and arrays that
-    it closes over are constant. With `opaque`, the whole is one op that JAX differentiates.
+    it closes over are constant. `fn` may be a model, or a method of one, whose variables are then inputs too. With
+    `opaque`, the whole is one op that JAX differentiates.
 
     >>> root = ua.from_jax(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum())
     >>> ua.grad(root)(ua.asarray([-1.0, 4.0])).tolist()  # jax.grad gives [nan, 0.25]
@@ -61,13 +68,20 @@ class _Trace(NamedTuple):
     cells: Sequence[StateCell]
     results: Skeleton
     # The arrays that are a model's state and get the last outputs as new values; and whether the model is returned.
-    changed: Sequence[tuple[int, bool]]
+    # None is for an output that turned out to be the array itself.
+    changed: Sequence[tuple[int, bool] | None]
     is_wide: bool
     gives_weak: bool
+    conditions: Conditions
+    # The changed arrays that count the draws of an `nnx.Rngs`.
+    counters: Sequence[int | None]
 
     @property
     def layout(self) -> Any:
         return self.results.key(repr), self.imported.graph.output_specs
+
+
+_OWN_TYPES = frozenset({Tensor, Variable})
 
 
 class _Call:
@@ -77,6 +91,8 @@ class _Call:
         self.leaves, self.skeleton = pick((args, kwargs), _is_array_or_float)
         self.floats = {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) is float}
         self.arrays = [leaf for leaf in self.leaves if type(leaf) is not float] if self.floats else self.leaves
+        if not _OWN_TYPES.issuperset(map(type, self.arrays)):
+            self.arrays = [as_tensor(x) if is_foreign_array(x) else x for x in self.arrays]
         self.handles = operands(self.arrays)
         self.specs = [x.spec for x in self.handles]
         self.key = (
@@ -135,6 +151,8 @@ class ImportedFunction:
         functools.update_wrapper(self, fn, updated=())
         self.jax_function, self.is_opaque = fn, opaque
         self._name: str = getattr(fn, "__name__", type(fn).__name__)
+        fn, self._model = _unbound(fn)
+        self._function = fn
         try:
             self._signatures = _by_function.get(fn) or _by_function.setdefault(fn, Cache(256))
         except TypeError:
@@ -150,8 +168,10 @@ class ImportedFunction:
         return ImportedFunction, (self.jax_function, self.is_opaque)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        ctx, call = current_context(), _Call(args, kwargs)
+        ctx, call = current_context(), _Call(self._model + args, kwargs)
         trace, inputs = self._find(call)
+        if trace.conditions:
+            trace.conditions.pass_on()
         graph = trace.imported.graph
         inputs += [*map(ctx.read, trace.cells), *trace.imported.constants]
         outputs = ctx.enqueue(graph, inputs) if ctx.base() is ctx else graph.replay(ctx, inputs)
@@ -171,16 +191,21 @@ class ImportedFunction:
         >>> ua.from_jax(jax.scipy.linalg.lu_factor).opaque_parts(ua.eye(2))
         ['lu']
         """
-        graph, constants = self._find(_Call(args, kwargs))[0].imported
+        graph, constants = self._find(_Call(self._model + args, kwargs))[0].imported
         return list(dict.fromkeys(opaque_parts(graph, len(graph.input_specs) - len(constants))))
 
     def _keep_state(self, call: _Call, trace: _Trace, values: Sequence[Handle]) -> None:
         cells, kept = [], []
-        for (at, is_returned), value in zip(trace.changed, values, strict=True):
+        for change, value in zip(trace.changed, values, strict=True):
+            if change is None:
+                continue
+            at, is_returned = change
             leaf = call.arrays[at]
             if isinstance(leaf, Variable) and cell_of(leaf).spec is value.spec:
                 cells.append(cell_of(leaf))
                 kept.append(value)
+                if at in trace.counters:
+                    draw_counters.add(cell_of(leaf))
             elif not is_returned:
                 raise FailedPreconditionError(
                     f"{self._name} changes the state of its model (a {call.specs[at]} becomes a new {value.spec}), "
@@ -197,7 +222,9 @@ class ImportedFunction:
         is_narrowed = bool(traces.narrowed) and all(may_fit_32_bits(handles[at]) for at in traces.narrowed)
         if is_narrowed:
             handles = [narrowed(x) if at in traces.narrowed else x for at, x in enumerate(handles)]
-        trace = traces.known.get(traces.key(call, is_narrowed)) or self._add(call, traces, is_narrowed)
+        trace = traces.known.get(traces.key(call, is_narrowed))
+        if trace is None or (trace.conditions and not trace.conditions.hold()):
+            trace = self._add(call, traces, is_narrowed)
         width = dtypes.float64 if trace.is_wide else dtypes.float32
         return trace, handles + [literal(call.floats[at], width) for at in traces.changing]
 
@@ -264,7 +291,7 @@ class ImportedFunction:
         cells: Sequence[StateCell] = (),
     ) -> _Trace:
         """Variables that the function turns out to read are made inputs, by tracing it again."""
-        outer, found = current_context(), []
+        outer, found, conditions = current_context(), [], Conditions()
         values: dict[StateCell, Handle | None] = {}
 
         def flat(*traced: Any) -> list[Any]:
@@ -277,24 +304,46 @@ class ImportedFunction:
             arguments = call.skeleton.fill(
                 [floats[at] if at in floats else next(remaining) for at in range(len(call.leaves))]
             )
-            state = ModelState(arguments)
+            models, positions = ModelChanges(self._name, arguments), {id(x): at for at, x in enumerate(arrays)}
+            counters = [positions.get(id(count)) for count in models.draw_counts()]
             with use_context(_InsideJax(outer, values)):
-                leaves, results = pick(unwrap(self.jax_function(*arguments[0], **arguments[1])))
-            positions, returned = {id(x): at for at, x in enumerate(arrays)}, set(map(id, leaves))
-            changes = [(positions[id(old)], new) for old, new in state.changes() if id(old) in positions]
-            found.append((results, [(at, id(new) in returned) for at, new in changes]))
-            return [*leaves, *[new for _, new in changes]]
+                result = self._function(*arguments[0], **arguments[1])
+                leaves, results = pick(unwrap(tree_map(plain_array, result)))
+                models.require_kept(result, positions)
+                changes = [change for change in models.replaced_leaves(result) if id(change[0]) in positions]
+                found.append(
+                    (results, [(positions[id(old)], is_returned) for old, _, is_returned in changes], counters)
+                )
+                return [*leaves, *unwrap([new for _, new, _ in changes])]
 
         flat.__name__ = self._name
         is_wide = _is_wide([*specs, *[cell.spec for cell in cells]])
         number = abstract(spec_of((), dtypes.float64 if is_wide else dtypes.float32), is_weak=True)
         inputs = [abstract(spec, is_weak=is_weak(leaf)) for spec, leaf in zip(specs, call.arrays, strict=True)]
         inputs += [*[number] * len(changing), *[abstract(cell.spec) for cell in cells]]
-        closed = make_closed(flat, inputs, is_wide=is_wide)
+        with conditions.noting():
+            closed = make_closed(flat, inputs, is_wide=is_wide)
         if len(values) > len(cells):
             return self._trace(call, specs, changing, is_sharded, list(values))
         imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
-        return _Trace(imported, cells, *found[-1], is_wide, result_type(call.arrays) is WeakTensor)
+        results, replaced, counters = found[-1]
+        sources = forwarded_inputs(imported.graph)[-len(replaced) :] if replaced else []
+        changed = [None if source == change[0] else change for change, source in zip(replaced, sources, strict=True)]
+        gives_weak = result_type(call.arrays) is WeakTensor
+        return _Trace(imported, cells, results, changed, is_wide, gives_weak, conditions, counters)
+
+
+def _unbound(fn: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """A model, or a method of one, as a function that takes the model first; and that model, if there is one."""
+    is_method = isinstance(fn, types.MethodType)
+    model = fn.__self__ if is_method else fn
+    if is_model(model) or (not all_leaves([model]) and any(isinstance(x, Tensor) for x in tree_leaves(model))):
+        return fn.__func__ if is_method else _call_model, (model,)
+    return fn, ()
+
+
+def _call_model(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return model(*args, **kwargs)
 
 
 def _narrow(spec: Spec) -> Spec:
@@ -330,6 +379,7 @@ class _InsideJax(ContextWrapper):
                 f"A function given to from_jax closes over a {handle.spec} that a tape is recording, and would "
                 "cut its gradient. Pass it as an argument."
             )
+        note_capture(handle)
 
     def without_tapes(self) -> AbstractContext:
         return self

@@ -15,6 +15,8 @@ from unified_api.core.dtypes import DType, NDArray
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, literal
 from unified_api.core.op import IDENTITY, Op, op_of
+from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
+from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box, boxes
 
@@ -136,7 +138,7 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
         return apply(op_of("Pack", axis=0), *items).handle
     if isinstance(x, AbstractTensorHandle):
         raise bad_type("array functions take tensors, not handles; wrap this one in ua.Tensor(handle).")
-    return current_context().constant(x, dtype)
+    return to_handle(plain_array(x), dtype) if is_foreign_array(x) else current_context().constant(x, dtype)
 
 
 def adopted(array: NDArray) -> Tensor:
@@ -150,7 +152,9 @@ def _holds_tensors(items: Sequence[Any]) -> bool:
         return False
     is_native = current_context().is_native
     return any(
-        _holds_tensors(item) if isinstance(item, list | tuple) else isinstance(item, Tensor) or is_native(item)
+        _holds_tensors(item)
+        if isinstance(item, list | tuple)
+        else isinstance(item, Tensor) or is_native(item) or is_foreign_array(item)
         for item in items
     )
 
@@ -275,7 +279,7 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
     """A tensor of `obj`: a number, nested lists, or an array. A NumPy value keeps its dtype; a variable is read.
 
     Args:
-        obj: A NumPy array is copied. Gradients pass through tensors and variables, in lists too.
+        obj: A NumPy array, or another library's, is copied. Gradients pass through tensors and variables, in lists too.
         dtype: What to convert it to. Python's `float` keeps a float64 `obj`, and otherwise is the default dtype.
         device: Where to put it.
         copy: True always gives a new tensor. False raises if that cannot be avoided.
@@ -287,6 +291,7 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
     """
     if type(obj) is np.ndarray and dtype is None and device is None and copy is not False:
         return box(current_context().constant(obj))
+    obj = plain_array(obj)
     # A list of float64 scalars is a result made of them; to ask for one such scalar as a tensor is to fix its width.
     stays_weak = dtypes.is_python_type(dtype) or (dtype is None and isinstance(obj, list | tuple))
     boxed = weak_box if stays_weak and is_weak(obj) else box

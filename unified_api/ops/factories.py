@@ -95,6 +95,5 @@ def is_array_like(value: Any) -> bool:
         return value.__array_priority__ <= ops.Tensor.__array_priority__
     if type(value) is np.ndarray or isinstance(value, (list, tuple)) or dtypes.scalar_kind(value) is not None:
         return True
-    return (hasattr(value, "__array__") and getattr(value, "__array_ufunc__", True) is not None) or (
-        current_context().is_native(value)
-    )
+    is_array = hasattr(value, "__array__") or ops.convert.is_foreign_array(value)
+    return (is_array and getattr(value, "__array_ufunc__", True) is not None) or current_context().is_native(value)

@@ -245,7 +245,7 @@ class Tensor(Operators):
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """A DLPack capsule that shares the tensor's memory, unless `copy=True`. The consumer must not write to it."""
+        """A DLPack capsule of a copy. With `copy=False` it shares the memory, to which nobody may then write."""
         return ops.dlpack.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

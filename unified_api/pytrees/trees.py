@@ -7,34 +7,38 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
+from jax.tree_util import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey, keystr, tree_flatten_with_path
 
 from unified_api.core import dtypes
+from unified_api.core.cell import StateCell
 from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, bad_type, bad_value
+from unified_api.core.handle import Handle
+from unified_api.ops.convert import asarray
+from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, assignable, cell_of
-from unified_api.pytrees.structure import Structure, treedef_of
+from unified_api.pytrees.flax_objects import Owner, loaded_nnx, owners
+from unified_api.pytrees.structure import Structure
 from unified_api.pytrees.structure import tree_flatten as tree_flatten
+from unified_api.pytrees.structure import tree_leaves as tree_leaves
 from unified_api.pytrees.structure import tree_map as tree_map
+from unified_api.pytrees.tied import require_equal
 
 _ARRAYS = (Tensor, np.ndarray, np.generic, jax.Array)
-_NUMERIC = (*_ARRAYS, int, float, complex)
+_NUMERIC = (int, float, complex, *_ARRAYS)
 LAZY_SEQUENCES = (MappingView, Iterator)
+_TWO_VALUES = "The {} is at several places in the tree, and the values for those differ. Give None at all but one."
 
 
 def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, _ARRAYS)
+    """A tensor, a variable, or any library's array."""
+    return isinstance(leaf, _ARRAYS) or is_foreign_array(leaf)
 
 
 def is_numeric(leaf: Any) -> bool:
     """An array or a Python number."""
-    return isinstance(leaf, _NUMERIC)
-
-
-def is_foreign_array(leaf: Any) -> bool:
-    """Another library's array, such as a pandas Series."""
-    return hasattr(type(leaf), "__array__") and not isinstance(leaf, _ARRAYS)
+    return isinstance(leaf, _NUMERIC) or is_foreign_array(leaf)
 
 
 def listed(tree: Any) -> Any:
@@ -53,18 +57,23 @@ def _is_lazy(node: Any) -> bool:
 
 def leaves_like(template: Any, tree: Any, name: str, template_name: str) -> list[Any]:
     """What `tree` has at the place of each leaf of `template`, be it None or a list of numbers."""
-    if isinstance(template, list | tuple) and type(tree) in (list, tuple) and type(template) in (list, tuple):
+    return paired_leaves(template, tree, name, template_name)[1]
+
+
+def paired_leaves(template: Any, tree: Any, name: str, template_name: str) -> tuple[list[Any], list[Any]]:
+    """The leaves of `template`, and `leaves_like` them."""
+    if type(tree) in (list, tuple) and type(template) in (list, tuple):
         tree = type(template)(tree)
+    leaves, structure = tree_flatten(template)
     try:
-        leaves: list[Any] = treedef_of(template).flatten_up_to(tree)
+        return leaves, structure.treedef.flatten_up_to(tree)
     except (ValueError, TypeError):
         try:
             # A node may be rebuilt as a plainer one, as `Hyperparameters` is.
-            plain, other = jax.tree.map(lambda leaf: leaf, (template, tree))
-            leaves = treedef_of(plain).flatten_up_to(other)
+            plain, other = tree_map(lambda leaf: leaf, (template, tree))
+            return leaves, tree_flatten(plain)[1].treedef.flatten_up_to(other)
         except (ValueError, TypeError) as error:
             raise bad_value(f"{name} must have the structure of {template_name}: {error}") from None
-    return leaves
 
 
 class Skeleton:
@@ -94,7 +103,9 @@ class Skeleton:
 
     def matches(self, other: Skeleton) -> bool:
         """Whether the two are equal but for the order of dict keys."""
-        return bool(self.structure.treedef == other.structure.treedef and self._leaves == other._leaves)
+        return self.structure._replace(orders=()) == other.structure._replace(orders=()) and (
+            self._leaves == other._leaves
+        )
 
 
 def pick(tree: Any, wanted: Any = is_array) -> tuple[list[Any], Skeleton]:
@@ -105,20 +116,77 @@ def pick(tree: Any, wanted: Any = is_array) -> tuple[list[Any], Skeleton]:
     return skeleton.pick(leaves), skeleton
 
 
-def variables(tree: Any, trainable: bool = True) -> Any:
-    """`tree` with each array made a variable, named by its path. The floating ones are `trainable`.
+def pick_primals(tree: Any) -> tuple[list[Any], Skeleton]:
+    """The leaves to differentiate by. A model's state, such as its batch statistics, stays in it to be updated."""
+    leaves, structure = tree_flatten(tree)
+    picked = list(map(is_numeric, leaves))
+    if structure.has_models:
+        for at, owner in enumerate(owners(tree)):
+            if picked[at] and owner.is_in_model and owner.is_state:
+                picked[at] = _is_floating(leaves[at]) and getattr(leaves[at], "trainable", True)
+    skeleton = Skeleton(structure, leaves, picked)
+    return skeleton.pick(leaves), skeleton
+
+
+def _is_floating(leaf: Any) -> bool:
+    return dtypes.is_inexact((leaf if isinstance(leaf, _ARRAYS) else asarray(leaf)).dtype)
+
+
+def variables(tree: Any, trainable: Any = True) -> Any:
+    """`tree` with each array, of any library, made a variable that is named by its path.
+
+    Args:
+        tree: A pytree. What a Flax NNX model shares stays shared.
+        trainable: Which floating arrays are trained. True is all of them, but in NNX only each `nnx.Param`; False is
+            none. A function `(path, value) -> bool` chooses, where `path` is a tuple of keys, indices and attribute
+            names. So does any NNX filter, such as `nnx.LoRAParam`.
 
     >>> ua.variables({"layer": {"w": np.ones(2, np.float32)}, "activation": "relu"})
     {'layer': {'w': Variable([1., 1.], dtype=float32, name='layer/w')}, 'activation': 'relu'}
+    >>> tuned = ua.variables({"body": np.ones(2), "head": np.ones(2)}, lambda path, value: "head" in path)
+    >>> tuned["body"].trainable, tuned["head"].trainable
+    (False, True)
     """
+    structure, is_chosen = tree_flatten(tree)[1], _as_filter(trainable)
 
-    def convert(path: Any, leaf: Any) -> Any:
-        if isinstance(leaf, Variable) or not is_array(leaf):
+    def convert(path: Any, leaf: Any, owner: Owner) -> Any:
+        # In an `nnx.Variable` a Python number is state too.
+        if isinstance(leaf, Variable) or not (is_array(leaf) if owner.variable is None else is_numeric(leaf)):
             return leaf
-        name = keystr(path, simple=True, separator="/") or None
-        return Variable(leaf, trainable and dtypes.is_inexact(leaf.dtype), name=name)
+        # PyTorch gives out no value that requires a gradient.
+        value = leaf.detach() if is_foreign_array(leaf) and hasattr(leaf, "detach") else leaf
+        variable = Variable(value, False, name=keystr(path, simple=True, separator="/") or None)
+        variable.trainable = dtypes.is_inexact(variable.dtype) and is_chosen(path, leaf, owner)
+        return variable
 
-    return tree_flatten(tree)[1].unflatten([convert(*pair) for pair in tree_flatten_with_path(tree)[0]])
+    found = zip(tree_flatten_with_path(tree)[0], owners(tree), strict=True)
+    return structure.unflatten([convert(path, leaf, owner) for (path, leaf), owner in found])
+
+
+def _as_filter(trainable: Any) -> Callable[[Any, Any, Owner], bool]:
+    if trainable is None or isinstance(trainable, int | np.bool_):
+        return lambda path, leaf, owner: bool(trainable) and not owner.is_state
+    nnx = loaded_nnx()
+    is_nnx_filter = nnx is not None and (trainable is ... or isinstance(trainable, str | list | tuple))
+    if not (callable(trainable) or is_nnx_filter):
+        raise bad_type(f"trainable must be a bool, a function (path, value) or an NNX filter; got {trainable!r}.")
+    predicate = trainable if nnx is None else nnx.filterlib.to_predicate(trainable)
+
+    def is_chosen(path: Any, leaf: Any, owner: Owner) -> bool:
+        keys = tuple(map(plain_key, path))
+        # To NNX's filters the variable is the value, and its path ends there.
+        return bool(predicate(keys, leaf) if owner.variable is None else predicate(keys[:-1], owner.variable))
+
+    return is_chosen
+
+
+def plain_key(key: Any) -> Any:
+    """One step of a path as a dict's key, an index or an attribute's name."""
+    if isinstance(key, DictKey | FlattenedIndexKey):
+        return key.key
+    if isinstance(key, SequenceKey):
+        return key.idx
+    return key.name if isinstance(key, GetAttrKey) else key
 
 
 def assign(tree: Any, values: Any) -> None:
@@ -131,7 +199,8 @@ def assign(tree: Any, values: Any) -> None:
     >>> model["w"].tolist()
     [3.0, 4.0]
     """
-    tree, updates = listed(tree), {}
+    tree = listed(tree)
+    updates: dict[StateCell, Handle] = {}
     given = leaves_like(tree, listed(values), "the values", "the variables")
     for (path, leaf), value in zip(tree_flatten_with_path(tree)[0], given, strict=True):
         if value is None or value is leaf or not is_array(leaf):
@@ -139,7 +208,9 @@ def assign(tree: Any, values: Any) -> None:
         if not isinstance(leaf, Variable):
             raise bad_type(f"tree{keystr(path)} is not a variable; make the tree with ua.variables.")
         try:
-            updates[cell_of(leaf)] = assignable(leaf, value)
+            handle = assignable(leaf, value)
+            if (first := updates.setdefault(cell_of(leaf), handle)) is not handle:
+                require_equal(first, handle, _TWO_VALUES.format(cell_of(leaf)))
         except InvalidArgumentError as error:
             error.add_note(f"That variable is tree{keystr(path)}.")
             raise

@@ -84,9 +84,9 @@ def test_impossible_shapes_are_refused(shape):
         ua.from_dlpack(Producer(shape, None))
 
 
-def test_export_is_row_major_and_shares_memory():
+def test_export_is_row_major_and_shares_memory_on_request():
     x = ua.ones((2, 3, 4))
-    capsule = x.__dlpack__()
+    capsule = x.__dlpack__(copy=False)
     fields = fields_of(capsule)
     assert (fields.strides[:3], fields.byte_offset, x.__dlpack_device__()) == (
         [12, 4, 1],
@@ -96,16 +96,25 @@ def test_export_is_row_major_and_shares_memory():
     assert fields.data == x.jax().unsafe_buffer_pointer()
 
 
+def test_a_consumer_that_writes_changes_no_variable():
+    w = ua.Variable(ua.ones(3) * 2)
+    capsule = w.__dlpack__()
+    ctypes.memset(fields_of(capsule).data, 0, w.nbytes)
+    assert w.tolist() == [2, 2, 2]
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_numpy_round_trip(dtype):
     array = np.array([[0, 1], [2**53 - 1, 3]]).astype(dtype if dtype != "float16" else "int8").astype(dtype)
     np.testing.assert_array_equal(np.from_dlpack(ua.from_dlpack(array.T)), array.T, strict=True)
 
 
-def test_jax_round_trip_shares_memory():
+def test_an_import_from_jax_shares_memory():
     array = jnp.arange(4, dtype=jnp.bfloat16)
-    back = jax.dlpack.from_dlpack(ua.from_dlpack(array))
-    assert back.dtype == array.dtype and back.unsafe_buffer_pointer() == array.unsafe_buffer_pointer()
+    tensor = ua.from_dlpack(array)
+    capsule = tensor.__dlpack__(copy=False)
+    assert fields_of(capsule).data == array.unsafe_buffer_pointer()
+    np.testing.assert_array_equal(jax.dlpack.from_dlpack(tensor), array, strict=True)
 
 
 def test_host_memory_is_shared_only_on_request():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from unified_api.core import dtypes
+from unified_api.core.conditions import note_write
 from unified_api.core.context import current_context
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.spec import Shape
@@ -26,7 +27,9 @@ def setitem(x: Tensor, key: Any, value: ArrayLike, /) -> None:
             "`x[i] = v` cannot change an argument or a captured tensor inside a traced function, since the caller "
             "would not see the change. Use `x = x.at[i].set(v)` and return it, or keep the state in a ua.Variable."
         )
-    x.handle = _updated(x, key, value, adds=False).handle
+    updated = _updated(x, key, value, adds=False)
+    note_write(x.handle)
+    x.handle = updated.handle
 
 
 class Indexer:

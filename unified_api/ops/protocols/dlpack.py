@@ -15,7 +15,7 @@ from unified_api.ops.tensor import Tensor, box
 
 
 def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
-    """A DLPack capsule that shares the tensor's memory, unless `copy=True`. The consumer must not write to it."""
+    """A DLPack capsule of a copy, since PyTorch writes even to read-only memory. `copy=False` shares instead."""
     if current_context().is_recording(x.handle):
         raise RecordedValueError(
             "A tape is recording this tensor, and exporting it by DLPack would silently cut its gradient. Use the "
@@ -27,6 +27,7 @@ def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:
     backend.dlpack_device(handle)  # refuses what is not on one real device
     if tuple(kwargs.get("max_version") or ()) < (1,):
         kwargs["max_version"] = None  # before 1.0 there is one kind of capsule, but JAX refuses early numbers
+    kwargs["copy"] = kwargs.get("copy") is not False
     return handle.native().__dlpack__(**kwargs)
 
 

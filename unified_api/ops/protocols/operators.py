@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from unified_api import ops
 from unified_api.ops.factories import binary, is_array_like, named, unary
+from unified_api.ops.protocols.flax_layers import refuse_flax_layer
 from unified_api.ops.protocols.numpy_functions import as_left_would
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Operators:
     # Above NumPy's and JAX's, so that `array + tensor` is a tensor.
     __array_priority__ = 1000
     __hash__: Any = None
+    __jax_array__ = property(refuse_flax_layer)
 
     @unary("Neg", floating=False, name="negative")
     def __neg__(self) -> Tensor:
