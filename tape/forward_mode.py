@@ -91,6 +91,8 @@ def _checked(factory: Factory, registry: GradientRegistry) -> Factory:
             return None
         if op.attrs.get("recomputes"):
             return function  # it runs the ordinary rules, which are checked in their turn
+        if getattr(op.attrs.get("backward"), "is_linear", False):
+            return function
         needed = [x.spec.is_inexact for x in op.inputs]
 
         def checked(ctx: AbstractContext, gradients: Gradients) -> Gradients:

@@ -21,15 +21,25 @@ from unified_api.core.op import forget_ops
 from unified_api.core.spec import Spec
 
 
-def as_one_function(closed: Closed, name: str) -> JaxFunction:
-    """A jaxpr as the attribute of an op, whose inputs begin with the arrays that it closed over."""
-    jaxpr = closed.jaxpr
+def as_one_function(closed: Closed, name: str, source: Callable[..., Sequence[Any]] | None = None) -> JaxFunction:
+    """A jaxpr as the attribute of an op, whose inputs begin with the arrays that it closed over.
+
+    With `source`, the Python function that it was traced from, JAX differentiates that in its place.
+    """
+    jaxpr, count = closed.jaxpr, len(closed.constants)
+    specs = [spec_of_variable(y) for y in jaxpr.outvars]
     if closed.constants:
         # They may be tracers, or large, and some versions of JAX keep them in the jaxpr. This one has none.
         values = [x.aval for x in (*jaxpr.constvars, *jaxpr.invars)]
         closed = make_closed(functools.partial(_evaluate, jaxpr, len(closed.constants)), values, is_wide=True)
     evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.constants), *closed.constants)
-    return JaxFunction(evaluate, name, [spec_of_variable(y) for y in jaxpr.outvars])
+    return JaxFunction(evaluate, name, specs, source and functools.partial(_run_again, source, count, specs))
+
+
+def _run_again(source: Callable[..., Sequence[Any]], skipped: int, specs: Sequence[Spec], *arrays: Any) -> list[Any]:
+    return [
+        y.astype(spec.dtype) for y, spec in zip(map(jax.numpy.asarray, source(*arrays[skipped:])), specs, strict=True)
+    ]
 
 
 def _evaluate(jaxpr: Any, constant_count: int, *arrays: Any) -> Sequence[Any]:
@@ -39,8 +49,14 @@ def _evaluate(jaxpr: Any, constant_count: int, *arrays: Any) -> Sequence[Any]:
 class JaxFunction:
     """A traced JAX function of flat arrays: the attribute of a `JaxFunction` op."""
 
-    def __init__(self, function: Callable[..., Sequence[Any]], name: str, output_specs: Sequence[Spec]) -> None:
-        self._function = function
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        name: str,
+        output_specs: Sequence[Spec],
+        differentiated: Callable[..., Sequence[Any]] | None = None,
+    ) -> None:
+        self._function, self._differentiated = function, differentiated or function
         self._name = name
         self.output_specs = tuple(output_specs)
         self._pullbacks: dict[Any, JaxFunction] = {}
@@ -56,7 +72,7 @@ class JaxFunction:
         key = (tuple(needed), tuple(present))
         if key not in self._pullbacks:
             specs = [spec for spec, need in zip(input_specs, needed, strict=True) if need]
-            function = functools.partial(_pull_back, self._function, *key)
+            function = functools.partial(_pull_back, self._differentiated, *key)
             self._pullbacks[key] = JaxFunction(function, f"gradient of {self._name}", specs)
         return self._pullbacks[key]
 

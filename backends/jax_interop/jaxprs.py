@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +31,14 @@ class Closed(NamedTuple):
 def closed(jaxpr: Any) -> Closed:
     """Reads a parameter that holds a jaxpr, with constants or without."""
     return Closed(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()))
+
+
+def inner_jaxprs(jaxpr: Any) -> Iterator[Any]:
+    from jax.extend.core import subjaxprs  # slow to import
+
+    for inner in subjaxprs(jaxpr):
+        yield inner
+        yield from inner_jaxprs(inner)
 
 
 def abstract(spec: Spec, *, is_weak: bool = False) -> Any:
@@ -113,9 +123,32 @@ def origin_of(jaxpr: Any) -> tuple[str | None, str]:
 # The rules of custom_jvp and custom_vjp, as plain functions of arrays. None of JAX's differentiation runs here.
 
 
+_HOLD_NO_TRACER = (type, types.ModuleType, types.FrameType, jax.Array, jax.core.AbstractValue)
+_MOST_OBJECTS_SEARCHED = 100_000
+
+
 def _rules(equation: Any) -> Sequence[Any]:
     rules: Sequence[Any] = equation.primitive.get_bind_params(equation.params)["subfuns"]
     return rules[1:]
+
+
+def may_close_over_tracers(equations: Sequence[Any]) -> bool:
+    """Whether a traced array can be reached from the functions of these rules. Tracing them costs far more."""
+    pending = [value for e in equations for name, value in e.params.items() if name != "call_jaxpr"]
+    seen = set(map(id, pending))
+    for value in pending:
+        if isinstance(value, jax.core.Tracer) or len(seen) > _MOST_OBJECTS_SEARCHED:
+            return True
+        if isinstance(value, types.FunctionType):
+            parts = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+        else:
+            parts = (
+                [] if isinstance(value, _HOLD_NO_TRACER) or hasattr(type(value), "eqns") else gc.get_referents(value)
+            )
+        fresh = {id(part): part for part in parts if id(part) not in seen}
+        seen.update(fresh)
+        pending += fresh.values()
+    return False
 
 
 def _zero_tangent(equation: Any, primal: Any) -> Any:

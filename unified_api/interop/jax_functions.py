@@ -35,7 +35,8 @@ from unified_api.interop.jax_arguments import (
     operands,
     result_type,
 )
-from unified_api.interop.jax_import.whole import Imported, all_nodes, import_whole, opaque_parts
+from unified_api.interop.jax_import.custom_rules import needs_a_live_trace
+from unified_api.interop.jax_import.whole import Imported, import_whole, opaque_parts, rules_in
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.tensor import Tensor, WeakTensor, boxes
@@ -191,8 +192,8 @@ class ImportedFunction:
         >>> ua.from_jax(jax.scipy.linalg.lu_factor).opaque_parts(ua.eye(2))
         ['lu']
         """
-        graph, constants = self._find(_Call(self._model + args, kwargs))[0].imported
-        return list(dict.fromkeys(opaque_parts(graph, len(graph.input_specs) - len(constants))))
+        graph, constants, _ = self._find(_Call(self._model + args, kwargs))[0].imported
+        return list(dict.fromkeys(opaque_parts(graph, range(len(graph.input_specs) - len(constants)))))
 
     def _keep_state(self, call: _Call, trace: _Trace, values: Sequence[Handle]) -> None:
         cells, kept = [], []
@@ -279,8 +280,7 @@ class ImportedFunction:
             trace = self._trace(call, specs, sorted({*traces.changing, *more}), traces.needs_shardings)
         except Exception:
             return None  # it is traced again with their values, and raises there if they are not the cause
-        rules = [node.signature.op.attrs.get("backward") for node in all_nodes(trace.imported.graph)]
-        return trace if all(rule.is_self_contained() for rule in rules if rule is not None) else None
+        return trace if all(rule.is_self_contained() for rule in rules_in(trace.imported.graph)) else None
 
     def _trace(
         self,
@@ -326,6 +326,10 @@ class ImportedFunction:
         if len(values) > len(cells):
             return self._trace(call, specs, changing, is_sharded, list(values))
         imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
+        if not changing and needs_a_live_trace(closed.jaxpr, imported.graph):
+            # Such a rule can run only while the function does, so JAX differentiates the function itself.
+            source = jax.enable_x64(is_wide)(flat)
+            imported = import_whole(closed, self._name, is_wide=is_wide, opaque=True, source=source)
         results, replaced, counters = found[-1]
         sources = forwarded_inputs(imported.graph)[-len(replaced) :] if replaced else []
         changed = [None if source == change[0] else change for change, source in zip(replaced, sources, strict=True)]

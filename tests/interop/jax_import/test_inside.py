@@ -233,14 +233,39 @@ def test_a_jvp_rule_may_call_its_own_function_on_the_tangent():
     assert gradient(ua.from_jax(double), X).tolist() == [6, 6]
 
 
-def test_a_rule_that_closes_over_a_traced_array_is_refused():
-    def function(x, scale):
-        identity = jax.custom_vjp(lambda x: x)
-        identity.defvjp(lambda x: (x, None), lambda _, g: (g * scale,))
-        return identity(x)
+def reversing(x, scale):
+    identity, factor = jax.custom_vjp(lambda x: x), -scale
+    identity.defvjp(lambda x: (x, None), lambda _, g: (g * factor,))
+    return identity(x) ** 2
 
+
+def scaling(x, scale):
+    times = jax.custom_vjp(lambda x: x * scale)
+    times.defvjp(lambda x: (x * scale, None), lambda _, g: (g * scale,))
+    return times(times(x)) ** 2
+
+
+def scaling_by_a_static_argument(x, scale):
+    times = jax.custom_jvp(lambda k, x: k * x, nondiff_argnums=(0,))
+    times.defjvp(lambda k, xs, ts: (k * xs[0], k * ts[0]))
+    return times(scale, x) ** 2
+
+
+@pytest.mark.parametrize("function", [reversing, scaling, scaling_by_a_static_argument])
+def test_a_rule_may_close_over_a_traced_array(function, run):
+    imported = ua.from_jax(function)
+    for scale in np.float32([2, 3]):
+        expected = [order(function)(X[1], scale) for order in (jax.grad, lambda f: jax.grad(jax.grad(f)))]
+        found = [run(order(imported), ua.asarray(X[1]), ua.asarray(scale)) for order in (ua.grad, ua.hessian)]
+        assert_close(found, expected)
+    assert imported.opaque_parts(X[1], scale) == [function.__name__]
+
+
+def test_a_closure_that_jax_cannot_follow_either_is_refused():
     with pytest.raises(ua.errors.FailedPreconditionError, match="closes over"):
-        gradient(lambda x: ua.from_jax(function)(x, X), X)
+        ua.grad(ua.from_jax(jax.jit(reversing)))(X[1], X[0]).item()
+    with pytest.raises(Exception, match="closed-over value"):
+        ua.grad(ua.from_jax(scaling), 1)(X[1], X[0]).item()
 
 
 def test_rules_with_symbolic_zeros():

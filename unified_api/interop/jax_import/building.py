@@ -42,6 +42,9 @@ class Builder(AbstractContext):
         self.is_wide = is_wide
         # In a `custom_jvp` rule, the ids of the tangents and of all that is computed from them.
         self.tangents: set[int] = set()
+        # In a `custom_vjp` rule, the elements of a value that were not discarded, by its id; see discarded.py.
+        self.follows_masks = self.is_in_backward_pass = False
+        self.masks: dict[int, Handle] = {}
         # An op's graph holds its scalars. The outermost one takes them as inputs, which costs no op.
         self._embeds_scalars = False
         self._nodes: list[Node] = []
@@ -51,6 +54,7 @@ class Builder(AbstractContext):
     def inner(self) -> Builder:
         inner = Builder(self._root, self.line, is_wide=self.is_wide)
         inner.tangents, inner._embeds_scalars = self.tangents, True
+        inner.follows_masks, inner.is_in_backward_pass = self.follows_masks, self.is_in_backward_pass
         return inner
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from unified_api.backends.jax_interop.jaxprs import closed, make_closed, origin_of
+from unified_api.backends.jax_interop.jaxprs import closed, inner_jaxprs, make_closed, origin_of
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
 from unified_api.core.handle import Handle
@@ -58,15 +58,7 @@ def _plain_forms(module: str, name: str, avals: tuple[Any, ...], is_wide: bool) 
         whole = make_closed(lambda *arrays: function(*arrays), avals, is_wide=is_wide).jaxpr
     except (TypeError, ValueError):
         return frozenset()
-    return frozenset(str(jaxpr) for jaxpr in _inner_jaxprs(whole) if origin_of(jaxpr)[1] == name)
-
-
-def _inner_jaxprs(jaxpr: Any) -> Iterator[Any]:
-    from jax.extend.core import subjaxprs  # slow to import
-
-    for inner in subjaxprs(jaxpr):
-        yield inner
-        yield from _inner_jaxprs(inner)
+    return frozenset(str(jaxpr) for jaxpr in inner_jaxprs(whole) if origin_of(jaxpr)[1] == name)
 
 
 def _euclidean_norm(e: Equation, jaxpr: Any, x: Handle, *others: Handle) -> Sequence[Handle] | None:

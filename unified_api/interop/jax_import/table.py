@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.spec import Spec
 from unified_api.interop.jax_import.building import builder, run_multiple
+from unified_api.interop.jax_import.discarded import is_in_backward_pass, keeping_zeros
 
 
 class Equation:
@@ -78,14 +80,18 @@ def import_jaxpr(closed: Closed, inputs: Sequence[Handle]) -> list[Handle]:
     def read(atom: Any) -> Handle:
         return building.known(atom.val, spec_of_variable(atom)) if is_literal(atom) else values[atom]
 
-    outer = building.line
+    outer, was_backward = building.line, building.is_in_backward_pass
     try:
         for equation in equations:
             building.line = line_of(equation, outer)
-            outputs = _translated(Equation(equation), [read(atom) for atom in equation.invars])
+            building.is_in_backward_pass = building.follows_masks and (was_backward or is_in_backward_pass(equation))
+            e, given = Equation(equation), [read(atom) for atom in equation.invars]
+            outputs = _translated(e, given)
+            if building.follows_masks:
+                outputs = keeping_zeros(e.name, given, outputs, functools.partial(_translated, e))
             values.update(zip(equation.outvars, outputs, strict=True))
     finally:
-        building.line = outer
+        building.line, building.is_in_backward_pass = outer, was_backward
     return [read(atom) for atom in jaxpr.outvars]
 
 
