@@ -91,7 +91,7 @@ def opaque_parts(graph: Graph, inputs: range) -> Iterator[str]:
         place, rule = f" at {code.co_filename}:{code.co_firstlineno}" if code else "", op.attrs.get("backward")
         if op.type in ("JaxFunction", "JaxEffect"):
             yield f"{op.attrs['function']}{place}"
-        elif hasattr(rule, "opaque_parts"):
+        elif rule is not None and hasattr(rule, "opaque_parts"):
             yield from rule.opaque_parts(place)
         for inner in graphs_in(op):
             yield from opaque_parts(inner, range(len(inner.input_specs)))
