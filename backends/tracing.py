@@ -29,6 +29,7 @@ from unified_api.core.graph import Node, make_graph, needed_nodes
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, FrozenArray, Op, op_of
 from unified_api.core.operation import AbstractOperation
+from unified_api.core.overwrites import Mark, overwrites_of
 from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.source_lines import user_line
 from unified_api.core.spec import Spec, partial_shape, spec_of
@@ -105,6 +106,8 @@ class TracingContext(AbstractTracingContext):
         self._examples: dict[int, Handle] = {}
         self.watches_tensors = False
         self.created_cells: list[StateCell] = []
+        # What `h += u` has left on variables; see core/overwrites.py.
+        self.marks: dict[StateCell, Mark] = {}
         # The tests of values that the graph holds so far. None in a trace of ops that are tested elsewhere.
         self._tested: set[tuple[Any, ...]] | None = None
         if parent is None:
@@ -298,10 +301,13 @@ class TracingContext(AbstractTracingContext):
         inputs = [*self._parameters, *[inner for _, inner in captures], *self._first_reads.values()]
         graph = make_graph([(handle.slot, handle.spec) for handle in inputs], nodes, results)
         names = [self._node_names[node] for node in nodes]
-        function = GraphFunction(self.name, graph, [x for x, _ in captures], list(self._first_reads), writes, names)
+        outer, reads = [x for x, _ in captures], list(self._first_reads)
+        meanings = zip([x.slot for x in inputs], [*range(len(self._parameters)), *outer, *reads], strict=True)
+        overwrites = overwrites_of(self.marks, self._nodes, dict(meanings))
+        function = GraphFunction(self.name, graph, outer, reads, writes, names, overwrites)
         self.close()
         # A traced tensor that someone kept must not keep the whole trace, and what it captured, alive.
-        for table in (self._nodes, self._node_names, self._captures, self._examples, self._written):
+        for table in (self._nodes, self._node_names, self._captures, self._examples, self._written, self.marks):
             table.clear()
         return function
 

@@ -6,9 +6,10 @@ import typing as _typing
 
 from unified_api import distributed, errors, fft, linalg, nn, random, special, testing
 from unified_api.autodiff.accumulator import ForwardAccumulator
-from unified_api.autodiff.custom_gradients import custom_gradient, grad_pass_through, recompute_grad
+from unified_api.autodiff.custom_gradients import custom_gradient, grad_pass_through
 from unified_api.autodiff.gradient_tape import GradientTape
 from unified_api.autodiff.pauses import stop_gradient, stop_recording
+from unified_api.autodiff.recomputing import recompute_grad
 from unified_api.autodiff.transforms import grad, hessian, jacfwd, jacobian, jacrev, jvp, value_and_grad, vjp
 from unified_api.autodiff.unconnected import UnconnectedGradients
 from unified_api.backends.compiler.statistics import stats

@@ -59,6 +59,11 @@ def read_after_assign(value: Array, first_read: Array) -> Array:
     return read_after_assign_in_jax(value, first_read)
 
 
+@kernel("RefuseGradient", forwards=lambda count, message: (0,))
+def refuse_gradient(value: Array, *others: Array, message: str) -> Array:
+    return value
+
+
 @jax.custom_jvp
 def read_after_assign_in_jax(value: Array, first_read: Array) -> Array:
     return value

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
+from unified_api.core.errors import FailedPreconditionError
+from unified_api.ops.tensor import Tensor
 from unified_api.tape.masking import (
     Masking,
 )
@@ -26,3 +30,13 @@ def identity_n(op: ForwardOperation) -> Backward:
 @rule("ReadAfterAssign", Masking.LINEAR)
 def read_after_assign(op: ForwardOperation) -> Backward:
     return None, unchanged
+
+
+@rule("RefuseGradient", Masking.LINEAR)
+def refuse_gradient(op: ForwardOperation) -> Backward:
+    message = op.attrs["message"]
+
+    def refuse(g: Tensor) -> NoReturn:
+        raise FailedPreconditionError(message)
+
+    return unchanged, *[refuse] * (len(op.inputs) - 1)

@@ -230,12 +230,25 @@ def sine_in_numpy(gradient_for):
     ],
     ids=["array", "number", "tensor", "in the gradient function"],
 )
-def test_a_second_derivative_through_a_gradient_in_numpy_warns(sine):
+def test_a_second_derivative_through_a_gradient_in_numpy_raises(sine):
     total, x = lambda x: ua.sum(sine(x)), np.ones(20, np.float32)
     assert_close(ua.grad(total)(x), np.cos(x))
     for second in (ua.hessian(total), ua.grad(lambda x: ua.sum(ua.jacobian(sine)(x)))):
-        with pytest.warns(ua.errors.GradientWarning, match="computed outside"):
+        with pytest.raises(ua.errors.FailedPreconditionError, match="computed outside"):
             second(x)
+
+
+@pytest.mark.parametrize("at", [0.0, 1.0, 2.0])
+def test_a_number_from_numpy_is_not_taken_for_one_in_the_source(at):
+    @ua.custom_gradient
+    def square(x):
+        a = x.item()
+        return a * a, lambda g: 2 * a * g
+
+    for f in (square, ua.custom_gradient(lambda x: (x * x, lambda g: 2 * x.item() * g))):
+        assert ua.grad(f)(at) == 2 * at
+        with pytest.raises(ua.errors.FailedPreconditionError, match="stop_gradient"):
+            ua.grad(ua.grad(f))(at)
 
 
 def test_a_forward_pass_in_numpy_alone_spoils_no_second_derivative():

@@ -42,6 +42,7 @@ IMAGES = ([real(1, 4, 4, 2)],)
 BEYOND_THE_TABLE = [
     Record("NextAfter", ua.nextafter, None, ([real(3), real(3)],), order=1),
     Record("ReadAfterAssign", op("ReadAfterAssign"), None, ([real(3), real(3)],), order=1),
+    Record("RefuseGradient", op("RefuseGradient", message=""), None, ([real(3)],), order=1),
     Record("Recompute", lambda x: ua.function(ua.recompute_grad(ua.sin))(x), None, ([real(3)],)),
     Record("JaxEffect", ua.from_jax(opaque_with_an_effect), None, ([real(3)],), order=1),
     Record("AvgPoolGrad", lambda x: ua.nn.avg_pool(x, 2) ** 2, None, IMAGES),

@@ -21,7 +21,7 @@ from unified_api.tape import default_registry
 # The backends put these in graphs for themselves, where no tape sees them.
 BACKENDS_OWN = {"Call", "Deferred"}
 # These compute nothing that a reference could; each has tests of its own.
-WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "Require", "SplitRandomState"}
+WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "RefuseGradient", "Require", "SplitRandomState"}
 # The functions that run these are of other families.
 ONLY_BORROWED = {"Identity", "Masked", "Vmap"}
 PART_OF = {"einsum_plan": "products"}

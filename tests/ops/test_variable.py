@@ -45,12 +45,15 @@ def test_a_frozen_variable_is_not_watched_until_it_is_thawed():
 @pytest.mark.parametrize(
     "statement", ["h += u * 3", "h -= u", "h *= u + 1", "h /= u", "h **= u", "h[:] = u", "h[:1] += u"]
 )
-def test_overwriting_a_variable_with_what_a_tape_records_warns_and_assigns(statement):
+def test_overwriting_a_variable_with_what_a_tape_records_assigns_and_refuses_the_gradient(statement):
     h0, u = ua.Variable([3.0]), ua.Variable([2.0])
     expected = {"h": np.array([3.0]), "u": 2.0}
     exec(statement, expected)
-    with ua.GradientTape(), pytest.warns(ua.errors.GradientWarning, match=r"overwrites the variable.*write `h = h"):
+    with ua.GradientTape() as tape:
         exec(statement, {"h": h0, "u": u})
+        loss = h0 * u
+    with pytest.raises(ua.errors.FailedPreconditionError, match=r"overwrites the variable.*write `h = h"):
+        tape.gradient(loss, u)
     assert_close(h0, expected["h"])
 
 

@@ -95,16 +95,16 @@ def test_trees_that_differ_only_in_order_pair_up_by_key():
     assert_close(model, {"w": -2, "b": -1})
 
 
-def test_a_custom_gradient_that_could_mistake_the_order_warns():
+def test_a_custom_gradient_that_could_mistake_the_order_raises():
     def slopes(result_of, gradient_of):
         f = ua.custom_gradient(lambda p: (result_of(p), lambda *gs: gradient_of(p, gs)))
         return ua.grad(lambda p: sum(jax.tree.leaves(f(p))))({"w": ua.asarray(2.0), "b": ua.asarray(3.0)})
 
     total = lambda p: sum(p.values())
     assert_close(slopes(total, lambda p, gs: {k: gs[0] * x for k, x in p.items()}), {"w": 2, "b": 3})
-    with pytest.warns(ua.errors.GradientWarning, match="sorted order"):
+    with pytest.raises(ua.errors.InvalidArgumentError, match="sorted order"):
         slopes(total, lambda p, gs: [gs[0] * x for x in p.values()])
-    with pytest.warns(ua.errors.GradientWarning, match="sorted order"):
+    with pytest.raises(ua.errors.InvalidArgumentError, match="sorted order"):
         slopes(dict, lambda p, gs: dict(zip(p, gs, strict=True)))
 
 

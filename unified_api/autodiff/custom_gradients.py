@@ -1,4 +1,4 @@
-"""Functions that say what their own gradient is, or that it is to be recomputed."""
+"""Functions that say what their own gradient is."""
 
 from __future__ import annotations
 
@@ -14,16 +14,15 @@ from jax.tree_util import tree_leaves
 
 from unified_api.autodiff.outside_values import OutsideValues
 from unified_api.autodiff.pauses import stop_gradient
-from unified_api.compiling.bodies import boxed_like, trace_body
+from unified_api.compiling.bodies import boxed_like
 from unified_api.compiling.recording import Recording, Substituting
 from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, Model, current_context, use_context
-from unified_api.core.errors import GradientWarning, InvalidArgumentError, InvalidTypeError, UnknownShapeError
+from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, UnknownShapeError
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.core.scopes import Choice
-from unified_api.core.source_lines import warn
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
@@ -239,11 +238,10 @@ class _CustomCall:
         if of_arguments.is_sorted() or all(map(is_, _leaves(returned), given)):
             return
         if not (of_result.is_sorted() and tree_flatten(returned)[1].orders):
-            warn(
+            raise InvalidArgumentError(
                 f"{self.name} takes a dict whose keys are not in sorted order, but the gradients that its grad_fn "
                 "takes or returns by position are in that order. Return a dict of gradients for a dict argument, "
-                "and give the results as a tuple or with sorted keys.",
-                GradientWarning,
+                "and give the results as a tuple or with sorted keys."
             )
 
     def _per_tensor(self, returned: Any) -> list[Any]:
@@ -296,40 +294,3 @@ def _layouts(arguments: Sequence[Any], parameter_count: int) -> dict[int, list[i
     for defaults in range(max(parameter_count - len(arguments), 0) + 1):
         layouts[len(leaves) + defaults] = [at for at, _ in tensors]
     return layouts
-
-
-def recompute_grad(f: Callable[P, R]) -> Callable[P, R]:
-    """`f`, keeping only its inputs for the backward pass, which runs its ops again with the same random draws.
-
-    >>> ua.grad(ua.recompute_grad(lambda x: ua.square(ua.square(x))))(2.0).item()
-    32.0
-    """
-
-    @functools.wraps(f)
-    def recomputing(*args: Any, **kwargs: Any) -> Any:
-        ctx = current_context()
-        if ctx.is_tracing:
-            function, values, _ = trace_body(lambda _: f(*args, **kwargs), getattr(f, "__name__", "body"))
-            outputs = function.commit(ctx, ctx.run(op_of("Recompute", body=function.graph), function.closure(ctx)))
-            return values.results(outputs)
-        recording = Recording(ctx.without_tapes(), ctx, ())
-        with use_context(recording):
-            leaves, skeleton = pick(f(*args, **kwargs), is_numeric)
-            results = [to_handle(leaf) for leaf in leaves]
-        recording.note_inputs(results)
-        sources = list(recording.inputs.values())
-        outputs = ctx.run(_recomputing_op(f, recording, sources, results), [*results, *sources])
-        return skeleton.fill(map(boxed_like, leaves, outputs))
-
-    return cast(Callable[P, R], recomputing)
-
-
-def _recomputing_op(f: Any, recording: Recording, sources: Sequence[Handle], results: Sequence[Handle]) -> Op:
-    attrs = {
-        "name": getattr(f, "__name__", "body"),
-        "result_count": len(results),
-        "source_count": len(sources),
-        "backward": None,
-        "recomputes": recording.replayer(sources, results),
-    }
-    return Op("CustomGradient", attrs, is_transient=True)

@@ -1,24 +1,25 @@
 """A custom gradient that is computed outside the library is right, but its own derivative is not.
 
 Once a recorded value has been read out, as by `.numpy()`, any constant that comes back may depend on it. A gradient
-that uses such a constant is tied to that value by an op which warns if a second derivative is asked of it.
+that uses such a constant is tied to that value by an op which raises if a second derivative is asked of it.
 """
 
 from __future__ import annotations
 
 import cmath
+import inspect
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from unified_api.compiling.bodies import wrappers_of
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context
-from unified_api.core.errors import GradientWarning
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import Op
-from unified_api.core.source_lines import warn
+from unified_api.ops.steering import refusal
+from unified_api.ops.tensor import Tensor
 from unified_api.tape import TapeContext
 from unified_api.tape.registry import Gradients
-from unified_api.tape.selection import spread
 
 
 class OutsideValues:
@@ -30,7 +31,8 @@ class OutsideValues:
         self.returned: set[int] = set()
         self.is_under_two_tapes = sum(isinstance(layer, TapeContext) for layer in wrappers_of(ctx)) > 1
         # The numbers that are written in the function's source, which cannot have been computed.
-        self._written = getattr(getattr(function, "__code__", None), "co_consts", ())
+        self.written = (0, *getattr(getattr(function, "__code__", None), "co_consts", ()))
+        self.is_gradient = False
 
     def watching(self, ctx: AbstractContext) -> AbstractContext:
         return _Watching(ctx, self)
@@ -43,37 +45,37 @@ class OutsideValues:
         may_be_seen = ctx.is_tracing and self.is_under_two_tapes
         uses.escaped = [handle for handle in self.escaped if may_be_seen or ctx.is_recording(handle)]
         uses.returned = set(self.returned) if uses.escaped else set()
+        uses.is_gradient = True
+        if uses.escaped and _holds_numbers(grad_fn):
+            uses.written = ()
         return uses
 
     def has_returned(self, handle: Handle) -> bool:
         if type(handle) is not Literal:
             return handle.id in self.returned
-        written = [number for number in (0, *self._written) if isinstance(number, int | float)]
+        written = [number for number in self.written if isinstance(number, int | float)]
         return handle.spec.is_inexact and not any(
             cmath.isclose(handle.numpy().item(), x, rel_tol=1e-6) for x in written
         )
 
     def guarded(self, name: str, gradients: Gradients) -> Gradients:
-        doubtful = [g is not None and g.id in self.returned for g in gradients]
-        if not any(doubtful):
+        if not self.escaped:
             return gradients
-        results = [g for g, is_doubtful in zip(gradients, doubtful, strict=True) if is_doubtful and g is not None]
-        count, escaped = len(results), len(self.escaped)
+        op = refusal(
+            f"This differentiates the custom gradient of {name}, which uses values that were computed outside the "
+            "library, as in NumPy, after a recorded value was read out. Compute them with ua functions, or with a "
+            "custom gradient of their own; if they are meant as constants, read from ua.stop_gradient(x)."
+        )
+        run = current_context().run
+        return [run(op, [g, *self.escaped])[0] if g is not None and g.id in self.returned else g for g in gradients]
 
-        def backward(needed: Sequence[bool], incoming: Gradients, outputs: Any, registry: Any) -> Gradients:
-            if any(needed[count:]):
-                warn(
-                    f"This differentiates the custom gradient of {name}, which uses values that were computed outside "
-                    "the library, as in NumPy, and counts them as constants. If they depend on its arguments, the "
-                    "result is wrong: compute them with ua functions, or with a custom gradient of their own.",
-                    GradientWarning,
-                )
-            return [*incoming, *[None] * escaped]
 
-        attrs = {"name": name, "result_count": count, "source_count": count + escaped, "backward": backward}
-        op = Op("CustomGradient", {**attrs, "given": (True,) * (count + escaped)}, is_transient=True)
-        tied = spread(current_context().run(op, [*results, *results, *self.escaped]), doubtful)
-        return [new or old for new, old in zip(tied, gradients, strict=True)]
+def _holds_numbers(function: Callable[..., Any]) -> bool:
+    """Whether it closes over anything that may be a number computed outside, even one that equals a written one."""
+    if not inspect.isfunction(function):
+        return True
+    held = [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
+    return not all(isinstance(x, Tensor | ModuleType | int | str | None) or callable(x) for x in held)
 
 
 class _Watching(ContextWrapper):
@@ -84,6 +86,8 @@ class _Watching(ContextWrapper):
     def note_escape(self, handle: Handle) -> None:
         if self.parent.is_recording(handle):
             self._values.escaped.append(handle)
+            if self._values.is_gradient:
+                self._values.written = ()
         self.parent.note_escape(handle)
 
     def adopt(self, array: Any) -> Handle:

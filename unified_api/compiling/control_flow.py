@@ -16,6 +16,7 @@ from unified_api.core.function import GraphFunction, with_shared_closure
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import STOP_GRADIENT, op_of
+from unified_api.core.overwrites import pass_on_marks
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.logic import logical_not, where
@@ -60,6 +61,7 @@ def cond(
         if_true, if_false, results = _trace_branches(branches, operands, is_numeric)
     op = op_of("Cond", if_true=if_true.graph, if_false=if_false.graph)
     outputs = if_true.exclusively(lambda: if_true.commit(ctx, ctx.run(op, [predicate, *if_true.closure(ctx)])))
+    pass_on_marks(ctx, if_true.overwrites, ())
     return results.results(outputs)
 
 
@@ -163,6 +165,16 @@ def _initial_state(ctx: AbstractContext, function: GraphFunction) -> list[Handle
     return [ctx.run(STOP_GRADIENT, (ctx.read(cell),))[0] for cell in function.writes]
 
 
+def _mark_overwritten(
+    ctx: AbstractContext, function: GraphFunction, carried: Sequence[Handle], sliced: Sequence[Handle] = ()
+) -> None:
+    """Comes before the loop, whose later steps read what earlier ones wrote. The carry may depend on any input."""
+    everything = [*range(len(carried) + len(sliced)), *function.captures, *function.reads]
+    for overwrite in function.overwrites:
+        is_carried = any(isinstance(x, int) and x < len(carried) for x in overwrite.sources)
+        pass_on_marks(ctx, [overwrite._replace(sources=everything) if is_carried else overwrite], [*carried, *sliced])
+
+
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -213,6 +225,7 @@ def scan(
         function.commit(ctx, outputs[count:end])
         return outputs
 
+    _mark_overwritten(ctx, function, carry.handles, sliced)
     outputs = function.exclusively(run)
     return carry.results(outputs[:count]), ys.results(outputs[end:])
 
@@ -275,4 +288,5 @@ def while_loop(
             function.commit(ctx, outputs[count:end])
         return results
 
+    _mark_overwritten(ctx, function, start.handles)
     return start.results([result.handle for result in function.exclusively(run)])

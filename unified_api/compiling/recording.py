@@ -24,7 +24,7 @@ class Recording(ContextWrapper):
     def __init__(self, parent: AbstractContext, outer: AbstractContext, arguments: Sequence[Handle]) -> None:
         super().__init__(parent)
         self._outer = outer
-        self._steps: list[Step] = []
+        self.steps: list[Step] = []
         self.made: set[int] = set()
         # By id, in order of first use, after the arguments.
         self.inputs: dict[int, Handle] = {handle.id: handle for handle in arguments}
@@ -33,7 +33,7 @@ class Recording(ContextWrapper):
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = self.parent.run(op, inputs)
         self.note_inputs(inputs)
-        self._steps.append(Step(op, [x.id for x in inputs], [y.id for y in outputs]))
+        self.steps.append(Step(op, [x.id for x in inputs], [y.id for y in outputs]))
         self.made.update(y.id for y in outputs)
         return outputs
 
@@ -51,7 +51,7 @@ class Recording(ContextWrapper):
         return handle.spec.is_inexact and any(map(self._outer.is_recording, self.inputs.values()))
 
     def replayer(self, inputs: Sequence[Handle], results: Sequence[Handle]) -> RecordedRun[Step]:
-        return RecordedRun(self._steps, [x.id for x in inputs], [y.id for y in results])
+        return RecordedRun(self.steps, [x.id for x in inputs], [y.id for y in results])
 
 
 _Step = TypeVar("_Step", bound=Step)

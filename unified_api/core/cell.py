@@ -17,7 +17,7 @@ from unified_api.core.spec import Spec, spec_of
 class StateCell:
     """Holds one handle at a time. It is read and assigned only through a context."""
 
-    __slots__ = ("spec", "name", "trainable", "id", "value", "origin", "__weakref__")
+    __slots__ = ("spec", "name", "trainable", "id", "value", "origin", "was_marked", "__weakref__")
 
     def __init__(self, spec: Spec, *, name: str | None = None, trainable: bool = False) -> None:
         self.spec = spec
@@ -27,6 +27,8 @@ class StateCell:
         self.value: Handle | None = None
         # A backend's note of where the cell was made; it may refuse a write from elsewhere.
         self.origin: object = None
+        # Whether overwrites.py may have a mark for it.
+        self.was_marked = False
 
     def __repr__(self) -> str:
         return f"variable {self.name!r} ({self.spec})" if self.name else f"variable ({self.spec})"

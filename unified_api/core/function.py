@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -11,6 +12,7 @@ from unified_api.core.errors import InvalidArgumentError
 from unified_api.core.graph import Graph, RunsOps, make_graph
 from unified_api.core.graph_picture import function_svg
 from unified_api.core.handle import Handle
+from unified_api.core.overwrites import Overwrite, pass_on_marks, read_with_mark
 from unified_api.core.spec import Spec
 
 _T = TypeVar("_T")
@@ -22,6 +24,8 @@ class CallsFunctions(RunsOps, Protocol):
     is_tracing: bool
 
     def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+
+    def base(self) -> Any: ...
 
     def read(self, cell: StateCell) -> Handle: ...
 
@@ -68,6 +72,7 @@ class GraphFunction(AbstractFunction):
         reads: Sequence[StateCell],
         writes: Sequence[StateCell],
         op_names: Sequence[str],
+        overwrites: Sequence[Overwrite] = (),
     ) -> None:
         self.name = name
         self.graph = graph
@@ -75,6 +80,7 @@ class GraphFunction(AbstractFunction):
         self.reads = list(reads)
         self.writes = list(writes)
         self.op_names = list(op_names)
+        self.overwrites = overwrites
         self.changes_variables = any(cell is not FAILURE for cell in writes)
         self.parameter_specs = graph.input_specs[: len(graph.input_specs) - len(captures) - len(reads)]
         self.result_specs = graph.output_specs[: len(graph.outputs) - len(writes)]
@@ -98,12 +104,23 @@ class GraphFunction(AbstractFunction):
         return UPDATING.run(self._call, ctx, inputs) if self.changes_variables else self._call(ctx, inputs)
 
     def _call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        outputs = ctx.call(self.graph, [*inputs, *self.captures, *map(ctx.read, self.reads)])
+        outputs = ctx.call(self.graph, [*inputs, *self.closure(ctx)])
+        if self.overwrites:
+            pass_on_marks(ctx, self.overwrites, inputs)
         return self.commit(ctx, outputs) if self.writes else outputs
 
     def closure(self, ctx: CallsFunctions) -> list[Handle]:
         """The graph's inputs after the parameters, as they are now."""
-        return self.captures + [ctx.read(cell) for cell in self.reads]
+        if ctx.is_tracing or ctx.base() is not ctx:
+            seen = self._cells_behind_results
+            return self.captures + [read_with_mark(ctx, x) if x in seen else ctx.read(x) for x in self.reads]
+        return [*self.captures, *map(ctx.read, self.reads)]
+
+    @functools.cached_property
+    def _cells_behind_results(self) -> set[StateCell]:
+        graph = self.graph
+        slots = graph.inputs_of(graph.outputs[: len(self.result_specs)]) if self.reads else ()
+        return {cell for at, cell in enumerate(self.reads, len(graph.input_specs) - len(self.reads)) if at in slots}
 
     def exclusively(self, action: Callable[[], _T]) -> _T:
         """Runs `action`, which goes from `closure` to `commit`, so that no other thread's update is lost."""
@@ -129,6 +146,7 @@ def with_shared_closure(functions: Sequence[GraphFunction]) -> list[GraphFunctio
     captures = list({x.id: x for function in functions for x in function.captures}.values())
     reads = list({cell: None for function in functions for cell in function.reads})
     writes = sorted({cell: None for f in functions for cell in f.writes}, key=lambda cell: cell is not FAILURE)
+    overwrites = [overwrite for function in functions for overwrite in function.overwrites]
     shared = []
     for function in functions:
         graph, count = function.graph, len(function.parameter_specs)
@@ -140,5 +158,5 @@ def with_shared_closure(functions: Sequence[GraphFunction]) -> list[GraphFunctio
         results = graph.outputs[: len(function.result_specs)]
         written = dict(zip(function.writes, graph.outputs[len(results) :], strict=True))
         graph = make_graph(inputs, graph.nodes, [*results, *[written.get(cell, slots[cell.id]) for cell in writes]])
-        shared.append(GraphFunction(function.name, graph, captures, reads, writes, function.op_names))
+        shared.append(GraphFunction(function.name, graph, captures, reads, writes, function.op_names, overwrites))
     return shared

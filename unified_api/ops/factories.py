@@ -69,8 +69,8 @@ def binary(
             x1, x2 = x2, x1
         ctx, tensor = _chosen() or backend.default_context, ops.Tensor
         kind1, kind2 = type(x1), type(x2)
-        a = x1.handle if kind1 is tensor else ctx.read(ops.cell_of(x1)) if kind1 is ops.Variable else None
-        b = x2.handle if kind2 is tensor else ctx.read(ops.cell_of(x2)) if kind2 is ops.Variable else None
+        a = x1.handle if kind1 is tensor or kind1 is ops.Variable else None
+        b = x2.handle if kind2 is tensor or kind2 is ops.Variable else None
         if b is None:
             if a is not None and (kind2 is float or kind2 is int):  # noqa: SIM102
                 if a.spec.is_inexact or (kind2 is int and not floating and dtypes.is_integer(a.spec.dtype)):

@@ -6,7 +6,7 @@ from unified_api.core.cell import FAILURE, failure_code
 from unified_api.core.context import current_context
 from unified_api.core.errors import Error
 from unified_api.core.handle import Handle
-from unified_api.core.op import op_of
+from unified_api.core.op import Op, op_of
 from unified_api.ops.tensor import Tensor, box
 
 
@@ -24,3 +24,8 @@ def require(condition: Tensor, error: type[Error], message: str) -> None:
 def unless_failed(predicate: Handle, failure: Handle) -> Handle:
     """A loop ends at a failure: on the spoilt values that follow one, it might never."""
     return (~box(failure).astype(bool) & box(predicate)).handle
+
+
+def refusal(message: str) -> Op:
+    """An op that gives its first input, and raises if a gradient through it is needed for any of the others."""
+    return op_of("RefuseGradient", message=message)

@@ -12,13 +12,15 @@ from unified_api.core import dtypes
 from unified_api.core.cell import UPDATING, StateCell
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
-from unified_api.core.errors import GradientWarning, UnimplementedError, bad_type, bad_value
+from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
-from unified_api.core.source_lines import warn
+from unified_api.core.overwrites import clear_mark, leave_mark, read_with_mark
+from unified_api.core.source_lines import user_line
 from unified_api.core.spec import Shape, partial_shape
 from unified_api.ops.convert import ArrayLike, as_tensor, asarray, box_type, cast, to_handle
 from unified_api.ops.placement import held_handle
+from unified_api.ops.steering import refusal
 from unified_api.ops.tensor import Tensor, box, portable_value
 
 _variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
@@ -29,7 +31,7 @@ class Variable(Tensor):
     """A tensor that can be assigned, with a fixed shape and dtype.
 
     A tape watches a trainable variable as soon as it is read, and sums the gradients of all reads. No gradient passes
-    through an assignment. `w -= step` and the like assign, too.
+    through an assignment. `w -= step` and the like assign too; a gradient that would pass through those raises.
 
     Args:
         initial_value: Anything array-like, or a function that gives it. It is copied.
@@ -90,7 +92,8 @@ class Variable(Tensor):
     @property
     def handle(self) -> Handle:  # type: ignore[override]
         """A read of the variable in the current context."""
-        return current_context().read(self._cell)
+        cell = self._cell
+        return read_with_mark(current_context(), cell) if cell.was_marked else current_context().read(cell)
 
     @property
     def name(self) -> str | None:
@@ -162,6 +165,8 @@ class Variable(Tensor):
         Variable([3., 4.], dtype=float32)
         """
         current_context().assign(self._cell, assignable(self, value))
+        if self._cell.was_marked:
+            clear_mark(current_context(), self._cell)
         return self
 
     def assign_add(
@@ -198,24 +203,28 @@ class Variable(Tensor):
             assignable(self, box(ctx.run(op, (ctx.read(cell), handle))[0]))
         return self
 
-    def _right_side(self, other: ArrayLike, sign: str) -> ArrayLike:
-        if isinstance(other, Tensor) and current_context().is_recording(other.handle):
-            statement, instead = (f"h {sign}= u", f"h = h {sign} u") if sign else ("h[i] = u", "h = h.at[i].set(u)")
-            warn(
-                f"`{statement}` overwrites the {self._cell}, and no gradient passes through that, though a tape is "
-                f"recording the right side. To compute a new value, write `{instead}`; to change the variable "
-                "on purpose, use ua.stop_gradient(u), or its assign, assign_add or assign_sub.",
-                GradientWarning,
-            )
-        return other
+    def _marked(self, right_side: ArrayLike, sign: str) -> Self:
+        """Leaves the mark by which a gradient raises if it would pass through this statement."""
+        ctx = current_context()
+        if ctx.is_tracing or ctx.base() is not ctx:
+            handles = _handles_in(right_side)
+            if ctx.is_tracing or any(map(ctx.is_recording, handles)):
+                statement, instead = (f"h {sign}= u", f"h = h {sign} u") if sign else ("h[i] = u", "h = h.at[i].set(u)")
+                message = (
+                    f"This gradient would pass through `{statement}` at {user_line()}, which overwrites the "
+                    f"{self._cell}, and no gradient passes through that. To compute a new value, write `{instead}`; "
+                    "to change the variable on purpose, use ua.stop_gradient(u), assign, assign_add or assign_sub."
+                )
+                leave_mark(ctx, self._cell, refusal(message), handles)
+        return self
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """Assigns to these elements."""
         self._change(lambda old, part: old.at[key].set(part), value, "")
 
     def _change(self, function: Callable[[Self, ArrayLike], Tensor], other: ArrayLike, sign: str) -> Self:
-        other = self._right_side(other, sign)
-        return UPDATING.run(lambda: self.assign(function(self, other)))
+        UPDATING.run(lambda: current_context().assign(self._cell, assignable(self, function(self, other))))
+        return self._marked(other, sign)
 
     def _promoted(self, other: ArrayLike) -> ArrayLike:
         """An array of a narrower dtype in the variable's, as an operator would have it."""
@@ -225,10 +234,10 @@ class Variable(Tensor):
         return other
 
     def __iadd__(self, other: ArrayLike, /) -> Self:
-        return self._update(_ADD, self._promoted(self._right_side(other, "+")))
+        return self._update(_ADD, self._promoted(other))._marked(other, "+")
 
     def __isub__(self, other: ArrayLike, /) -> Self:
-        return self._update(_SUB, self._promoted(self._right_side(other, "-")))
+        return self._update(_SUB, self._promoted(other))._marked(other, "-")
 
     def __imul__(self, other: ArrayLike, /) -> Self:
         return self._change(operator.mul, other, "*")
@@ -317,6 +326,12 @@ def _operand(cell: StateCell, value: ArrayLike) -> Handle:
     if handle.dtype != dtype:
         raise bad_type(f"the {cell} cannot take {handle.dtype}; convert the value with ua.astype.")
     return handle
+
+
+def _handles_in(value: Any) -> list[Handle]:
+    if isinstance(value, list | tuple):
+        return [handle for item in value for handle in _handles_in(item)]
+    return [value.handle] if isinstance(value, Tensor) else []
 
 
 def _require_shape(given: Any, own: Shape) -> None:
