@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from unified_api.scientific.mirrors import fill as _fill
 
-__all__ = ["fft", "integrate", "linalg", "ndimage", "signal", "sparse", "spatial", "special", "stats"]  # noqa: F822
+__all__ = ["fft", "integrate", "linalg", "ndimage", "optimize", "signal", "sparse", "spatial", "special", "stats"]  # noqa: F822
 
 if TYPE_CHECKING:
 

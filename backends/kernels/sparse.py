@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from unified_api.backends.kernels.scipy_special import called_back
+from unified_api.backends.kernels.callbacks import called_back
 from unified_api.backends.kernels.table import (
     Array,
     HostFunction,
@@ -21,7 +21,7 @@ from unified_api.backends.kernels.table import (
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import NDArray
-from unified_api.core.spec import Spec
+from unified_api.core.spec import Spec, spec_of
 
 
 def _check(*inputs: Any, shape: tuple[int, int]) -> None:
@@ -75,9 +75,8 @@ def _solved(values: NDArray, rows: NDArray, columns: NDArray, b: NDArray, *, sha
 def solve(values: Array, rows: Array, columns: Array, b: Array, *, shape: tuple[int, int]) -> Array:
     _check(values, rows, columns, b, shape=shape)
     require_inexact(b)
-    return called_back(
-        functools.partial(_solved, shape=shape), b.shape, b.dtype, "sequential", values, rows, columns, b
-    )
+    specs = [spec_of(b.shape, b.dtype)]
+    return called_back(lambda *xs: [_solved(*xs, shape=shape)], specs, "sequential", values, rows, columns, b)[0]
 
 
 @host_version("SparseSolve")

@@ -126,7 +126,7 @@ class Search:
             if sources and outputs and differentiated(step) and seen[key] <= _REPEATS_CHECKED:
                 leaves = step.op.type == "CustomGradient" and any(positions.start <= k <= at for k in self._escapes)
                 unit = program.part(own, [x.id for x in sources], [y.id for y in outputs])
-                yield unit, leaves or step.op.type in _REDIRECTING
+                yield unit, leaves or step.op.type in (*_REDIRECTING, "Solved")
 
     def _error(self, unit: KeptRun, order: int) -> float | None:
         """Zero if the rule is right, and None if that cannot be told, even a little way off a kink."""

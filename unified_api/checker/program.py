@@ -52,6 +52,9 @@ class Recorder(Sandbox):
         outputs = self.parent.run(op, inputs)
         self.kept.update({x.id: x for x in (*inputs, *outputs)})
         step = Event(op, [x.id for x in inputs], [y.id for y in outputs], user_line())
+        if op.type == "Solved":
+            # A solver has computed the results from the sources, out of sight.
+            self.escapes += [(len(self.steps), x, step.line) for x in inputs[len(outputs) :]]
         if op.type == "CustomGradient" and self.pauses:
             # recompute_grad hides its ops from the tapes, but not in order to stop their gradient.
             for at in body_of(self.steps, step):

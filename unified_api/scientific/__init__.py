@@ -27,3 +27,20 @@ def install() -> None:
         labelled=_on_first_call("tables", "labelled"),
         advice=_on_first_call("advice", "advice"),
     )
+
+
+def implicit_root(residual: Callable[[Any], Any], solution: Any, *, rtol: float = 1e-3, atol: float = 1e-6) -> Any:
+    """`solution`, which was found by any means, with the derivatives that `residual(solution) == 0` implies.
+
+    They are by whatever `residual` closes over, to any order. `solution` is an array or a pytree, and `residual`
+    gives one with as many numbers. Taking a derivative raises if the equation is singular, or if Newton's method
+    would move the solution by more than `atol` plus `rtol` times its largest element.
+
+    >>> def cube_root(a):
+    ...     return ua.implicit_root(lambda u: u**3 - a, np.cbrt(a.numpy()))
+    >>> ua.grad(cube_root)(np.array(8.0))
+    Tensor(0.08333333, dtype=float64)
+    """
+    from unified_api.scientific.solvers import implicit
+
+    return implicit.implicit_root(residual, solution, rtol, atol)

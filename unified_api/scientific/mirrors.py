@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.scientific.solvers.table import SOLVERS, solver_of
+
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 # Members that are no plain functions, with the file and the function that make each one's mirror.
 _OBJECTS = {
@@ -43,6 +45,22 @@ def mirror_of(path: str, original: Any, method: str | None = None) -> Callable[.
     return functools.update_wrapper(mirror, original, updated=())
 
 
+def _with_tensors(solver: Callable[..., Any]) -> Callable[..., Any]:
+    """A solver gives SciPy's own result if nothing is recorded. Its arrays become tensors, in result objects too."""
+    operands = _part("operands")
+
+    def of_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, dict):
+            leaf.update(operands.mapped(of_leaf, dict(leaf)))
+        return operands.as_result(np.float64(leaf) if type(leaf) is float else leaf)
+
+    @functools.wraps(solver)
+    def mirror(*args: Any, **kwargs: Any) -> Any:
+        return operands.mapped(of_leaf, solver(*args, **kwargs))
+
+    return mirror
+
+
 def _member(module: str, name: str) -> Any:
     original, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
     if path in _OBJECTS:
@@ -55,7 +73,10 @@ def _member(module: str, name: str) -> Any:
         return original
     # One function may have several names; it is listed under its own.
     is_alias = getattr(sys.modules[module], original.__name__, None) is original
-    mirror = mirror_of(f"{module}.{original.__name__}" if is_alias else path, original)
+    if path in SOLVERS:
+        mirror = _with_tensors(solver_of(path, original))
+    else:
+        mirror = mirror_of(f"{module}.{original.__name__}" if is_alias else path, original)
     mirror.__module__, mirror.__qualname__ = f"unified_api.{module}", name
     return mirror
 

@@ -1,0 +1,298 @@
+"""A user's function as a solver calls it, with the recorded tensors that it turns out to close over."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from unified_api.backends.tracing import TracingContext
+from unified_api.compiling.recording import Substituting
+from unified_api.core import dtypes
+from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
+from unified_api.core.errors import FailedPreconditionError, TracedValueError
+from unified_api.core.function import GraphFunction
+from unified_api.core.handle import Handle, Literal, next_id
+from unified_api.core.op import IDENTITY, Op
+from unified_api.core.spec import Spec, spec_of
+from unified_api.ops.callbacks import have_values
+from unified_api.ops.convert import as_tensor, cast
+from unified_api.ops.tensor import Tensor, box
+from unified_api.scientific.operands import mapped
+from unified_api.scientific.solvers.bodies import Body, specs_of
+
+
+def wide(value: Any) -> Tensor:
+    """Anything array-like in double precision, in which SciPy's solvers work."""
+    if not isinstance(value, Tensor):
+        with dtypes.default_dtype(dtypes.float64):
+            value = as_tensor(value)
+    return cast(box(value.handle), dtypes.complex128 if dtypes.is_complex(value.dtype) else dtypes.float64)
+
+
+def wide_spec(value: Any) -> Spec:
+    if isinstance(value, list | tuple):
+        return wide(value).handle.spec
+    return spec_of(np.shape(value), dtypes.complex128 if np.iscomplexobj(value) else dtypes.float64)
+
+
+class _Separating(ContextWrapper):
+    """Traces the ops that depend on the function's arguments. The others run outside, once for the whole solve."""
+
+    def __init__(self, tracing: TracingContext, outer: AbstractContext) -> None:
+        super().__init__(tracing)
+        self._tracing, self._outer = tracing, outer
+        self._made: set[int] = set()
+
+    def _varies(self, handle: Handle) -> bool:
+        return getattr(handle, "trace", None) is self._tracing
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        if any(map(self._varies, inputs)):
+            return self._tracing.run(op, inputs)
+        outputs = self._outer.run(op, inputs)
+        self._made.update([y.id for y in outputs])
+        return outputs
+
+    def adopt(self, array: Any) -> Handle:
+        handle = self._outer.adopt(array)
+        self._made.add(handle.id)
+        return handle
+
+    def read(self, cell: StateCell) -> Handle:
+        return (self._tracing if cell is FAILURE else self._outer).read(cell)
+
+    def assign(self, cell: StateCell, value: Handle) -> None:
+        if cell is not FAILURE:
+            raise TracedValueError(f"A solver's function cannot change the {cell} in a trace; do that outside it.")
+        self._tracing.assign(cell, value)
+
+    def can_update(self, handle: Handle) -> bool:
+        return self._varies(handle) or handle.id in self._made
+
+    def is_recording(self, handle: Handle) -> bool:
+        return not self._varies(handle) and self._outer.is_recording(handle)
+
+    def note_escape(self, handle: Handle) -> None:
+        if not self._varies(handle):
+            self._outer.note_escape(handle)
+
+
+class _WorthTracing(BaseException):
+    """Ends a call at its first op. It is no `Exception`, which the user's code might catch."""
+
+
+class _Watching(ContextWrapper):
+    """Runs ops unseen by the tapes, and notes which recorded values and which variables they read."""
+
+    def __init__(self, outer: AbstractContext) -> None:
+        super().__init__(outer.root())
+        self._outer = outer
+        self._first_id = next_id()
+        self.stops_at_first = True
+        self.captures: dict[int, Handle] = {}
+        self.reads: dict[StateCell, Handle] = {}
+        # What the current call has computed from the captures.
+        self.dependent: set[int] = set()
+
+    def is_recording(self, handle: Handle) -> bool:
+        if handle.id in self.dependent or handle.id in self.captures or self._outer.is_recording(handle):
+            return True
+        # A later call of a traced function may be under a tape that records any tensor from before the solve.
+        return self._outer.is_tracing and handle.spec.is_inexact and handle.id < self._first_id
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        if self.stops_at_first:
+            raise _WorthTracing
+        recorded = [x for x in inputs if type(x) is not Literal and self.is_recording(x)]
+        outputs = self.parent.run(op, inputs)
+        if recorded:
+            self.captures.update({x.id: x for x in recorded if x.id not in self.dependent})
+            self.dependent.update([y.id for y in outputs if y.spec.is_inexact])
+        return outputs
+
+    def read(self, cell: StateCell) -> Handle:
+        if not cell.spec.is_inexact:
+            return self.parent.read(cell)
+        if cell not in self.reads:
+            self.reads[cell] = self._outer.read(cell)
+        return self.reads[cell]
+
+    def assign(self, cell: StateCell, value: Handle) -> None:
+        self.reads.pop(cell, None)
+        self.parent.assign(cell, value)
+
+    def note_escape(self, handle: Handle) -> None:
+        self._outer.note_escape(handle)
+
+
+class Closure:
+    """Call it with arrays, as SciPy does. Afterwards it is `body(*arguments, *parameters)`.
+
+    A function that touches no tensor is simply called. One that does is traced, and its graph stands in for it. If
+    that fails, as where Python branches on an argument, it is called each time, with its ops hidden from the tapes.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], specs: Sequence[Spec], convert: Callable[[Any], list[Tensor]] | None = None
+    ) -> None:
+        self._function, self.specs = function, list(specs)
+        self._convert = convert or (lambda result: [wide(result)])
+        self._outer = current_context()
+        self._watching = _Watching(self._outer)
+        self._traced: tuple[Body, list[Tensor]] | None = None
+        self._on_arrays: Callable[..., Any] | None = None
+        self._last_call: tuple[list[Any], Any] | None = None
+        self.trace_error: Exception | None = None
+
+    def trace(self) -> bool:
+        """Tries once. Gives whether there is a graph."""
+        if self._watching.stops_at_first:
+            self._watching.stops_at_first = False
+            tracing = TracingContext("a solver's function", parent=self._outer, embeds_scalars=False)
+            tracing.test_values()
+            try:
+                with tracing.active(), use_context(_Separating(tracing, self._outer)):
+                    arguments = [as_argument(tracing.add_input(spec)) for spec in self.specs]
+                    function = tracing.finalize([y.handle for y in self._convert(self._function(*arguments))])
+            except Exception as error:
+                self.trace_error = error
+            else:
+                self._traced = _body_of(function), list(map(box, function.captures))
+        return self._traced is not None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._on_arrays is None:
+            if self._traced is None:
+                try:
+                    return self._in_python(arguments)
+                except _WorthTracing:
+                    self.trace()
+                    return self(*arguments)
+            self._on_arrays = self.on_arrays(*[x.handle.numpy() for x in self.parameters])
+        return self._on_arrays(*arguments)
+
+    def on_arrays(self, *parameters: Any) -> Callable[..., Any]:
+        """The traced function as SciPy wants it, for these values of the parameters."""
+        run, specs = self.body.on_arrays(*parameters), self.specs
+
+        def function(*arguments: Any) -> Any:
+            # Copies, since SciPy writes to what it passes and is given, and an op may return its input.
+            arrays = [np.array(x, spec.dtype).reshape(spec.shape) for x, spec in zip(arguments, specs, strict=True)]
+            results = [np.array(y)[()] for y in run(*arrays)]
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return function
+
+    def _in_python(self, arguments: Sequence[Any]) -> Any:
+        watching, given = self._watching, [np.array(x) for x in arguments]
+        watching.dependent.clear()
+        with use_context(watching):
+            result = mapped(_read_out, self._function(*arguments))
+        self._last_call = given, result
+        return result
+
+    def ensure_called(self, point: Sequence[Tensor]) -> None:
+        """Sees to it that there is a body. A graph is preferred, since its derivatives are far faster."""
+        if not self.trace() and self._last_call is None:
+            if not have_values(point):
+                assert self.trace_error is not None
+                raise self.trace_error
+            self._in_python([np.array(x.handle.numpy())[()] for x in point])
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return self._traced[1] if self._traced else list(map(box, self._watching.captures.values()))
+
+    @property
+    def body(self) -> Body:
+        """Of a function that was not traced, it is complete only once the solver has made all its calls."""
+        return self._traced[0] if self._traced else self._python_body()
+
+    def _python_body(self) -> Body:
+        """The function will be called again in the backward pass, so it must not have changed by then."""
+        function, convert, count = _snapshot(self._function, {}), self._convert, len(self.specs)
+        captures, reads, root = list(self._watching.captures), dict(self._watching.reads), self._outer.root()
+        assert self._last_call is not None
+        example, result = self._last_call
+        with use_context(root):
+            expected = convert(result)
+        is_checked = False
+
+        def call(arguments: Sequence[Any], parameters: Sequence[Tensor]) -> list[Tensor]:
+            replaced = {identity: x.handle for identity, x in zip(captures, parameters, strict=True)}
+            with use_context(Substituting(current_context(), replaced, reads)) as ctx:
+                results = zip(convert(function(*arguments)), expected, strict=True)
+                return [cast(box(ctx.run(IDENTITY, (y.handle,))[0]), like.dtype) for y, like in results]
+
+        def model(*inputs: Tensor) -> list[Tensor]:
+            nonlocal is_checked
+            if not is_checked:
+                with use_context(root):
+                    _require_same(call([np.array(x)[()] for x in example], own_parameters), expected)
+                is_checked = True
+            # An argument with no gradient stays plain, so that it can go to compiled code, as a time does to a table.
+            ctx, handles = current_context(), [x.handle for x in inputs[:count]]
+            return call(
+                [as_argument(x) if ctx.is_recording(x) else np.array(x.numpy())[()] for x in handles], inputs[count:]
+            )
+
+        own_parameters = self.parameters
+        return Body(model, [*self.specs, *specs_of(own_parameters)], specs_of(expected))
+
+
+def as_argument(handle: Handle) -> Tensor:
+    return box(handle)
+
+
+def _read_out(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        # By an op, so that a result which is itself a captured tensor is noted.
+        return np.array(current_context().run(IDENTITY, (value.handle,))[0].numpy())[()]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _body_of(function: GraphFunction) -> Body:
+    """Equal graphs are one object, so a function that is traced again finds its derivatives and its executable."""
+    graph = function.graph
+    body: Body | None = graph.derived.get("solver's body")
+    if body is None:
+        opened = GraphFunction(function.name, graph, [], function.reads, function.writes, function.op_names)
+        body = graph.derived["solver's body"] = Body(opened, opened.parameter_specs, opened.result_specs)
+    return body
+
+
+def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
+    """A function whose free names keep the values that they have now, as a loop's variable would not."""
+    if type(value) is functools.partial:
+        args = [_snapshot(x, copies) for x in value.args]
+        return functools.partial(_snapshot(value.func, copies), *args, **value.keywords)
+    if type(value) is not FunctionType:
+        return value
+    if id(value) not in copies:
+        originals = value.__closure__ or ()
+        fresh = [cell for cell in originals if id(cell) not in copies]
+        cells = tuple([copies.setdefault(id(cell), CellType()) for cell in originals])
+        names = copies.get(id(value.__globals__)) or copies.setdefault(id(value.__globals__), dict(value.__globals__))
+        copy = copies[id(value)] = FunctionType(value.__code__, names, value.__name__, value.__defaults__, cells)
+        copy.__kwdefaults__, copy.__dict__ = value.__kwdefaults__, value.__dict__
+        for cell in fresh:
+            with contextlib.suppress(ValueError):  # the name has no value yet
+                copies[id(cell)].cell_contents = _snapshot(cell.cell_contents, copies)
+    return copies[id(value)]
+
+
+def _require_same(found: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    for now, then in zip(found, expected, strict=True):
+        a, b = now.handle.numpy(), then.handle.numpy()
+        scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+        if a.shape != b.shape or not np.allclose(a, b, 1e-5, 1e-6 * scale + 1e-12, equal_nan=True):
+            raise FailedPreconditionError(
+                "A solver's function gives another result now than during the solve, so its gradient would be that "
+                "of another problem. Leave what it reads unchanged until the gradient is taken, or pass it in args."
+            )

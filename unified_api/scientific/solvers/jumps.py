@@ -1,0 +1,101 @@
+"""Jumps at a place that moves with a parameter, which differentiating under the integral sign would miss."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
+from unified_api.core.errors import FailedPreconditionError
+from unified_api.core.handle import Handle, NDArray
+from unified_api.core.op import Op
+from unified_api.ops.convert import cast
+from unified_api.ops.manipulation import reshape
+from unified_api.ops.tensor import Tensor, box
+from unified_api.scientific.solvers.bodies import Body
+from unified_api.tape.selection import chosen
+
+# Their results are constant but for steps.
+_SWITCHES = frozenset(
+    "ArgMax ArgMin Ceil Floor FloorDiv Greater GreaterEqual Less LessEqual Round SearchSorted Sign Trunc".split()  # noqa: SIM905
+)
+_HALVINGS, _MOST_EXAMINED = 40, 16
+
+
+def _is_switch(op: Op) -> bool:
+    return op.type in _SWITCHES or (op.type == "Cast" and dtypes.is_integer(op.attrs["dtype"]))
+
+
+class _Noting(ContextWrapper):
+    """Keeps the results of the switches that depend on the given values."""
+
+    def __init__(self, parent: AbstractContext, moving: Sequence[Handle]) -> None:
+        super().__init__(parent)
+        self._moving = {x.id for x in moving}
+        self.switches: list[Handle] = []
+
+    def is_recording(self, handle: Handle) -> bool:
+        return handle.id in self._moving
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        outputs = self.parent.run(op, inputs)
+        if op.type != "StopGradient" and any(x.id in self._moving for x in inputs):
+            if _is_switch(op):
+                self.switches += outputs
+            else:
+                self._moving.update([y.id for y in outputs if y.spec.is_inexact])
+        return outputs
+
+
+class Jumps:
+    """Looks for them between the points that a solver has visited."""
+
+    def __init__(self, name: str, body: Body, switches: Body, count: int) -> None:
+        self._name, self._body, self._switches, self._count = name, body, switches, count
+        self.size = body.specs[count - 1].size
+
+    @staticmethod
+    def of(name: str, body: Body, moving: Sequence[bool], count: int, registry: Any) -> Jumps | None:
+        """None if the body cannot have one. Its first `count` inputs vary along the solver's way."""
+        if body.ops is not None and not any(map(_is_switch, body.ops)):
+            return None
+
+        def model(*inputs: Tensor) -> list[Tensor]:
+            with use_context(_Noting(current_context(), [x.handle for x in chosen(inputs, moving)])) as noting:
+                body(*inputs)
+            assert isinstance(noting, _Noting)
+            return [reshape(cast(box(x), dtypes.float64), (-1,)) for x in noting.switches]
+
+        return Jumps(name, body, body.derived(("switches", *moving), model, body.specs, [], registry), count)
+
+    def refuse(self, points: Sequence[Sequence[NDArray]], parameters: Sequence[NDArray]) -> None:
+        """`points` are in order. The body's parameters are the first of these."""
+        own = parameters[: len(self._body.specs) - self._count]
+        value, switches = self._body.on_arrays(*own), self._switches.on_arrays(*own)
+
+        def branch(point: Sequence[NDArray]) -> bytes:
+            return b"".join([x.tobytes() for x in switches(*point)])
+
+        def change(start: Sequence[NDArray], end: Sequence[NDArray]) -> NDArray:
+            return np.abs(value(*end)[0] - value(*start)[0])  # type: ignore[no-any-return]
+
+        pairs = itertools.pairwise(zip(points, map(branch, points), strict=True))
+        changes = ((start, end, taken) for (start, taken), (end, other) in pairs if taken != other)
+        for start, end, taken in itertools.islice(changes, _MOST_EXAMINED):
+            for halvings in range(_HALVINGS):
+                if halvings == _HALVINGS // 4:
+                    earlier = change(start, end)
+                middle = [np.asarray((a + b) / 2) for a, b in zip(start, end, strict=True)]
+                start, end = (middle, end) if branch(middle) == taken else (start, middle)
+            # Across a kink the change shrinks with the interval, and across a jump it stays.
+            size = np.max([np.abs(value(*point)[0]) for point in points[:: max(len(points) // 8, 1)]], axis=0)
+            if np.any(change(start, end) > 0.5 * earlier + 1e-9 * size):
+                raise FailedPreconditionError(
+                    f"The function given to {self._name} jumps at {float(start[0]):.6g}, a place that moves with what "
+                    "is differentiated, and the derivative would miss that. Solve each side by a call of its own, "
+                    "with the place as a limit, or as a terminal event of solve_ivp."
+                )
