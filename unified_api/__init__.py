@@ -68,6 +68,7 @@ from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import *
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.trees import assign, unwrap, variables
+from unified_api.scientific import implicit_root
 from unified_api.scientific import install as _install_numpy_support
 
 __all__ = [
@@ -85,7 +86,8 @@ __all__ = [
     "divide_no_nan", "dot", "e", "einsum", "empty", "empty_like", "equal", "errors", "exp", "expand_dims", "expm",
     "expm1", "eye", "fft", "finfo", "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
     "from_jax", "full", "full_like", "function", "grad", "grad_pass_through", "greater", "greater_equal", "hessian",
-    "hypot", "iinfo", "imag", "inf", "infer_shapes", "int16", "int32", "int64", "int8", "invert", "isdtype",
+    "hypot", "iinfo", "imag", "implicit_root",
+    "inf", "infer_shapes", "int16", "int32", "int64", "int8", "invert", "isdtype",
     "isfinite", "isin", "isinf", "isnan", "jacfwd", "jacobian", "jacrev", "jvp", "left_shift", "less", "less_equal",
     "linalg", "linspace", "list_devices", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
     "logical_or", "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max", "maximum", "mean",

@@ -19,7 +19,8 @@ SURFACE = {
         current_context custom_gradient default_dtype device diag diff distributed divide divide_no_nan dot e einsum
         empty empty_like equal errors exp expand_dims expm expm1 eye fft finfo flip float16 float32 float64 floor
         floor_divide from_dlpack from_jax full full_like function grad grad_pass_through greater greater_equal hessian
-        hypot iinfo imag inf infer_shapes int16 int32 int64 int8 invert isdtype isfinite isin isinf isnan jacfwd
+        hypot iinfo imag implicit_root
+        inf infer_shapes int16 int32 int64 int8 invert isdtype isfinite isin isinf isnan jacfwd
         jacobian jacrev jvp left_shift less less_equal linalg linspace list_devices log log10 log1p log2 logaddexp
         logical_and logical_not logical_or logical_xor matmul matmul_precision matrix_transpose max maximum mean
         meshgrid min minimum mod moveaxis multiply nan nan_to_num negative newaxis nextafter nn nonzero not_equal ones

@@ -50,9 +50,9 @@ def _with_tensors(solver: Callable[..., Any]) -> Callable[..., Any]:
     operands = _part("operands")
 
     def of_leaf(leaf: Any) -> Any:
-        if isinstance(leaf, dict):
+        if isinstance(leaf, dict) and not hasattr(leaf, "format"):  # a sparse matrix may be a dict too
             leaf.update(operands.mapped(of_leaf, dict(leaf)))
-        return operands.as_result(np.float64(leaf) if type(leaf) is float else leaf)
+        return operands.as_result(leaf)
 
     @functools.wraps(solver)
     def mirror(*args: Any, **kwargs: Any) -> Any:
