@@ -15,7 +15,7 @@ from unified_api.backends.kernels import KERNELS, kernel
 from unified_api.backends.kernels.lowering import kernels_replaced, lower
 from unified_api.core import dtypes
 from unified_api.core.caches import clear_caches
-from unified_api.core.errors import FailedPreconditionError, UnimplementedError
+from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
 from unified_api.core.spec import Spec
@@ -89,17 +89,12 @@ def _pull_back(
 
     try:
         _, pullback = jax.vjp(of_needed, *[x for x, need in zip(inputs, needed, strict=True) if need])
-        return conjugated(pullback(conjugated(gradients)))
-    except jax.errors.UnexpectedTracerError as error:
-        raise FailedPreconditionError(
-            "A custom rule closes over an array whose gradient is needed, or that an inner trace made, and jax.grad "
-            "cannot follow that either. Make the array an argument of the function that has the rule."
-        ) from error
     except NotImplementedError as error:
         raise UnimplementedError(
             f"Neither this library nor JAX has a derivative here. JAX says: {error}. Give the function that "
             "makes this call a ua.custom_gradient, or pass its arguments through ua.stop_gradient."
         ) from error
+    return conjugated(pullback(conjugated(gradients)))
 
 
 def lower_for_jax(graph: Graph, arrays: Sequence[Any], name: str) -> Sequence[Any]:

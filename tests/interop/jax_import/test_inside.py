@@ -264,7 +264,7 @@ def test_a_rule_may_close_over_a_traced_array(function, run):
 def test_a_closure_that_jax_cannot_follow_either_is_refused():
     with pytest.raises(ua.errors.FailedPreconditionError, match="closes over"):
         ua.grad(ua.from_jax(jax.jit(reversing)))(X[1], X[0]).item()
-    with pytest.raises(ua.errors.FailedPreconditionError, match="closes over"):
+    with pytest.raises(jax.errors.UnexpectedTracerError):
         ua.grad(ua.from_jax(scaling), 1)(X[1], X[0]).item()
 
 
