@@ -48,6 +48,7 @@ from unified_api.core.function import AbstractFunction
 from unified_api.core.handle import AbstractTensorHandle
 from unified_api.core.operation import AbstractOperation
 from unified_api.explain.profile import profile
+from unified_api.following.boundary import from_numpy
 from unified_api.interop.bridge import register_op, to_jax
 from unified_api.interop.devices import *
 from unified_api.interop.jax_functions import from_jax
@@ -85,15 +86,14 @@ __all__ = [
     "current_context", "custom_gradient", "default_dtype", "device", "diag", "diff", "distributed", "divide",
     "divide_no_nan", "dot", "e", "einsum", "empty", "empty_like", "equal", "errors", "exp", "expand_dims", "expm",
     "expm1", "eye", "fft", "finfo", "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
-    "from_jax", "full", "full_like", "function", "grad", "grad_pass_through", "greater", "greater_equal", "hessian",
-    "hypot", "iinfo", "imag", "implicit_root",
-    "inf", "infer_shapes", "int16", "int32", "int64", "int8", "invert", "isdtype",
-    "isfinite", "isin", "isinf", "isnan", "jacfwd", "jacobian", "jacrev", "jvp", "left_shift", "less", "less_equal",
-    "linalg", "linspace", "list_devices", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max", "maximum", "mean",
-    "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative", "newaxis",
-    "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive",
-    "pow", "power", "print", "prod", "profile", "random", "real", "reciprocal", "recompute_grad",
+    "from_jax", "from_numpy", "full", "full_like", "function", "grad", "grad_pass_through", "greater", "greater_equal",
+    "hessian", "hypot", "iinfo", "imag", "implicit_root", "inf", "infer_shapes", "int16", "int32", "int64", "int8",
+    "invert", "isdtype", "isfinite", "isin", "isinf", "isnan", "jacfwd", "jacobian", "jacrev", "jvp", "left_shift",
+    "less", "less_equal", "linalg", "linspace", "list_devices", "log", "log10", "log1p", "log2", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "matmul_precision", "matrix_transpose", "max",
+    "maximum", "mean", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "negative",
+    "newaxis", "nextafter", "nn", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi",
+    "positive", "pow", "power", "print", "prod", "profile", "random", "real", "reciprocal", "recompute_grad",
     "register_custom_device", "register_op", "remainder", "repeat", "reshape", "restore_checkpoint", "result_type",
     "right_shift", "roll", "round", "rsqrt", "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted",
     "segment_max", "segment_sum", "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split",

@@ -18,7 +18,8 @@ SURFACE = {
         concatenate cond conj conjugate copysign cos cosh count_nonzero cumprod cumsum cumulative_prod cumulative_sum
         current_context custom_gradient default_dtype device diag diff distributed divide divide_no_nan dot e einsum
         empty empty_like equal errors exp expand_dims expm expm1 eye fft finfo flip float16 float32 float64 floor
-        floor_divide from_dlpack from_jax full full_like function grad grad_pass_through greater greater_equal hessian
+        floor_divide from_dlpack from_jax from_numpy
+        full full_like function grad grad_pass_through greater greater_equal hessian
         hypot iinfo imag implicit_root
         inf infer_shapes int16 int32 int64 int8 invert isdtype isfinite isin isinf isnan jacfwd
         jacobian jacrev jvp left_shift less less_equal linalg linspace list_devices log log10 log1p log2 logaddexp

@@ -160,43 +160,43 @@ def test_a_conversion_to_integers_cuts_no_gradient():
 def store(x):
     buffer = np.zeros(3)
     buffer[:] = x
+    return buffer
 
 
 def store_number(x):
     buffer = np.zeros(3)
     buffer[0] = x[0]
+    return buffer
 
 
 def accumulate(x):
     total = np.zeros(3)
     total += x
+    return total
 
 
 @pytest.mark.parametrize(
-    ("call", "words"),
+    "call",
     [
-        (lambda x: np.array([x[0], x[1]]), ["np.array(", "np.stack", "ua.numpy.array"]),
-        (lambda x: np.asarray(x), ["np.asarray(", "ua.numpy.asarray"]),
-        (lambda x: np.mean([x, x]), ["numpy.mean", "ua.numpy.mean"]),
-        (lambda x: X.dot(x), ["X.dot(", "np.dot(X, ...)"]),
-        (lambda x: np.r_[x, 1], ["np.r_", "ua.numpy.r_"]),
-        (lambda x: scipy.stats.norm.logpdf(x, 1), ["scipy.stats.norm.logpdf", "ua.scipy.stats.norm.logpdf"]),
-        (lambda x: scipy.stats.multivariate_normal.pdf(x), ["ua.scipy.stats.multivariate_normal.pdf"]),
-        (lambda x: scipy.special.logsumexp(x), ["ua.scipy.special.logsumexp"]),
-        (lambda x: scipy.linalg.cho_factor(np.diag(x)), ["ua.scipy.linalg.cho_factor"]),
-        (lambda x: scipy.stats.kendalltau(x, X), ["scipy.stats.kendalltau", "ua.custom_gradient"]),
-        (lambda x: ua.scipy.stats.rice.logpdf(x, 1), ["scipy.stats.rice.logpdf (", "ua.custom_gradient"]),
-        (store, ["buffer[i] = x", "np.zeros_like"]),
-        (store_number, ["buffer[i] = x", "np.zeros_like"]),
-        (accumulate, ["array += x", "array = array + x"]),
+        lambda x: np.array([x[0], x[1]]),
+        lambda x: np.asarray(x),
+        lambda x: np.mean([x, x]),
+        lambda x: X.dot(x),
+        lambda x: np.r_[x, 1],
+        lambda x: scipy.stats.norm.logpdf(x, 1),
+        lambda x: scipy.special.logsumexp(x),
+        lambda x: scipy.linalg.cho_factor(np.diag(x * x))[0],
+        store,
+        store_number,
+        accumulate,
     ],
 )
-def test_a_call_that_cannot_be_caught_is_named_with_a_spelling_that_works(call, words):
+def test_what_numpy_never_hands_over_is_refused_unless_it_is_followed(call):
     with pytest.raises((TypeError, ValueError)) as caught:
         recorded(call, X)
     # Where it stores one number, NumPy puts an error of its own around ours.
-    message = f"{caught.value} {caught.value.__cause__}"
-    assert [word for word in words if word not in message] == []
+    assert "ua.from_numpy" in f"{caught.value} {caught.value.__cause__}"
+    assert_close(recorded(ua.from_numpy(call), X), call(X))
 
 
 def test_loggamma_at_its_pole_and_outside_its_domain():
@@ -215,7 +215,7 @@ def test_what_has_no_derivative_says_so():
     with pytest.raises(UnimplementedError, match=r"scipy\.linalg\.eigh .* subset_by_value="):
         recorded(lambda x: ua.scipy.linalg.eigh(np.diag(x), subset_by_value=(0, 1)), X)
     with pytest.raises(FailedPreconditionError, match=r"ua\.custom_gradient"):
-        recorded(lambda x: ua.scipy.stats.kendalltau(x, X), X)
+        recorded(lambda x: ua.scipy.linalg.ldl(np.outer(x, x)), X)
 
 
 def test_an_error_names_numpys_function():
@@ -242,7 +242,7 @@ def test_pandas_in_functions_and_where_nothing_records():
     series, frame = pandas.Series([1.0, 2.0, 3.0]), pandas.DataFrame(np.arange(6.0).reshape(2, 3))
     assert type(series - ua.asarray(X)) is pandas.Series
     assert_close(gradient(lambda x: np.subtract(series, x) @ series + np.dot(frame, x).sum(), X), [2, 3, 4])
-    with pytest.raises(TypeError, match=r"to_numpy\(\) @ x"):
+    with pytest.raises(TypeError, match="cut its gradient"):
         recorded(lambda x: frame @ x, X)
 
 
@@ -254,7 +254,7 @@ def test_the_mirrors_give_float64_tensors():
         unp.sin(ua.arange(3)),
         unp.median(ua.asarray(X)),
     ]
-    assert {(type(x), x.dtype) for x in results} == {(ua.Tensor, ua.float64)}
+    assert {(isinstance(x, ua.Tensor), x.dtype) for x in results} == {(True, ua.float64)}
     assert unp.pi == np.pi and unp.float32 is np.float32 and unp.linalg.LinAlgError is np.linalg.LinAlgError
     assert unp.shape([[1, 2]]) == (1, 2) and unp.allclose(X, X) is True
 
@@ -351,6 +351,7 @@ def test_noise_is_added_to_a_diagonal_through_flat():
 @pytest.mark.parametrize("call", [lambda special, x: special.lambertw(x).real, lambda special, x: special.zeta(2, x)])
 def test_a_scipy_function_around_a_private_ufunc_is_named_with_its_mirror(call):
     with pytest.raises(TypeError, match=r"Write ua\.scipy\.special\.(lambertw|zeta)"):
-        ua.grad(lambda x: call(scipy.special, x))(np.float64(2))
+        recorded(lambda x: call(scipy.special, x), np.float64(2))
     slope = (call(scipy.special, 2 + 1e-6) - call(scipy.special, 2 - 1e-6)) / 2e-6
     assert_close(ua.grad(lambda x: call(ua.scipy.special, x))(np.float64(2)), slope)
+    assert_close(ua.grad(lambda x: call(scipy.special, x))(np.float64(2)), slope)

@@ -74,4 +74,6 @@ def test_a_tensor_on_the_left_gives_a_plain_tensor_as_it_does_without_a_tape():
     def spread(x):
         return (x - TABLES["y"]).std()
 
-    assert_close([spread(ua.asarray(X)), ua.value_and_grad(spread)(X)[0]], [np.std(X - TABLES["y"].values)] * 2)
+    for x in (X, ua.asarray(X)):
+        assert_close(ua.value_and_grad(spread)(x)[0], spread(x))
+    assert_close(spread(ua.asarray(X)), np.std(X - TABLES["y"].values))

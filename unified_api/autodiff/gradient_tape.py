@@ -24,6 +24,7 @@ from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.foreign_arrays import plain_array
+from unified_api.ops.ndarray.array import Array
 from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of, variable_of
 from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten, tree_leaves
@@ -110,6 +111,9 @@ class GradientTape(Recorder):
         is_in_body = self._is_outside(base)
         if is_in_body and self._context and not bodies_within(self._context):
             raise _outside_error("watch")
+        for leaf in tree_leaves(tensor):
+            if type(leaf) is Array:
+                leaf.stand_alone()
         for leaf, source in zip(*self._sources(tensor, as_watched=False)[:2], strict=True):
             # What a body computes counts as watched when a gradient is asked for there.
             if source is None or (is_in_body and getattr(source, "trace", None) is base):

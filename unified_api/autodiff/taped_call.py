@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from unified_api.compiling.assumptions import assume_rules
 from unified_api.compiling.bodies import boxed_like
 from unified_api.core import dtypes
@@ -14,8 +16,12 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
-from unified_api.ops.convert import to_handle
+from unified_api.following.boundary import at_full_width, call_as_given, call_followed
+from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
+from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
+from unified_api.ops.ndarray.array import Array, array_like
+from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, box
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.tied import whole_gradients
 from unified_api.pytrees.trees import Skeleton, is_numeric, leaves_like, pick, pick_primals, tree_flatten
@@ -48,21 +54,25 @@ class TapedCall:
         registry = self.registry = linear_only(default_registry()) if forward else default_registry()
         tape = self.tape = Tape(persistent, watch_accessed_variables=False)
         self.primals, self.inputs = pick_primals(primals)
-        self.sources = [ctx.run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.primals]
+        self.sources = [ctx.run(IDENTITY, (_source_of(leaf),))[0] for leaf in self.primals]
         for source in self.sources:
             if not (source.spec.is_inexact or allow_int):
                 raise bad_type(f"derivatives need floating inputs; got {source.dtype}. Pass floats, or allow_int=True.")
             tape.watch(source)
         with Wrapping(lambda outside: keeping_precision(TapeContext(outside, tape, registry))):
-            arguments = self.inputs.fill(map(boxed_like, self.primals, self.sources))
+            given = list(map(_stand_in, self.primals, self.sources))
+            is_numpy_code = not {Tensor}.issuperset(map(type, given))
+            arguments = self.inputs.fill(given)
             models = ModelChanges("The function", arguments) if self.inputs.structure.has_models else None
-            result = function(arguments)
+            result = call_followed(function, (arguments,), {}, ctx) if is_numpy_code else function(arguments)
             if models is not None:
                 models.require_kept(result)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise bad_type(f"with has_aux=True the function must return a pair (output, aux); got {result!r}.")
             result, self.aux = result if has_aux else (result, None)
             self.results, self.outputs = pick(result, is_numeric)
+            if is_numpy_code:
+                self.results = list(map(at_full_width, self.results))
             self.targets = [current_context().run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.results]
         self.value = self.outputs.fill(map(boxed_like, self.results, self.targets))
 
@@ -72,7 +82,18 @@ class TapedCall:
         given = None if seeds is None else chosen(seeds, present)
         found = self.tape.compute_gradient(current_context(), chosen(self.targets, present), self.sources, given)
         found = whole_gradients(self.primals, found)
-        return self.inputs.fill(map(_zero_filled, found, self.sources, self.primals), keep_rest=False)
+        return self.inputs.fill(map(self._gradient, found, self.sources, self.primals), keep_rest=False)
+
+    def _gradient(self, found: Handle | None, source: Handle, leaf: Any) -> Any:
+        return None if dtypes.kind(source.dtype) == dtypes.OPAQUE else self.by(leaf, or_zeros(found, source.spec))
+
+    def by(self, leaf: Any, derivative: Handle) -> Tensor:
+        """A derivative by this primal. A Python float has no width, so that by one is only as wide as the value."""
+        if not _is_python_float(leaf):
+            return boxed_like(leaf, derivative)
+        if any(y.spec.is_inexact and dtypes.is_wide(y.dtype) for y in self.targets):
+            return weak_box(derivative)
+        return box(cast_handle(derivative, dtypes.default_of_kind(dtypes.kind(derivative.dtype))))
 
     def tangents(self, directions: Sequence[Handle | None]) -> Any:
         found = push_forward(self.tape, self.registry, self.targets, self.sources, directions)
@@ -88,6 +109,31 @@ class TapedCall:
                     if holomorphic
                     else f"the {real} must be real floating; got {handle.dtype}. For complex, pass holomorphic=True."
                 )
+
+
+def _is_python_float(leaf: Any) -> bool:
+    if type(leaf) is ScalarStandIn:
+        return leaf.dtype.type in dtypes.WIDE_SCALARS
+    return type(leaf) is float or type(leaf) is complex
+
+
+def _source_of(leaf: Any) -> Handle:
+    """Python and NumPy compute with all the digits of a scalar."""
+    if isinstance(leaf, Tensor):
+        return leaf.handle
+    return to_handle(
+        leaf, dtypes.as_dtype(np.result_type(leaf)) if _is_python_float(leaf) or isinstance(leaf, np.generic) else None
+    )
+
+
+def _stand_in(leaf: Any, source: Handle) -> Tensor:
+    """What the function is given for a primal: a value with the same meaning."""
+    if isinstance(leaf, np.ndarray | Array):
+        refuse_subclass(leaf)
+        return array_like(leaf, source)
+    if isinstance(leaf, np.generic | NumPyScalar):
+        return numpy_value(source)  # type: ignore[no-any-return]
+    return ScalarStandIn(source) if _is_python_float(leaf) else boxed_like(leaf, source)
 
 
 def with_numpy_arrays(tree: Any) -> Any:
@@ -150,7 +196,7 @@ def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any],
         full = list(args)
         for number, value in zip(numbers, [primals] if isinstance(argnums, int) else primals, strict=True):
             full[number] = value
-        return fun(*full, **kwargs)
+        return call_as_given(fun, full, kwargs)
 
     primals = tuple([as_primal(args[number]) for number in numbers])
     return partial, primals[0] if isinstance(argnums, int) else primals

@@ -36,8 +36,9 @@ from unified_api.core.handle import Handle
 from unified_api.core.precision import PrecisionScope
 from unified_api.core.source_lines import warn
 from unified_api.core.spec import Spec
+from unified_api.following.boundary import at_full_width, call_as_given, call_followed
 from unified_api.ops.convert import is_weak, to_handle, weak_box
-from unified_api.ops.tensor import Tensor, boxes
+from unified_api.ops.tensor import ScalarStandIn, Tensor, boxes
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.trees import Skeleton, is_array, pick
@@ -254,10 +255,15 @@ class Function(Wrapped[P, R_co, F_co]):
             args, kwargs = arguments.with_values(
                 [kind(x) for x, (_, kind) in zip(inputs, arguments.places, strict=True)]
             )
+            kinds = {kind for _, kind in arguments.places}
+            call = call_as_given if kinds <= {Tensor} else call_followed
             models = ModelChanges(self._name, (args, kwargs))
-            result = self.python_function(*args, **kwargs)
+            result = call(self.python_function, args, kwargs)
             models.require_kept(result)
             leaves, results = pick(result, _is_computed)
+            if Tensor not in kinds and kinds - {ScalarStandIn}:
+                # This is NumPy's code, in which `float(x)` has 64 bits.
+                leaves = list(map(at_full_width, leaves))
             function = tracing.finalize([to_handle(leaf) for leaf in leaves])
         assumptions.settle(function)
         weak = [at for at, leaf in enumerate(leaves) if is_weak(leaf)]

@@ -85,7 +85,8 @@ def called_function() -> str:
     frame: FrameType | None = sys._getframe(1)
     name = ""
     while frame is not None and is_library(frame):
-        if str(frame.f_globals.get("__name__")).startswith("unified_api"):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("unified_api") and not module.startswith("unified_api.following"):
             name = frame.f_code.co_qualname
         frame = frame.f_back
     return name.partition(".<locals>")[0].removesuffix(".__init__").removesuffix(".__call__")

@@ -8,12 +8,15 @@ from unified_api.ops import convert, elementwise, joining, logic, manipulation, 
 from unified_api.ops.indexing import updates
 from unified_api.ops.indexing.indexing import getitem, take
 from unified_api.ops.linalg import products
+from unified_api.ops.ndarray import arithmetic, array, buffers, layouts
+from unified_api.ops.ndarray.array import Array
 from unified_api.ops.protocols import display, dlpack, ufuncs
-from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor
+from unified_api.ops.tensor import LooseTensor, NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
 from unified_api.ops.variable import Variable, cell_of
 
 __all__ = [
-    "LooseTensor", "NumPyStandIn", "ScalarStandIn", "Tensor", "Variable", "WeakTensor", "cell_of", "convert", "display",
-    "dlpack", "elementwise", "getitem", "joining", "logic", "manipulation", "placement", "powers", "products",
-    "reductions", "sorting", "take", "ufuncs", "updates",
+    "Array", "LooseTensor", "NumPyScalar", "NumPyStandIn", "ScalarStandIn", "Tensor", "Variable", "WeakTensor",
+    "arithmetic", "array", "box", "buffers", "cell_of", "convert", "display", "dlpack", "elementwise", "getitem",
+    "joining", "layouts", "logic", "manipulation", "placement", "powers", "products", "reductions", "sorting", "take",
+    "ufuncs", "updates",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, liter
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
 from unified_api.ops.foreign_arrays import plain_array
+from unified_api.ops.ndarray.shadows import by_owner, current_in
 from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box, boxes
 
@@ -78,12 +79,14 @@ def is_weak(x: ArrayLike) -> bool:
 def box_type(value: Any) -> type[Tensor]:
     """The kind of tensor that promotes as `value`, a scalar or an array, does."""
     if isinstance(value, Tensor):
+        if isinstance(value, ScalarStandIn):
+            return ScalarStandIn
         return type(value) if isinstance(value, LooseTensor) else Tensor
     if type(value) in dtypes.WIDE_SCALARS:
         return WeakTensor
     if dtypes.scalar_kind(value) is not None or getattr(value, "weak_type", False):
         return ScalarStandIn
-    return NumPyStandIn if isinstance(value, np.ndarray) else Tensor
+    return ops.Array if isinstance(value, np.ndarray) else Tensor
 
 
 def dtype_for(x: ArrayLike, dtype: Any) -> DType:
@@ -93,7 +96,7 @@ def dtype_for(x: ArrayLike, dtype: Any) -> DType:
     if isinstance(x, list | tuple):
         items = () if dtypes.leaf_types(x) <= _PYTHON_SCALARS else x
         return max([dtypes.as_dtype(dtype), *[dtype_for(item, dtype) for item in items]], key=dtypes.is_wide)
-    if type(x) is ScalarStandIn or type(x) in _PYTHON_SCALARS or type(x) is range:
+    if isinstance(x, ScalarStandIn) or type(x) in _PYTHON_SCALARS or type(x) is range:
         return dtypes.as_dtype(dtype)
     return dtypes.as_dtype(dtype, like=x.dtype if hasattr(x, "dtype") else np.asarray(x).dtype)
 
@@ -119,9 +122,11 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
     """The handle of an operand, which may be shared: it is for an op to consume, not to be given out."""
     if isinstance(x, Tensor):
         handle = x.handle
-        if dtype is None and type(x) is ScalarStandIn:
+        if dtype is None and isinstance(x, ScalarStandIn):
             dtype = dtypes.default_of_kind(dtypes.kind(handle.dtype))
         return handle if dtype is None or dtype is handle.spec.dtype else cast_handle(handle, dtype)
+    if by_owner and (shadow := current_in(x)) is not x:
+        return to_handle(shadow, dtype)
     if type(x) is np.ndarray:
         return current_context().constant(x, dtype)
     if dtype is not None and (type(x) is float or type(x) is int):
@@ -133,7 +138,7 @@ def to_handle(x: ArrayLike, dtype: DType | None = None) -> Handle:
         if dtype is None:
             dtype = dtypes.canonical(x.dtype) if type(x) in dtypes.WIDE_SCALARS else dtypes.default_of_kind(kind)
         return literal(value, dtype)
-    if isinstance(x, list | tuple) and _holds_tensors(x):
+    if isinstance(x, list | tuple) and holds_tensors(x):
         items = promote(*x) if dtype is None else [box(to_handle(item, dtype)) for item in x]
         return apply(op_of("Pack", axis=0), *items).handle
     if isinstance(x, AbstractTensorHandle):
@@ -147,12 +152,12 @@ def adopted(array: NDArray) -> Tensor:
     return box(current_context().adopt(array))
 
 
-def _holds_tensors(items: Sequence[Any]) -> bool:
+def holds_tensors(items: Sequence[Any]) -> bool:
     if _PYTHON_SCALARS.issuperset(map(type, items)):
         return False
     is_native = current_context().is_native
     return any(
-        _holds_tensors(item)
+        holds_tensors(item)
         if isinstance(item, list | tuple)
         else isinstance(item, Tensor) or is_native(item) or is_foreign_array(item)
         for item in items
@@ -163,7 +168,7 @@ def as_tensor(x: ArrayLike) -> Tensor:
     """An operand as a plain or weak tensor. It may share its handle, so return it to the user only through an op."""
     if type(x) is Tensor:
         return x
-    if type(x) is ops.Variable:
+    if type(x) is ops.Variable or type(x) is ops.Array:
         return box(x.handle)
     return weak_box(to_handle(x)) if is_weak(x) else box(to_handle(x))
 
@@ -223,7 +228,7 @@ def _classified(x: ArrayLike) -> Any:
         return x
     if is_weak(x):
         return as_tensor(x)
-    if isinstance(x, list | tuple) and not _holds_tensors(x):
+    if isinstance(x, list | tuple) and not holds_tensors(x):
         array = dtypes.to_numpy(x)
         # Python floats keep all their digits until the dtype is settled.
         return _FloatList(x, array.dtype) if dtypes.is_inexact(array.dtype) else array
@@ -250,7 +255,11 @@ def _promoted_plainly(operands: Sequence[ArrayLike], floating: bool) -> list[Ten
         if kind is Tensor or kind is ops.Variable:
             own = x.handle.spec.dtype if kind is Tensor else x.dtype
             dtype = own if dtype is None or dtype is own else dtypes.promote(dtype, own)
-        elif kind is float or kind is int or (kind is np.ndarray and x.dtype.kind in "biuf" and x.itemsize <= 8):
+        elif (
+            kind is float
+            or kind is int
+            or (kind in (np.ndarray, ops.Array) and x.dtype.kind in "biuf" and x.itemsize <= 8)
+        ):
             floating = True
         else:
             return None
@@ -302,7 +311,7 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
         raise bad_value("copy=False cannot be honoured, since host data and conversions need a copy.")
     if type(obj) is Tensor and is_unchanged and not copy:
         result = obj
-    elif isinstance(obj, Tensor) or (isinstance(obj, list | tuple) and _holds_tensors(obj)):
+    elif isinstance(obj, Tensor) or (isinstance(obj, list | tuple) and holds_tensors(obj)):
         result = boxed(ctx.run(IDENTITY, (to_handle(obj, dtype),))[0])
     else:
         result = boxed(ctx.constant(obj, dtype))

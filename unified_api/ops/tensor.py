@@ -196,12 +196,12 @@ class Tensor(Operators):
         return complex(_number(self, "complex"))
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(Tensor.item(self))
 
     def __index__(self) -> int:
         if not dtypes.is_integer(self.dtype) or self.ndim:
             raise bad_type(f"only a 0-d integer tensor is an index; got {self.dtype} of shape {self.shape}.")
-        return int(self.item())
+        return int(Tensor.item(self))
 
     def __format__(self, format_spec: str) -> str:
         return format(_single(self.handle), format_spec) if format_spec else str(self)
@@ -581,13 +581,24 @@ class LooseTensor(Tensor):
 
 
 class ScalarStandIn(LooseTensor):
-    """In a trace, stands for a scalar that gives only its kind: a Python one, or a NumPy one that is not wide."""
+    """Stands for a scalar that gives only its kind to a tensor, such as a Python one."""
 
     __slots__ = ()
 
 
+class NumPyScalar(ScalarStandIn):
+    """Stands for a NumPy scalar that is not wide. It keeps its dtype among NumPy's values."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if self.handle.spec.is_inexact:
+            raise TypeError("a recorded number cannot be a key; call .numpy() to leave the tape on purpose.")
+        return hash(_single(self.handle))
+
+
 class NumPyStandIn(LooseTensor):
-    """Stands for a NumPy array."""
+    """Promotes as a NumPy array does. `ndarray.array.Array` is the one that behaves so, too."""
 
     __slots__ = ()
 
@@ -625,7 +636,7 @@ def _single(handle: Handle) -> Any:
 def _number(x: Tensor, conversion: str) -> Any:
     if current_context().is_recording(x.handle):
         numpy_functions.refuse_unless_formatting(conversion, sys._getframe(2))
-    return x.item()
+    return Tensor.item(x)
 
 
 def _in(x: Tensor, dtype: Any) -> Tensor:

@@ -25,7 +25,7 @@ def install() -> None:
         ufunc=_on_first_call("dispatch", "ufunc"),
         sparse_operator=_on_first_call("sparse_matrices", "sparse_operator"),
         labelled=_on_first_call("tables", "labelled"),
-        advice=_on_first_call("advice", "advice"),
+        replacement=_on_first_call("dispatch", "replacement"),
     )
 
 

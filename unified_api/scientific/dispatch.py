@@ -1,29 +1,35 @@
-"""Runs a call of NumPy or SciPy as ops: our own function if there is one, else JAX's."""
+"""Runs a call of NumPy or SciPy as ops: our own function if there is one, else the real one followed, else JAX's."""
 
 from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.context import current_context
-from unified_api.core.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from unified_api.core.errors import InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import called_function
+from unified_api.following.boundary import call_followed
+from unified_api.following.calls import follow, followed_original, has_source
+from unified_api.ops import reductions
 from unified_api.ops.convert import as_tensor
-from unified_api.ops.protocols.numpy_functions import is_live, numpys_own
-from unified_api.ops.protocols.stand_ins import loosened
+from unified_api.ops.ndarray.arithmetic import numpy_value, packed
+from unified_api.ops.ndarray.array import Array, array_of
+from unified_api.ops.ndarray.shadows import current_in, is_following
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live, numpys_own
 from unified_api.ops.tensor import LooseTensor, Tensor
 from unified_api.scientific.catalogue import ALWAYS_OWN, own_implementations
 from unified_api.scientific.imported import imported_implementation
-from unified_api.scientific.integers import as_integers
 from unified_api.scientific.operands import (
     accepts,
     are_concrete,
-    as_result,
+    as_numpy_result,
     canonical,
     firm,
     mapped,
@@ -31,6 +37,7 @@ from unified_api.scientific.operands import (
     tensors_in,
 )
 from unified_api.scientific.ufunc_methods import ufunc_call, write
+from unified_api.scientific.views import SHARING, as_read_only_array
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -55,27 +62,86 @@ _LOOKING = frozenset(
 )
 
 
-class UnsupportedCallError(UnimplementedError, FailedPreconditionError, TypeError):
-    """No implementation takes these arguments. The other two bases are those of a refused conversion."""
+# Of a result with no axis, NumPy makes a scalar; but not of these.
+_GIVING_ARRAYS = frozenset({"numpy.where", "numpy.select", "numpy.full"})
 
 
 def is_implemented(path: str) -> bool:
     return bool(own_implementations(path) or imported_implementation(path))
 
 
+@cached(4096)
+def path_of(original: Any) -> str:
+    """The dotted name under which a function or a class is public; if it is not, that of its definition."""
+    module, name = str(original.__module__), getattr(original, "__qualname__", original.__name__)
+    public = module.split("._")[0]
+    is_public = getattr(sys.modules.get(public), name, None) is original
+    return f"{public if is_public else module}.{name}"
+
+
 def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """One of NumPy's own functions, which has been given a live tensor."""
-    path = f"{original.__module__}.{original.__name__}"
+    """One of NumPy's own functions, which has been given a live tensor, or an array with NumPy's meaning."""
+    path = path_of(original)
+    if path in SHARING and (result := SHARING[path](*args, **kwargs)) is not NotImplemented:
+        return result
+    if not kwargs and (result := _short_cut(original, args)) is not NotImplemented:
+        return result
     tensors = tensors_in((args, *kwargs.values()))
-    if not tensors:
+    if not tensors and not any(map(callable, (*args, *kwargs.values()))):
         # The tensor was given as `like=`.
         return mirrored(path, original, args, kwargs)
-    if path in _LOOKING or not is_implemented(path):
-        return numpys_own(original, args, kwargs)
+    if path in _LOOKING:
+        return numpys_own(original, _with_lists_packed(args), kwargs)
     args, kwargs = canonical(original, args, kwargs)
-    if path in _FORWARDED and isinstance(args[0], Tensor) and _UNKNOWN_TO_METHODS.isdisjoint(kwargs):
+    is_tensor = path in _FORWARDED and isinstance(args[0], Tensor) and not isinstance(args[0], LooseTensor)
+    if is_tensor and _UNKNOWN_TO_METHODS.isdisjoint(kwargs):
         return numpys_own(original, args, kwargs)
-    return _like_numpys(_as_ops(path, original, args, kwargs, tensors), tensors)
+    result = _as_ops(path, original, args, kwargs, tensors)
+    if path in _GIVING_ARRAYS and isinstance(result, Tensor):
+        return array_of(result.handle)
+    return result if "out" in kwargs else _like_numpys(result)
+
+
+def _short_cut(original: Any, args: Arguments) -> Any:
+    """The calls that the inner loops of NumPy code make most."""
+    if not args or type(args[0]) is not Array or not dtypes.is_inexact(args[0].dtype):
+        return NotImplemented
+    if original is np.dot and len(args) == 2 and type(args[1]) in (Array, np.ndarray):
+        a, b = args
+        if 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and a.shape[-1] == b.shape[0]:
+            return a @ b
+    if original is np.sum and len(args) == 1:
+        return numpy_value(reductions.sum(args[0]).handle)
+    return NotImplemented
+
+
+def _with_lists_packed(args: Arguments) -> Arguments:
+    return tuple([packed(x) if type(x) in (list, tuple) and tensors_in(x) else x for x in args])
+
+
+@cached(4096)
+def _is_replaced(original: Any) -> bool:
+    path = path_of(original)
+    if path in SHARING or hasattr(original, "_implementation") or own_implementations(path):
+        return True
+    return not isinstance(original, type) and imported_implementation(path) is not None
+
+
+def replacement(original: Any) -> Callable[..., Any]:
+    """What followed code calls for a function or a class of NumPy's or SciPy's, when an argument may be recorded."""
+    is_local = "<locals>" in getattr(original, "__qualname__", "")
+    return (
+        functools.partial(_replaced, original)
+        if not is_local and _is_replaced(original)
+        else followed_original(original)
+    )
+
+
+def _replaced(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = (*args, *kwargs.values())
+    if tensors_in(given) or (path_of(original) in ALWAYS_OWN and any(map(callable, given))):
+        return function(original, args, kwargs)
+    return followed_original(original)(*args, **kwargs)
 
 
 def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> Any:
@@ -85,47 +151,47 @@ def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) 
     if name.startswith("_") and is_implemented(path := f"scipy.special.{name[1:]}"):
         # SciPy's function of that name is written in Python, and has called this with arguments of its own.
         raise UnsupportedCallError(f"{path} cannot be recorded or traced. Write ua.{path}(...), which can.")
-    if not (module and is_implemented(f"{module}.{name}")):
+    tensors = tensors_in((inputs, *kwargs.values()))
+    if not (module and is_implemented(f"{module}.{name}")) and (not module or any(map(is_live, tensors))):
         raise UnsupportedCallError(
             f"{f'{module}.' if module else 'The ufunc '}{name} has no derivative here, and was given a tensor that is "
             "recorded or traced. Give it one with ua.custom_gradient; to leave the tape on purpose, call .numpy()."
         )
-    tensors = tensors_in((inputs, *kwargs.values()))
     result = _as_ops(f"{module}.{name}", getattr(original, method), inputs, kwargs, tensors, method)
-    return result if "out" in kwargs else _like_numpys(result, tensors)
+    return result if "out" in kwargs else _like_numpys(result)
 
 
 def _any_floating(tensors: list[Tensor]) -> bool:
     return any(dtypes.is_inexact(x.dtype) for x in tensors)
 
 
-def _like_numpys(result: Any, tensors: list[Tensor]) -> Any:
-    """Without a floating tensor to say otherwise, a result promotes as the NumPy array would that it stands for."""
-    if _any_floating([x for x in tensors if not isinstance(x, LooseTensor)]):
-        return result
-    return mapped(loosened, result)
+def _like_numpys(result: Any) -> Any:
+    """The tensors of a result stand for the ndarrays and scalars that NumPy would have given."""
+    return mapped(lambda y: as_numpy_result(y) if isinstance(y, Tensor) else y, result)
 
 
 def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method: str | None = None) -> Any:
     """A function of `ua.numpy` or `ua.scipy`. It gives tensors, whatever it is given."""
     if path in _LOOKING:
-        return original(*[as_tensor(x) if type(x) in (list, tuple) and tensors_in(x) else x for x in args], **kwargs)
+        return original(*_with_lists_packed(args), **kwargs)
     is_native = current_context().is_native
     args, kwargs = mapped(lambda x: as_tensor(x) if is_native(x) else x, (args, kwargs))
+    kwargs = {name: value for name, value in kwargs.items() if name != "like"}  # the result is a tensor anyway
     tensors = tensors_in((args, *kwargs.values()))
-    has_live = any(map(is_live, tensors))
-    if has_live or tensors_in([kwargs.get("out"), args[0] if method == "at" else None]):
-        uses_ops = is_implemented(path)
-    else:
-        # The original would do, and cost no trace; but ops of our own keep floating tensors on their devices.
-        uses_ops = bool(own_implementations(path)) and (path in ALWAYS_OWN or _any_floating(tensors))
-    if uses_ops:
-        kwargs = {name: value for name, value in kwargs.items() if name != "like"}  # the result is a tensor anyway
+    if tensors and path in SHARING and (result := SHARING[path](*args, **kwargs)) is not NotImplemented:
+        return mapped(as_numpy_result, result)
+    # The original would do, and cost no trace; but ops of our own keep floating tensors on their devices.
+    prefers_ops = bool(own_implementations(path)) and (path in ALWAYS_OWN or _any_floating(tensors))
+    if (
+        prefers_ops
+        or any(map(is_live, tensors))
+        or tensors_in([kwargs.get("out"), args[0] if method == "at" else None])
+    ):
         args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
         result = _as_ops(path, original, args, kwargs, tensors, method)
     else:
-        result = original(*args, **kwargs) if has_live else on_values(original, args, kwargs)
-    return mapped(lambda y: as_integers(as_result(y)), result)
+        result = on_values(original, args, kwargs)
+    return result if tensors_in([kwargs.get("out")]) else mapped(as_numpy_result, result)
 
 
 def _as_ops(
@@ -169,25 +235,47 @@ def _elementwise(path: str, *inputs: Any) -> Any:
     return _first_that_can(path, getattr(sys.modules[module], name), inputs, {})
 
 
+def _is_callback(x: Any) -> bool:
+    return isinstance(x, FunctionType | MethodType | functools.partial)
+
+
+def _followed_callback(x: Any) -> Any:
+    if not _is_callback(x):
+        return x
+    return functools.wraps(x)(lambda *args, **kwargs: current_in(follow(x)(*args, **kwargs)))
+
+
 def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     operands, options, names = mapped(firm, args), mapped(firm, kwargs), tuple(kwargs)
     if path in ALWAYS_OWN and args and isinstance(args[0], Tensor | np.ndarray):
         # It may be written to.
         operands = (args[0], *operands[1:])
+    if is_following():
+        operands, options = mapped(_followed_callback, (operands, options))
     for implementation in own_implementations(path):
         if accepts(implementation, len(args), names):
             result = implementation(*operands, **options)
             if result is not NotImplemented:
                 return result
-    if not any(map(is_live, tensors_in((args, *kwargs.values())))):
-        return mapped(as_result, on_values(original, args, kwargs))
+    given = (*args, *kwargs.values())
+    if not any(map(is_live, tensors_in(given))) and not any(map(_is_callback, given)):
+        return on_values(original, args, kwargs)
     imported = imported_implementation(path)
-    if imported is not None and accepts(imported, len(args), names):
-        result = imported(*operands, **options)
-        if result is not NotImplemented:
-            return result
-    given = f"with {', '.join(f'{name}=' for name in names)}" if names else "with these arguments"
+    imported = imported if imported is not None and accepts(imported, len(args), names) else None
+    # The real function is tried first, unless it only checks its arguments for compiled code or a method of ours.
+    is_wrapper = ".linalg." in path or (path.count(".") == 1 and hasattr(Array, path.removeprefix("numpy.")))
+    refusal = None
+    if has_source(original) and not (is_wrapper and (imported or ".linalg." not in path)):
+        try:
+            return call_followed(followed_original(original), *mapped(as_read_only_array, (args, kwargs)))
+        except (RecordedValueError, UnsupportedCallError, TracedValueError) as error:
+            refusal = error
+    if imported is not None and (result := imported(*operands, **options)) is not NotImplemented:
+        return result
+    if isinstance(refusal, TracedValueError):
+        raise refusal
+    how = f"with {', '.join(f'{name}=' for name in names)}" if names else "with these arguments"
     raise UnsupportedCallError(
-        f"{path} cannot be recorded or traced {given}. Leave out what the call can do without, or give it a "
+        f"{path} cannot be recorded or traced {how}. Leave out what the call can do without, or give it a "
         "derivative with ua.custom_gradient; to leave the tape on purpose, call .numpy()."
-    )
+    ) from refusal

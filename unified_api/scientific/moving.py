@@ -19,8 +19,15 @@ from unified_api.ops.indexing.indexing import take
 from unified_api.ops.manipulation import concat, reshape
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.integers import as_integers
-from unified_api.scientific.operands import are_concrete, as_result, firm, is_flat_list, mapped, tensors_in, value_of
+from unified_api.scientific.operands import (
+    are_concrete,
+    as_numpy_result,
+    firm,
+    is_flat_list,
+    mapped,
+    tensors_in,
+    value_of,
+)
 from unified_api.scientific.ufunc_methods import write
 
 _ALL = slice(None)
@@ -105,5 +112,5 @@ class Joiner:
     def __getitem__(self, key: Any) -> Any:
         items = [np.r_[x] if isinstance(x, slice) else x for x in (key if isinstance(key, tuple) else (key,))]
         if not tensors_in(items):
-            return as_integers(as_result(self._original[key]))
+            return as_numpy_result(self._original[key])
         return moved(lambda *numbers: self._original[numbers], (_ALL,), mapped(firm, items), {})

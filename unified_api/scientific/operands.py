@@ -14,8 +14,10 @@ from unified_api.core.caches import cached
 from unified_api.core.context import current_context
 from unified_api.core.op import IDENTITY
 from unified_api.ops.convert import apply, asarray
+from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.array import array_like
 from unified_api.ops.protocols.numpy_functions import is_of_pandas
-from unified_api.ops.tensor import LooseTensor, NumPyStandIn, Tensor, box
+from unified_api.ops.tensor import LooseTensor, NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
 
 _NUMBERS = frozenset({bool, int, float, complex})
 # These say how to compute or store a result, not what it is.
@@ -54,7 +56,7 @@ def firm(value: Any) -> Any:
     Integers stay on the host, where they can be indices and sizes.
     """
     if isinstance(value, Tensor):
-        is_scalar = isinstance(value, LooseTensor) and not isinstance(value, NumPyStandIn)
+        is_scalar = isinstance(value, LooseTensor) and not isinstance(value, NumPyStandIn | NumPyScalar)
         return value if type(value) is Tensor or is_scalar else box(value.handle)
     if is_of_pandas(value, "Series", "DataFrame", "Index"):
         value = np.asarray(value)
@@ -88,6 +90,15 @@ def as_result(value: Any) -> Any:
     # In a trace, sizes and indices must stay concrete, and a buffer must be the trace's own to be written.
     ctx = current_context()
     return box((ctx if value.ndim and dtypes.is_inexact(value.dtype) else ctx.root()).constant(value))
+
+
+def as_numpy_result(value: Any) -> Any:
+    """A tensor, or one of NumPy's numeric arrays or scalars, as a tensor with NumPy's meaning."""
+    tensor = as_result(value)
+    if type(value) is np.ndarray and tensor is not value:
+        return array_like(value, tensor.handle)
+    is_plain = type(tensor) is Tensor or (type(tensor) in (WeakTensor, ScalarStandIn) and tensor.ndim)
+    return numpy_value(tensor.handle) if is_plain else tensor
 
 
 @cached(2048)

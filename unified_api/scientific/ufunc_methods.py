@@ -17,6 +17,7 @@ from unified_api.ops.convert import as_tensor, asarray, promote
 from unified_api.ops.creation import full
 from unified_api.ops.logic import where as select
 from unified_api.ops.manipulation import astype, broadcast_to, concat, expand_dims, moveaxis, reshape, stack, unstack
+from unified_api.ops.ndarray.shadows import can_shadow, current, shadowed
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import accepts, firm, mapped, value_of
@@ -39,10 +40,11 @@ _ASSOCIATIVE = frozenset({*_REDUCTIONS, "numpy.fmax", "numpy.fmin", "numpy.hypot
 
 def write(out: Any, result: Any, mask: Any = True) -> Any:
     """`out=`."""
+    out = shadowed(out) if can_shadow(out) and holds_live([result]) else current(out)
     if not isinstance(out, Tensor) and holds_live([result]):
         raise RecordedValueError(
             "out= and `array += x` would write a recorded or traced value into a NumPy array, and silently cut its "
-            "gradient. Write `array = array + x`, or make the array with np.zeros_like(x) or ua.numpy.zeros."
+            "gradient. Write `array = array + x`, or call the function through ua.from_numpy."
         )
     out[...] = result if mask is True else select(mask, result, out)
     return out

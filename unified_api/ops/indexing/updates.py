@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from unified_api.core import dtypes
 from unified_api.core.conditions import note_write
@@ -23,13 +23,17 @@ from unified_api.ops.tensor import Tensor, box
 def setitem(x: Tensor, key: Any, value: ArrayLike, /) -> None:
     """`x[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
     if not current_context().can_update(x.handle):
-        raise FailedPreconditionError(
-            "`x[i] = v` cannot change an argument or a captured tensor inside a traced function, since the caller "
-            "would not see the change. Use `x = x.at[i].set(v)` and return it, or keep the state in a ua.Variable."
-        )
-    updated = _updated(x, key, value, adds=False)
+        refuse_traced_write()
+    changed = updated(x, key, value, adds=False)
     note_write(x.handle)
-    x.handle = updated.handle
+    x.handle = changed.handle
+
+
+def refuse_traced_write() -> NoReturn:
+    raise FailedPreconditionError(
+        "`x[i] = v` cannot change an argument or a captured tensor inside a traced function, since the caller "
+        "would not see the change. Use `x = x.at[i].set(v)` and return it, or keep the state in a ua.Variable."
+    )
 
 
 class Indexer:
@@ -58,20 +62,20 @@ class Elements:
 
     def set(self, values: ArrayLike) -> Tensor:
         """`x` with these elements replaced. If an index repeats, its last value stays."""
-        return as_weak_as(self._x, _updated(self._x, self._key, values, adds=False))
+        return as_weak_as(self._x, updated(self._x, self._key, values, adds=False))
 
     def add(self, values: ArrayLike) -> Tensor:
         """`x` with `values` added to these elements. If an index repeats, all its values are added."""
         if self._x.dtype == dtypes.bool_:
             raise bad_type("booleans cannot be added to; use .set, or convert them with ua.astype.")
-        return as_weak_as(self._x, _updated(self._x, self._key, values, adds=True))
+        return as_weak_as(self._x, updated(self._x, self._key, values, adds=True))
 
 
-def _updated(x: Tensor, key: Any, value: ArrayLike, *, adds: bool) -> Tensor:
+def updated(x: Tensor, key: Any, value: ArrayLike, *, adds: bool) -> Tensor:
     x = box(x.handle)
     selection, values = select(x.shape, key), storable(value, x.dtype)
     if not selection.arrays:
-        values = _fitted(values, selection.block_shape)
+        values = fitted(values, selection.block_shape)
         block = add(block_of(x, selection), values) if adds else values
     else:
         block = _updated_block(block_of(x, selection), selection, values, adds)
@@ -87,7 +91,7 @@ def _updated_block(block: Tensor, selection: Selection, values: Tensor, adds: bo
         return where(mask, add(block, values) if adds else values, block)
     indices, addressing = selection.addressed()
     shape = selection.picked_shape(indices, addressing)
-    return (scatter_add if adds else scatter_update)(block, _fitted(values, shape), indices, addressing)
+    return (scatter_add if adds else scatter_update)(block, fitted(values, shape), indices, addressing)
 
 
 def _as_where(selection: Selection, values: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -114,7 +118,7 @@ def _fits(own: Shape, shape: Shape) -> bool:
     return all(a in (1, b) for a, b in zip(own[::-1], padded[::-1], strict=False))
 
 
-def _fitted(values: Tensor, shape: Shape) -> Tensor:
+def fitted(values: Tensor, shape: Shape) -> Tensor:
     if values.shape != shape and not _fits(values.shape, shape):
         raise bad_value(f"values of shape {values.shape} do not broadcast to the indexed elements, of shape {shape}.")
     surplus = values.ndim - len(shape)

@@ -12,8 +12,9 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
-from unified_api.core.errors import FailedPreconditionError, InvalidTypeError
+from unified_api.core.errors import FailedPreconditionError, InvalidTypeError, UnimplementedError
 from unified_api.core.handle import NDArray
+from unified_api.core.source_lines import user_line
 
 
 class NumPySupport:
@@ -27,8 +28,8 @@ class NumPySupport:
     sparse_operator: Callable[..., Any]
     # `(result, table)`: the result of `table - x` or its kin, made to behave as pandas' would.
     labelled: Callable[..., Any]
-    # `(frame)`: the call that is converting a tensor there, and a spelling that works.
-    advice: Callable[[FrameType], tuple[str, str]]
+    # `(original)`: what followed code calls in place of a function or a class of NumPy's or SciPy's.
+    replacement: Callable[[Any], Callable[..., Any]]
 
     def install(self, **parts: Any) -> None:
         assert parts.keys() == NumPySupport.__annotations__.keys()
@@ -39,12 +40,44 @@ numpy_support = NumPySupport()
 _ARRAY = np.empty(0)
 # Above a DataFrame's.
 _PANDAS_PRIORITY = 5000
+_NO_SOURCE = (
+    "its source is missing, or newer than the loaded code",
+    "Define it in a file or a notebook cell, and load that anew",
+)
+_COMPILED = (
+    "it is compiled code, or that of a library with arrays of its own",
+    "Write that step with NumPy's functions, or give it a derivative with ua.custom_gradient",
+)
 # The instructions of `a % b` and `a %= b`.
 _PERCENT = (bytes([opmap["BINARY_OP"], 6]), bytes([opmap["BINARY_OP"], 19]))
 
 
 class RecordedValueError(FailedPreconditionError, InvalidTypeError):
-    """A conversion would silently cut a gradient."""
+    """Something would silently cut a gradient."""
+
+
+class ConversionError(RecordedValueError):
+    """A recorded tensor was asked for as an ndarray or a number."""
+
+    _is_blamed = False
+
+    def blame(self, callee: Any, *, has_no_source: bool) -> None:
+        """Names the function that asked, which could not be followed, and the line that called it."""
+        if self._is_blamed:
+            return
+        owner = getattr(callee, "__module__", None) or type(getattr(callee, "__self__", callee)).__module__
+        name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", type(callee).__name__)
+        why, remedy = _NO_SOURCE if has_no_source else _COMPILED
+        self._is_blamed = True
+        self.args = (
+            f"{f'{owner}.{name}'.removeprefix('builtins.')}, called at {user_line()}, would silently cut the gradient "
+            f"of a recorded value by converting it, and cannot be followed: {why}. {remedy}. "
+            "To leave the tape on purpose, call .numpy().",
+        )
+
+
+class UnsupportedCallError(UnimplementedError, FailedPreconditionError, TypeError):
+    """No implementation takes these arguments. The other two bases are those of a refused conversion."""
 
 
 def is_live(x: Any) -> bool:
@@ -89,7 +122,11 @@ def to_array(x: Any, dtype: Any, copy: bool | None, caller: FrameType) -> NDArra
     handle = x.handle
     has_gradient = dtype is None or dtypes.kind(np.dtype(dtype)) not in (dtypes.BOOLEAN, dtypes.INTEGER)
     if has_gradient and current_context().is_recording(handle):
-        raise refusal(caller)
+        raise ConversionError(
+            "A tape is recording this tensor, and converting it to a NumPy array would silently cut its gradient. "
+            "Call the code that does so through ua.from_numpy, which records np.asarray, np.array([a, b]), "
+            "`buffer[i] = x` and SciPy; or use ua.numpy and ua.scipy. To leave the tape on purpose, call .numpy()."
+        )
     return np.array(handle.numpy(), dtype=dtype, copy=copy)
 
 
@@ -97,30 +134,14 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def refusal(caller: FrameType) -> RecordedValueError:
-    call, spelling = numpy_support.advice(caller)
-    return RecordedValueError(
-        f"A tape is recording this tensor, and {call} would silently cut its gradient by converting it to a NumPy "
-        f"array. {spelling} To leave the tape on purpose, call .numpy()."
-    )
-
-
 def refuse_unless_formatting(conversion: str, caller: FrameType) -> None:
     """For `float(x)` of a recorded tensor. `"%.3f" % x` asks for the same, and only the instruction tells it apart."""
-    if is_storing(caller):
-        raise refusal(caller)
     if caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2] not in _PERCENT:
-        raise RecordedValueError(
+        raise ConversionError(
             f"A tape is recording this tensor, and {conversion}() would silently cut its gradient. Keep it a tensor "
-            "(math functions have twins such as ua.exp), or call .item() to leave the tape on purpose."
+            "(math functions have twins such as ua.exp), call the code through ua.from_numpy, "
+            "or call .item() to leave the tape on purpose."
         )
-
-
-def is_storing(frame: FrameType) -> bool:
-    """Whether the frame is in the middle of a statement `a[i] = b`."""
-    from dis import opname
-
-    return opname[frame.f_code.co_code[frame.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
 
 
 def pandas_priority(x: Any) -> int | None:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unified_api import ops
-from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.ops.factories import named
 
@@ -21,9 +20,8 @@ def loosened(result: Any, *, is_of_arrays: bool = True) -> Any:
     """The tensors of a result, made to promote as NumPy's result would; or as Python's, unless `is_of_arrays`."""
     if type(result) is ops.Tensor:
         if result.ndim:
-            return ops.NumPyStandIn(result.handle)
-        is_wide = is_of_arrays and result.dtype.type in dtypes.WIDE_SCALARS
-        return (ops.WeakTensor if is_wide else ops.ScalarStandIn)(result.handle)
+            return ops.array.array_of(result.handle)
+        return ops.arithmetic.numpy_value(result.handle) if is_of_arrays else ops.ScalarStandIn(result.handle)
     if isinstance(result, tuple | Iterator):
         parts = (loosened(part, is_of_arrays=is_of_arrays) for part in result)
         return tuple(parts) if isinstance(result, tuple) else parts
@@ -48,8 +46,8 @@ def staying_loose(function: Callable[..., Any]) -> Callable[..., Any]:
         if any(map(ops.convert.is_weak, operands)):
             return function(*operands, **kwargs)
         # Among themselves, scalars keep their full width.
-        firm = [ops.Tensor(x.handle) if type(x) is ops.ScalarStandIn else x for x in operands]
-        return loosened(function(*firm, **kwargs), is_of_arrays=False)
+        firm = [ops.Tensor(x.handle) if isinstance(x, ops.ScalarStandIn) else x for x in operands]
+        return loosened(function(*firm, **kwargs), is_of_arrays=ops.NumPyScalar in map(type, operands))
 
     return named(function.__code__.co_qualname)(loose)
 

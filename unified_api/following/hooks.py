@@ -1,0 +1,295 @@
+"""What rewritten code calls in place of Python's operators, attributes and subscripts.
+
+Each does what Python would, with two differences. An ndarray that has a shadow is read and written through that.
+And where Python would call a method of a user's class, that call is followed.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from unified_api.core import dtypes
+from unified_api.core.errors import Error, TracedValueError
+from unified_api.following import replacements  # noqa: F401
+from unified_api.following.calls import as_array, is_followed_class, member
+from unified_api.following.calls import follow as follow
+from unified_api.ops.ndarray import arithmetic, shadows
+from unified_api.ops.ndarray.array import Array, python_number
+from unified_api.ops.ndarray.shadows import by_owner, current_in
+from unified_api.ops.ndarray.shadows import current as current
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, holds_live
+from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WeakTensor
+
+slice_ = slice
+_STAND_INS = frozenset({Array, NumPyScalar, ScalarStandIn, WeakTensor})
+# Operators among these need no help.
+_SIMPLE = _STAND_INS | {bool, int, float, complex, Tensor, np.int64, np.bool_}
+_CONTAINERS = frozenset({tuple, list, dict, str, range})
+_NUMERIC = (int, float, complex, np.generic, np.ndarray, Tensor)
+_REFUSALS = (RecordedValueError, UnsupportedCallError, TracedValueError)
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def _method(x: Any, name: str) -> Any:
+    """The special method of this name, followed, if the class of `x` has one in Python."""
+    found = member(type(x), name) if is_followed_class(type(x)) else None
+    return follow(found) if type(found) is FunctionType else None
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    forward, backward = f"__{name}__", f"__{_MIRRORED.get(name, f'r{name}')}__"
+    function = getattr(operator, forward)
+
+    def hook(a: Any, b: Any) -> Any:
+        left, right = type(a), type(b)
+        if left in _SIMPLE and right in _SIMPLE:
+            return function(a, b)
+        if left is np.float64 and right in _STAND_INS:
+            return getattr(b, backward)(a)  # NumPy would come to the same, by way of a ufunc
+        if left is str:
+            return a % current_in(b) if name == "mod" else function(a, b)
+        if by_owner:
+            a, b = current(a), current(b)
+        if type(a) is np.ndarray and right in (list, tuple) and holds_live(b := current_in(b)):
+            b = arithmetic.packed(b)
+        if left is right or not issubclass(right, left):
+            first, second = _method(a, forward), None if left is right else _method(b, backward)
+            if first is not None and (result := first(a, b)) is not NotImplemented:
+                return result
+            if second is not None and (first is not None or _leaves_it_to(a, b, forward)):  # noqa: SIM102
+                if (result := second(b, a)) is not NotImplemented:
+                    return result
+        return function(a, b)
+
+    return hook
+
+
+def _leaves_it_to(a: Any, b: Any, method: str) -> bool:
+    """Whether Python would turn to the reflected method of `b`, an object of a user's class."""
+    if isinstance(a, np.generic | np.ndarray | Tensor):
+        priority = getattr(b, "__array_priority__", 0) > 0 and not hasattr(b, "__array_ufunc__")
+        return priority or getattr(b, "__array_ufunc__", True) is None
+    return isinstance(a, _NUMERIC) and not isinstance(b, _NUMERIC)
+
+
+def _in_place(name: str, binary: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    special = f"__i{name}__"
+    function = getattr(operator, special)
+
+    def hook(a: Any, b: Any) -> Any:
+        if type(a) in _SIMPLE and type(b) in _SIMPLE:
+            return function(a, b)
+        if not hasattr(type(a), special):
+            return binary(a, b)
+        b = current_in(b) if type(a) is not list else current(b)
+        if type(a) is np.ndarray:
+            ours = _taking(a, b)
+            result = function(ours, b)
+            return a if result is ours else result
+        method = _method(a, special)
+        result = NotImplemented if method is None else method(a, b)
+        return function(a, b) if result is NotImplemented else result
+
+    return hook
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    function = getattr(operator, name)
+    return lambda x: function(x) if type(x) in _SIMPLE else (_method(x, f"__{name}__") or function)(current(x))
+
+
+for _name in (*arithmetic.BINARY.keys() - {"divmod"}, *arithmetic.COMPARISONS):
+    globals()[f"{_name}_"] = _binary(_name)
+    if _name in arithmetic.BINARY:
+        globals()[f"i{_name}_"] = _in_place(_name, globals()[f"{_name}_"])
+for _name in arithmetic.UNARY:
+    globals()[f"{_name}_"] = _unary(_name)
+
+
+# Attributes
+
+
+def attribute(x: Any, name: str) -> Any:
+    kind = type(x)
+    if kind is ModuleType or kind is Array or kind in _CONTAINERS:
+        return getattr(x, name)
+    if kind is np.ndarray:
+        return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
+    if (kind is WeakTensor or kind is NumPyScalar) and name in ("item", "tolist") and not x.ndim:
+        return lambda: python_number(x)
+    if is_followed_class(kind) and type(member(kind, "__getattribute__")) is not FunctionType:
+        getter = _getter(x, member(kind, name), name)
+        if getter is not None:
+            try:
+                return getter()
+            except AttributeError:
+                if not hasattr(kind, "__getattr__"):
+                    raise
+                return kind.__getattr__(x, name)
+    return getattr(x, name)
+
+
+def _getter(x: Any, descriptor: Any, name: str) -> Callable[[], Any] | None:
+    """The Python code that computes an attribute, if it is a property or something like one."""
+    if descriptor is None or type(descriptor) is FunctionType:
+        return None
+    get = member(type(descriptor), "__get__")
+    if isinstance(descriptor, property) and type(get) is not FunctionType:
+        return descriptor.fget and (lambda: follow(descriptor.fget)(x))
+    if type(get) is FunctionType and (hasattr(descriptor, "__set__") or name not in getattr(x, "__dict__", ())):
+        return lambda: follow(get)(descriptor, x, type(x))
+    return None
+
+
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    kind = type(x)
+    if kind is np.ndarray:
+        x = _taking(x, value := current_in(value))
+    elif is_followed_class(kind):
+        descriptor, assign = member(kind, name), _method(x, "__setattr__")
+        if assign is not None:
+            return assign(x, name, value)  # type: ignore[no-any-return]
+        if type(descriptor) is property and descriptor.fset is not None:
+            return follow(descriptor.fset)(x, value)  # type: ignore[no-any-return]
+        if (assign := _method(descriptor, "__set__")) is not None:
+            return assign(descriptor, x, value)  # type: ignore[no-any-return]
+    return setattr(x, name, value)
+
+
+# Subscripts
+
+
+def item(x: Any, key: Any) -> Any:
+    kind = type(x)
+    if kind is Array or kind in _CONTAINERS:
+        return x[key]
+    if kind is np.ndarray:
+        x = current(x)
+        is_traced = type(key) is not int and _is_traced(key)
+        return (as_array(x) if is_traced and type(x) is np.ndarray else x)[key]
+    method = _method(x, "__getitem__")
+    return x[key] if method is None else method(x, key)
+
+
+def _is_traced(key: Any) -> bool:
+    return any(isinstance(x, Tensor) and not x.handle.is_concrete for x in (key if type(key) is tuple else (key,)))
+
+
+def _taking(array: Any, value: Any, key: Any = None) -> Any:
+    """What takes a write of `value` for a real ndarray: itself, or its shadow."""
+    if type(value) in (float, int, np.float64, np.ndarray) and key is None:
+        return current(array)
+    if shadows.can_shadow(array) and (holds_live((value,)) or _is_traced(key)):
+        return shadows.shadowed(array)
+    return current(array)
+
+
+def set_item(x: Any, key: Any, value: Any) -> None:
+    if type(x) is np.flatiter and (by_owner or holds_live((value,))):
+        x = _taking(x.base, value := current_in(value)).flat
+    elif type(x) is np.ndarray and x.dtype != object:
+        x = _taking(x, value := current_in(value), None if type(key) is int else key)
+        if (
+            type(x) is np.ndarray
+            and isinstance(value, Tensor)
+            and dtypes.kind(x.dtype) in (dtypes.BOOLEAN, dtypes.INTEGER)
+        ):
+            value = np.asarray(value, x.dtype)
+    elif (method := _method(x, "__setitem__")) is not None:
+        return method(x, key, value)  # type: ignore[no-any-return]
+    x[key] = value
+    return None
+
+
+class _Target:
+    """Stands before the `[key] =` or the `.name =` of an assignment, so that Python evaluates all in its own order."""
+
+    __slots__ = ("x",)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        set_item(_held(self), key, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(_held(self), name, value)
+
+    def __getitem__(self, key: Any) -> _Operand:
+        return _Operand(item(_held(self), key))
+
+    def __getattribute__(self, name: str) -> _Operand:
+        return _Operand(attribute(_held(self), name))
+
+
+_held, _hold = _Target.__dict__["x"].__get__, _Target.__dict__["x"].__set__
+
+
+class _Operand:
+    """The old value in `x[key] += v` or `x.name += v`."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _forwarding(hook: Callable[[Any, Any], Any]) -> Callable[[_Operand, Any], Any]:
+    return lambda self, other: hook(self.value, other)
+
+
+for _name in arithmetic.BINARY.keys() - {"divmod"}:
+    setattr(_Operand, f"__i{_name}__", _forwarding(globals()[f"i{_name}_"]))
+
+
+def updating(x: Any) -> Any:
+    if type(x) is Array:
+        return x
+    proxy = object.__new__(_Target)
+    _hold(proxy, x)
+    return proxy
+
+
+def target(x: Any) -> Any:
+    return x if type(x) in _CONTAINERS else updating(x)
+
+
+def holder(x: Any, name: str) -> Any:
+    return updating(x) if type(x) is np.ndarray or is_followed_class(type(x)) else x
+
+
+# Statements
+
+
+def iterated(x: Any) -> Any:
+    kind = type(x)
+    if kind in _CONTAINERS:
+        return x
+    if kind is np.ndarray:
+        # It may get a shadow while the loop runs.
+        return (current(x)[at] for at in range(len(x))) if x.ndim and x.dtype.kind in "fc" else x
+    method = _method(x, "__iter__")
+    return x if method is None else _Iterable(method(x))
+
+
+class _Iterable:
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> Any:
+        return self._iterator
+
+
+def catching(classes: Any = BaseException) -> Any:
+    """What an `except` catches. Not our refusal of a call that NumPy would have made, unless it names our errors.
+
+    Otherwise `except ValueError: return 1e10` would give a value that the function never gives.
+    """
+    error = sys.exception()
+    if not (isinstance(error, _REFUSALS) or isinstance(error and error.__cause__, _REFUSALS)):
+        return classes
+    named = classes if isinstance(classes, tuple) else (classes,)
+    return tuple([kind for kind in named if isinstance(kind, type) and issubclass(kind, Error)])

@@ -1,0 +1,185 @@
+"""Compiles a function again with its calls, operators, attributes and subscripts going through `hooks`.
+
+    y[i] = g(a.b * c)      becomes      hooks.target(y)[i] = hooks.follow(g)(hooks.mul(hooks.attribute(a, "b"), c))
+
+The file's name and the lines stay, so tracebacks and `explain` show the original. The hooks are a constant of the new
+code, and so need no name in its module.
+"""
+
+from __future__ import annotations
+
+import ast
+from types import CodeType, ModuleType
+from typing import Any, TypeVar
+
+from unified_api.following.sources import compiled, definition_of
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_PLACEHOLDER = "\0hooks"
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.LShift: "lshift", ast.RShift: "rshift", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le",
+    ast.Gt: "gt", ast.GtE: "ge", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+}  # fmt: skip
+_LOAD = ast.Load()
+# These never give a real ndarray that has a shadow.
+_NEW_VALUES = (ast.Constant, ast.Compare, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.JoinedStr)
+
+
+def _at(place: Any, node: _Node) -> _Node:
+    made: Any = node
+    made.lineno, made.end_lineno = place.lineno, place.end_lineno
+    made.col_offset, made.end_col_offset = place.col_offset, place.end_col_offset
+    return node
+
+
+def _hook(place: Any, name: str, *arguments: ast.expr) -> ast.Call:
+    # Python puts a method call on the line where the method's name ends, so that is made the first line.
+    start = ast.Pass(lineno=place.lineno, end_lineno=place.lineno, col_offset=place.col_offset)
+    start.end_col_offset = place.col_offset
+    method = _at(start, ast.Attribute(_at(start, ast.Constant(_PLACEHOLDER)), name, _LOAD))
+    return _at(place, ast.Call(method, list(arguments), []))
+
+
+def _current(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, _NEW_VALUES) else _hook(node, "current", node)
+
+
+def _iterated(node: ast.expr) -> ast.expr:
+    return node if isinstance(node, ast.Tuple | ast.List) else _hook(node, "iterated", node)
+
+
+def _is_mangled(name: str) -> bool:
+    return name.startswith("__") and not name.endswith("__")
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = _hook(node.func, "follow", node.func)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        return _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
+            return node
+        return _hook(node, f"{_OPERATORS[type(node.op)]}_", node.operand)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
+            return _hook(node, f"{_OPERATORS[type(node.ops[0])]}_", node.left, node.comparators[0])
+        if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            node.left, node.comparators = _current(node.left), list(map(_current, node.comparators))
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        node.value = self.visit(node.value)
+        if _is_mangled(node.attr):
+            return node
+        name = _at(node, ast.Constant(node.attr))
+        if isinstance(node.ctx, ast.Load):
+            return _hook(node, "attribute", node.value, name)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook(node, "holder", node.value, name)
+        return node
+
+    def visit_Slice(self, node: ast.Slice) -> ast.AST:
+        bounds = [self.visit(x) if x else _at(node, ast.Constant(None)) for x in (node.lower, node.upper, node.step)]
+        return _hook(node, "slice_", *bounds)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            return _hook(node, "item", node.value, node.slice)
+        if isinstance(node.ctx, ast.Store):
+            node.value = _hook(node, "target", node.value)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        target, value = node.target, self.visit(node.value)
+        if isinstance(target, ast.Name):
+            old = _at(target, ast.Name(target.id, _LOAD))
+            return _at(node, ast.Assign([target], _hook(node, f"i{_OPERATORS[type(node.op)]}_", old, value)))
+        self.generic_visit(target)
+        target.value, node.value = _hook(target, "updating", target.value), value
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.target, node.value = self.visit(node.target), node.value and self.visit(node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if all(isinstance(x, ast.Tuple | ast.List) for x in node.targets):
+            node.value = _current(node.value)
+        return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        if not getattr(node, "is_async", False):
+            node.iter = _iterated(node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom | ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(getattr(node, "ctx", _LOAD), ast.Load):
+            node.value = _current(node.value)
+        return node
+
+    visit_YieldFrom = visit_FormattedValue = visit_Starred
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        node.type = _hook(node.type or node, "catching", *filter(None, [node.type]))
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        pattern, node.pattern = node.pattern, ast.MatchAs()
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
+        returns, node.returns = node.returns, None
+        self.generic_visit(node)
+        node.returns = returns
+        return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+
+def _finished(code: CodeType, hooks: ModuleType, name: str) -> CodeType:
+    def finish(x: Any) -> Any:
+        if isinstance(x, CodeType):
+            return _finished(x, hooks, name + x.co_qualname.removeprefix(code.co_qualname))
+        return hooks if type(x) is str and x == _PLACEHOLDER else x
+
+    return code.replace(co_consts=tuple(map(finish, code.co_consts)), co_qualname=name)
+
+
+def is_rewritten(code: CodeType) -> bool:
+    """No compiler makes a constant of a module."""
+    return ModuleType in map(type, code.co_consts)
+
+
+def rewritten(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> CodeType | None:
+    """None if the function has no source that can be trusted."""
+    if is_rewritten(code):
+        return code
+    try:
+        definition = definition_of(code, namespace)
+        if definition is None:
+            return None
+        return _finished(compiled(_Rewriter().visit(definition), code), hooks, code.co_qualname)
+    except RecursionError:
+        return None  # an expression of hundreds of terms, as SymPy writes them

@@ -1,0 +1,192 @@
+"""Real ndarrays into which a recorded value has been written.
+
+In code that is followed, `np.zeros(n)` is NumPy's own array, so it works wherever one does, and at NumPy's speed. With
+the first recorded value that is written into it, a buffer of ours takes over its memory: its *shadow*. From then on,
+followed code is handed views of the shadow in place of the ndarray and its views.
+
+Code that is not followed still sees the ndarray. So that it cannot read stale numbers, the ndarray is read-only and
+full of a NaN with a mark of its own, by which the leak is known if it reaches a result.
+"""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from unified_api import ops
+from unified_api.core import dtypes
+from unified_api.core.context import current_context
+from unified_api.core.handle import Handle, NDArray
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError
+
+_MARK = 0x7FE5A5A5
+_MARKED_NAN = np.array(_MARK, np.uint32).view(np.float32)
+_FLAT = frozenset({bool, int, float, complex, str, np.float64})
+
+
+class _Shadow:
+    __slots__ = ("owner", "buffer", "before", "scope")
+
+    def __init__(self, owner: NDArray, scope: Scope, *, restores: bool) -> None:
+        self.scope = scope
+        key, ctx = id(owner), current_context()
+        order = ops.layouts.axis_order(owner.strides)
+        self.owner = weakref.ref(owner, lambda _, pop=by_owner.pop: pop(key, None))  # type: ignore[misc]
+        self.before = owner.copy() if restores or ctx.is_tracing else None
+        self.buffer = ops.buffers.Buffer(ctx.constant(owner), order)
+        owner[...] = _MARKED_NAN
+        owner.setflags(write=False)
+        by_owner[key] = self
+
+    def release(self) -> None:
+        """Gives the ndarray the numbers that it would have had, or those that it had."""
+        owner, handle = self.owner(), self.buffer.handle
+        if owner is not None and by_owner.pop(id(owner), None):
+            owner.setflags(write=True)
+            if self.before is not None:
+                owner[...] = self.before
+            elif handle.is_concrete:
+                owner[...] = handle.numpy()
+
+
+# By the id of the ndarray that owns the memory. It is empty nearly always, which is all that most code asks.
+by_owner: dict[int, _Shadow] = {}
+_scope: ContextVar[Scope | None] = ContextVar("following", default=None)
+
+
+class Scope:
+    """One followed call. Only within one can an ndarray have a shadow. `arguments` keep their numbers."""
+
+    def __init__(self, arguments: Iterable[Any]) -> None:
+        outer = _scope.get()
+        self.arguments: set[int] = {id(_owner_of(x)) for x in arguments if type(x) is np.ndarray}
+        self.arguments |= outer.arguments if outer else set()
+        # Shadows last until this one ends.
+        self.outermost: Scope = outer.outermost if outer else self
+        self.has_made_shadows = False
+
+    def __enter__(self) -> Scope:
+        self._token = _scope.set(self)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        _scope.reset(self._token)
+        for shadow in self._living():
+            shadow.release()
+
+    def _living(self) -> list[_Shadow]:
+        return [shadow for shadow in list(by_owner.values()) if shadow.scope is self]
+
+    def check(self, results: Iterable[Any], outside: Any) -> None:
+        """Raises if code that is not followed has read a shadowed ndarray, or could read one without its gradient.
+
+        `outside` is the context to which the call returns.
+        """
+        if not self.outermost.has_made_shadows:
+            return
+        if any(_is_marked(x) for x in results):
+            raise UnsupportedCallError(
+                "A NumPy array that recorded values were written into was read by code that cannot be followed: "
+                "compiled code, or a function without source. Pass the array to that code as an argument of its "
+                "own, or make it with ua.numpy.zeros."
+            )
+        if any(_is_live(x.buffer.handle, outside) for x in self._living()):
+            gc.collect()
+            if any(_is_live(x.buffer.handle, outside) for x in self._living()):
+                raise RecordedValueError(
+                    "A recorded or traced value was written into a NumPy array that outlives the call, where it "
+                    "would silently lose its gradient or go stale. Make the array inside the function, and return it."
+                )
+
+
+def _is_live(handle: Handle, ctx: Any) -> bool:
+    return not handle.is_concrete or ctx.is_recording(handle)
+
+
+def _is_marked(x: Any) -> bool:
+    if isinstance(x, ops.Tensor):
+        x = x.handle.numpy() if x.handle.is_concrete and x.handle.is_readable and x.handle.spec.is_inexact else None
+    if not isinstance(x, np.ndarray | np.inexact | float) or not dtypes.is_inexact(np.asarray(x).dtype):
+        return False
+    values = np.real(np.asarray(x))
+    return bool((values[np.isnan(values)].astype(np.float32).view(np.uint32) & 0x7FFFFFFF == _MARK).any())
+
+
+def _owner_of(array: NDArray) -> NDArray:
+    base = array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            array = base
+        base = getattr(base, "base", None)
+    return array
+
+
+def _view(shadow: _Shadow, owner: NDArray, array: NDArray) -> Any:
+    buffer = shadow.buffer
+    if array is owner:
+        return ops.array.view_of(buffer, buffer.layout, True)
+    layout = ops.layouts.layout_in(owner, array)
+    assert layout is not None
+    if array.dtype != owner.dtype:
+        if array.dtype != dtypes.real_of(owner.dtype) or any(stride % owner.itemsize for stride in array.strides):
+            raise UnsupportedCallError(
+                f"An array of {owner.dtype} with recorded values cannot be seen as {array.dtype}."
+            )
+        shift = (ops.layouts.address_of(array) - ops.layouts.address_of(owner)) % owner.itemsize
+        buffer = ops.buffers.ComplexPart(buffer, is_real=not shift)
+    return ops.array.view_of(buffer, layout, array.flags.writeable)
+
+
+def current(x: Any) -> Any:
+    """The view of its shadow, if `x` is an ndarray that has one; else `x`."""
+    if by_owner and type(x) is np.ndarray:
+        owner = x if x.base is None else _owner_of(x)
+        shadow = by_owner.get(id(owner))
+        if shadow is not None:
+            return _view(shadow, owner, x)
+    return x
+
+
+def current_in(x: Any, depth: int = 8) -> Any:
+    """`current`, within lists, tuples and dicts too. One that holds no shadowed array is not copied."""
+    kind = type(x)
+    if not by_owner or not depth or kind not in (list, tuple, dict):
+        return current(x)
+    items = x.values() if kind is dict else x
+    if _FLAT.issuperset(map(type, items)):
+        return x
+    found = [current_in(item, depth - 1) for item in items]
+    if all(a is b for a, b in zip(found, items, strict=True)):
+        return x
+    return dict(zip(x, found, strict=True)) if kind is dict else kind(found)
+
+
+def is_following() -> bool:
+    return _scope.get() is not None
+
+
+def can_shadow(array: Any) -> bool:
+    return is_following() and type(array) is np.ndarray and dtypes.is_inexact(array.dtype)
+
+
+def shadowed(array: NDArray) -> Any:
+    """The view of its shadow, which is made if need be, for an ndarray that is about to take a recorded value."""
+    scope, owner = _scope.get(), _owner_of(array)
+    assert scope is not None
+    if id(owner) not in by_owner:
+        if not array.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        is_dense = owner.transpose(ops.layouts.axis_order(owner.strides)).flags.c_contiguous
+        if type(owner) is not np.ndarray or not (is_dense and owner.flags.writeable and dtypes.is_inexact(owner.dtype)):
+            raise UnsupportedCallError(
+                f"A recorded value cannot be written into the memory of a {type(owner).__name__} of {owner.dtype}. "
+                "Write into a copy, made with np.array."
+            )
+        _Shadow(owner, scope.outermost, restores=id(owner) in scope.arguments)
+        scope.outermost.has_made_shadows = True
+    return current(array)
