@@ -16,13 +16,19 @@ from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import called_function
 from unified_api.following.boundary import call_followed
-from unified_api.following.calls import follow, followed_original, has_source
+from unified_api.following.calls import follow, followed_original, has_source, is_followed_class
 from unified_api.ops import reductions
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.ndarray.arithmetic import numpy_value, packed
 from unified_api.ops.ndarray.array import Array, array_of
 from unified_api.ops.ndarray.shadows import current_in, is_following
-from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live, numpys_own
+from unified_api.ops.protocols.numpy_functions import (
+    RecordedValueError,
+    UnsupportedCallError,
+    is_live,
+    is_sparse,
+    numpys_own,
+)
 from unified_api.ops.tensor import LooseTensor, Tensor
 from unified_api.scientific.catalogue import ALWAYS_OWN, own_implementations
 from unified_api.scientific.imported import imported_implementation
@@ -36,6 +42,7 @@ from unified_api.scientific.operands import (
     on_values,
     tensors_in,
 )
+from unified_api.scientific.solvers.table import SOLVERS, solver_of
 from unified_api.scientific.ufunc_methods import ufunc_call, write
 from unified_api.scientific.views import SHARING, as_read_only_array
 
@@ -129,12 +136,19 @@ def _is_replaced(original: Any) -> bool:
 
 def replacement(original: Any) -> Callable[..., Any]:
     """What followed code calls for a function or a class of NumPy's or SciPy's, when an argument may be recorded."""
+    if path_of(original) in SOLVERS:
+        return functools.partial(_solved, solver_of(path_of(original), original))
     is_local = "<locals>" in getattr(original, "__qualname__", "")
     return (
         functools.partial(_replaced, original)
         if not is_local and _is_replaced(original)
         else followed_original(original)
     )
+
+
+def _solved(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = mapped(_followed_callback, (args, kwargs))
+    return _like_numpys(solver(*args, **kwargs))
 
 
 def _replaced(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -167,7 +181,13 @@ def _any_floating(tensors: list[Tensor]) -> bool:
 
 def _like_numpys(result: Any) -> Any:
     """The tensors of a result stand for the ndarrays and scalars that NumPy would have given."""
-    return mapped(lambda y: as_numpy_result(y) if isinstance(y, Tensor) else y, result)
+
+    def converted(y: Any) -> Any:
+        if isinstance(y, dict) and not is_sparse(y):  # a solver's result
+            y.update(_like_numpys(dict(y)))
+        return as_numpy_result(y) if isinstance(y, Tensor) else y
+
+    return mapped(converted, result)
 
 
 def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method: str | None = None) -> Any:
@@ -236,13 +256,25 @@ def _elementwise(path: str, *inputs: Any) -> Any:
 
 
 def _is_callback(x: Any) -> bool:
-    return isinstance(x, FunctionType | MethodType | functools.partial)
+    is_model = callable(x) and not isinstance(x, type) and _is_users(type(x))
+    return is_model or isinstance(x, FunctionType | MethodType | functools.partial)
+
+
+def _is_users(kind: type) -> bool:
+    """An object of SciPy's that can be called, such as a linear operator, is more than its call."""
+    return is_followed_class(kind) and not any(x.__module__.startswith(("numpy", "scipy")) for x in kind.__mro__)
 
 
 def _followed_callback(x: Any) -> Any:
     if not _is_callback(x):
         return x
-    return functools.wraps(x)(lambda *args, **kwargs: current_in(follow(x)(*args, **kwargs)))
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        return current_in(follow(x)(*args, **kwargs))
+
+    # An event of an ODE says in attributes what it is for.
+    vars(callback).update({name: getattr(x, name) for name in ("terminal", "direction") if hasattr(x, name)})
+    return functools.update_wrapper(callback, x, updated=())
 
 
 def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
