@@ -19,6 +19,7 @@ from unified_api.backends.kernels.table import (
     widened,
 )
 from unified_api.core import dtypes
+from unified_api.core.caches import Cache
 from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import NDArray
 from unified_api.core.spec import Spec, spec_of
@@ -61,14 +62,32 @@ def product_on_host(*specs: Spec, shape: tuple[int, int]) -> HostFunction:
     return run
 
 
-def _solved(values: NDArray, rows: NDArray, columns: NDArray, b: NDArray, *, shape: tuple[int, int]) -> NDArray:
+# The last matrix that was factorised, with its factors. They serve the backward pass, and the next step in time.
+_last: Cache[tuple[list[NDArray], Any]] = Cache(1)
+
+
+def _factors(values: NDArray, rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> tuple[Any, str]:
+    """SuperLU's factors of the matrix or of its adjoint, and its letter for which."""
     from scipy.sparse.linalg import splu
 
-    matrix = _matrix(values, rows, columns, shape).tocsc()
+    key = shape, values.dtype
+    if (found := _last.get(key)) is not None:
+        for letter, entries in (("N", (rows, columns, values)), ("H", (columns, rows, values.conj()))):
+            if all(map(np.array_equal, entries, found[0])):
+                return found[1], letter
+    _last.clear()
+    factors = splu(_matrix(values, rows, columns, shape).tocsc())
+    return _last.put(key, ([rows.copy(), columns.copy(), values.copy()], factors))[1], "N"
+
+
+def _solved(values: NDArray, rows: NDArray, columns: NDArray, b: NDArray, *, shape: tuple[int, int]) -> NDArray:
+    if not b.size:
+        return b
     try:
-        return np.asarray(splu(matrix).solve(b.astype(matrix.dtype)) if b.size else b, b.dtype)
+        factors, letter = _factors(values, rows, columns, shape)
     except RuntimeError:
         return np.full_like(b, np.nan)
+    return np.asarray(factors.solve(b.astype(dtypes.accumulator_of(b.dtype)), letter), b.dtype)
 
 
 @kernel("SparseSolve", portable=False)

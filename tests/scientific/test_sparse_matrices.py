@@ -32,8 +32,8 @@ def test_the_other_spellings():
     matrix = scipy.sparse.csr_matrix(DENSE)
     assert_close(gradient(lambda x: (matrix * x + matrix.dot(x)).sum() + (x[:2] * matrix).sum(), X), [7, 5, 6])
     assert_close(gradient(lambda x: ((x - matrix) ** 2).sum(), X), 2 * (X - DENSE).sum(0))
-    with pytest.raises(TypeError, match=r"scale \* \(S @ x\)"):
-        gradient(lambda x: x[0] * matrix, X)
+    with pytest.raises(TypeError, match="would be dense"):
+        gradient(lambda x: x[0] / matrix, X)
     with pytest.raises(ValueError, match=r"\(2, 3\)"):
         gradient(lambda x: matrix @ x[:2], X)
 

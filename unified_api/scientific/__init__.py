@@ -23,7 +23,7 @@ def install() -> None:
     numpy_support.install(
         function=_on_first_call("dispatch", "function"),
         ufunc=_on_first_call("dispatch", "ufunc"),
-        sparse_operator=_on_first_call("sparse_matrices", "sparse_operator"),
+        sparse_operator=_on_first_call("sparse.operators", "sparse_operator"),
         labelled=_on_first_call("tables", "labelled"),
         replacement=_on_first_call("dispatch", "replacement"),
     )

@@ -26,7 +26,6 @@ _FILES = {
     "scipy.signal.": ("filters",),
     "scipy.ndimage.": ("filters",),
     "scipy.integrate.": ("integrate",),
-    "scipy.sparse.": ("sparse_matrices",),
     "scipy.spatial.": ("spatial",),
 }
 _own: dict[tuple[str, str], list[Implementation]] = {}

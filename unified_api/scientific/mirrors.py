@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.scientific.solvers.table import SOLVERS, solver_of
+from unified_api.scientific.takeovers import TAKEN_OVER, takeover_of
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 # Members that are no plain functions, with the file and the function that make each one's mirror.
@@ -68,13 +68,15 @@ def _member(module: str, name: str) -> Any:
         return getattr(_part(file), maker)(original)
     if module == "scipy.stats" and type(original).__name__.endswith("_gen"):
         return _part("stats").Distribution(name, original)
+    if path in TAKEN_OVER and isinstance(original, type):
+        return takeover_of(path, original)
     is_function = isinstance(original, np.ufunc) or inspect.isroutine(original)
     if not is_function or path in _UNCHANGED or name.startswith("_"):
         return original
     # One function may have several names; it is listed under its own.
     is_alias = getattr(sys.modules[module], original.__name__, None) is original
-    if path in SOLVERS:
-        mirror = _with_tensors(solver_of(path, original))
+    if path in TAKEN_OVER:
+        mirror = _with_tensors(takeover_of(path, original))
     else:
         mirror = mirror_of(f"{module}.{original.__name__}" if is_alias else path, original)
     mirror.__module__, mirror.__qualname__ = f"unified_api.{module}", name

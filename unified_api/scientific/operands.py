@@ -65,6 +65,14 @@ def firm(value: Any) -> Any:
     return value
 
 
+def as_numpy_would(value: Any) -> Tensor:
+    """Anything array-like as a plain tensor, in the dtype that `np.asarray` would give it."""
+    if isinstance(value, Tensor):
+        return box(value.handle)
+    with dtypes.default_dtype(dtypes.float64):
+        return box(asarray(np.asarray(value) if isinstance(value, np.matrix) else value).handle)
+
+
 def value_of(value: Any) -> Any:
     return value.handle.numpy() if isinstance(value, Tensor) else value
 

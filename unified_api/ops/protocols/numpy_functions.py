@@ -116,8 +116,8 @@ def numpys_own(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def to_array(x: Any, dtype: Any, copy: bool | None, caller: FrameType) -> NDArray:
     """`x.__array__`, called from that frame."""
-    if caller.f_code.co_name == "_matmul_dispatch" and _module_of(caller).startswith("scipy.sparse") and is_live(x):
-        # SciPy leaves `S @ x` to `x` only if NumPy can make nothing of it but one opaque object.
+    if _is_in_sparse_operator(caller) and is_live(x):
+        # SciPy leaves `S @ x` or `S * x` to `x` only if NumPy can make nothing of it but one opaque object.
         return np.empty((), object)
     handle = x.handle
     has_gradient = dtype is None or dtypes.kind(np.dtype(dtype)) not in (dtypes.BOOLEAN, dtypes.INTEGER)
@@ -128,6 +128,14 @@ def to_array(x: Any, dtype: Any, copy: bool | None, caller: FrameType) -> NDArra
             "`buffer[i] = x` and SciPy; or use ua.numpy and ua.scipy. To leave the tape on purpose, call .numpy()."
         )
     return np.array(handle.numpy(), dtype=dtype, copy=copy)
+
+
+def _is_in_sparse_operator(frame: FrameType | None) -> bool:
+    while frame is not None and _module_of(frame).startswith("scipy.sparse"):
+        if frame.f_code.co_name in ("__matmul__", "__mul__", "__truediv__"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _module_of(frame: FrameType) -> str:

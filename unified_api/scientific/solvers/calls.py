@@ -46,15 +46,15 @@ class SciPyCall(dict[str, Any]):
     """The arguments by name. `call[name]` is SciPy's default where none was given."""
 
     def __init__(self, original: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.original, self.name, self._parameters = original, original.__name__, _signature(original).parameters
+        self.original, self.name, self.parameters = original, original.__name__, _signature(original).parameters
         for name, value in _signature(original).bind(*args, **kwargs).arguments.items():
-            is_rest = self._parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            is_rest = self.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.update(value if is_rest else {name: value})
         # The name of the user's function, which comes first.
-        self.first = next(iter(self._parameters))
+        self.first = next(iter(self.parameters))
 
     def __missing__(self, name: str) -> Any:
-        return self._parameters[name].default if name in self._parameters else None
+        return self.parameters[name].default if name in self.parameters else None
 
     def take_args(self, *, spreads_lists: bool = False) -> tuple[Any, ...]:
         """Removes the extra arguments of the user's functions, which the closures pass on themselves."""

@@ -254,6 +254,8 @@ def _read_out(value: Any) -> Any:
     if isinstance(value, Tensor):
         # By an op, so that a result which is itself a captured tensor is noted.
         return np.array(current_context().run(IDENTITY, (value.handle,))[0].numpy())[()]
+    if hasattr(value, "places"):  # a sparse Jacobian with recorded values
+        return value.plain()
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

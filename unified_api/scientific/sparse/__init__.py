@@ -1,0 +1,1 @@
+"""SciPy's sparse matrices beside tensors, and with recorded values."""

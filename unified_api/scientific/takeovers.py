@@ -1,0 +1,67 @@
+"""Functions of SciPy's that are taken over whole: ours gets the call as it was made, and runs SciPy's own inside."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+_FORMATS = " ".join(f"{x}_array {x}_matrix" for x in ("bsr", "coo", "csc", "csr", "dia", "lil"))
+_BLOCKS = "block_array block_diag bmat hstack vstack"
+_BY_FUNCTION = {
+    "solvers.roots.scalar_root": "optimize: bisect brenth brentq newton ridder toms748",
+    "solvers.roots.root_scalar": "optimize: root_scalar",
+    "solvers.roots.fsolve": "optimize: fsolve",
+    "solvers.roots.root": "optimize: root",
+    "solvers.roots.fixed_point": "optimize: fixed_point",
+    "solvers.minima.minimize": "optimize: minimize",
+    "solvers.minima.minimize_scalar": "optimize: minimize_scalar",
+    "solvers.minima.least_squares": "optimize: least_squares",
+    "solvers.minima.curve_fit": "optimize: curve_fit",
+    "solvers.quadrature.quad": "integrate: quad quad_vec",
+    "solvers.quadrature.nested_quad": "integrate: dblquad tplquad",
+    "solvers.initial_values.odeint": "integrate: odeint",
+    "solvers.initial_values.solve_ivp": "integrate: solve_ivp",
+    "solvers.matrix_equations.discrete_lyapunov": "linalg: solve_discrete_lyapunov",
+    "solvers.matrix_equations.continuous_riccati": "linalg: solve_continuous_are",
+    "solvers.matrix_equations.discrete_riccati": "linalg: solve_discrete_are",
+    "sparse.building.construct": f"sparse: {_FORMATS}",
+    "sparse.building.rearrange": f"sparse: {_BLOCKS} diags diags_array spdiags tril triu",
+    "sparse.building.kron": "sparse: kron",
+    "sparse.building.ask_kind": "sparse: issparse isspmatrix isspmatrix_coo isspmatrix_csc isspmatrix_csr",
+    "sparse.linalg.spsolve": "sparse.linalg: spsolve",
+    "sparse.linalg.splu": "sparse.linalg: factorized splu",
+    "sparse.linalg.iterative": "sparse.linalg: bicgstab cg gmres minres",
+    "recursive_filters.lfilter": "signal: lfilter",
+    "recursive_filters.sosfilt": "signal: sosfilt",
+}
+# By the original's dotted path. No file is imported until its function is asked for.
+TAKEN_OVER = {
+    f"scipy.{module}.{name}": function
+    for function, (module, names) in [(key, listed.split(":")) for key, listed in _BY_FUNCTION.items()]
+    for name in names.split()
+}
+
+
+def takeover_of(path: str, original: Any) -> Callable[..., Any]:
+    """It gives SciPy's own result unless something that it reads is recorded or traced."""
+    from unified_api.scientific.solvers.calls import SciPyCall
+
+    file, _, name = TAKEN_OVER[path].rpartition(".")
+    function = getattr(importlib.import_module(f"{__package__}.{file}"), name)
+
+    def takeover(*args: Any, **kwargs: Any) -> Any:
+        return function(SciPyCall(original, args, kwargs))
+
+    if not isinstance(original, type):
+        return functools.update_wrapper(takeover, original, updated=())
+
+    class StandingFor(type(original)):  # type: ignore[misc]
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return takeover(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(getattr(instance, "places", instance), original)
+
+    return StandingFor(original.__name__, (original,), {"__doc__": original.__doc__})
