@@ -199,7 +199,8 @@ def _frequencies(cycles: Tensor, n: int, d: ArrayLike, dtype: Any) -> Tensor:
     given, dtype = dtype, dtype_for(d, float if dtype is None else dtype)
     if dtypes.kind(dtype) != dtypes.FLOATING:
         raise bad_type(f"dtype must be a real floating one; got {dtype}.")
-    result = cast(cast(cycles, dtypes.accumulator_of(dtype)) / (n * d), dtype)
+    length = n * (widened(d) if isinstance(d, Tensor) else d)
+    result = cast(cast(cycles, dtypes.accumulator_of(dtype)) / length, dtype)
     return as_weak_as(d, result) if given is None else result
 
 
