@@ -53,6 +53,7 @@ from unified_api.interop.bridge import register_op, to_jax
 from unified_api.interop.devices import *
 from unified_api.interop.jax_functions import from_jax
 from unified_api.interop.optimizer import Optimizer
+from unified_api.ops.autocasting import autocast
 from unified_api.ops.counting import *
 from unified_api.ops.creation import *
 from unified_api.ops.data_types import *
@@ -78,7 +79,8 @@ __all__ = [
     "ParallelDevice", "Tensor", "TensorSpec", "TracingContext", "UnconnectedGradients", "Variable",
     "__array_api_version__", "__array_namespace_info__", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin",
-    "argsort", "asarray", "asin", "asinh", "assign", "astype", "atan", "atan2", "atanh", "bfloat16", "bincount",
+    "argsort", "asarray", "asin", "asinh", "assign", "astype", "atan", "atan2", "atanh", "autocast",
+    "bfloat16", "bincount",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
     "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast", "ceil",
     "check_gradients", "clear_caches", "clip", "complex128", "complex64", "concat", "concatenate", "cond", "conj",

@@ -99,7 +99,7 @@ def _check_labels(features: Handle, labels: Handle) -> None:
         if not 0 <= int(worst) < classes:
             raise bad_index(
                 f"the label {worst} is out of range for {classes} classes; labels go from 0 to {classes - 1}. "
-                "To ignore a position, give it a valid label and drop its loss with ua.where."
+                f"To ignore such positions, pass ignore_index={worst}."
             )
 
 

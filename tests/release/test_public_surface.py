@@ -12,7 +12,7 @@ SURFACE = {
         ForwardAccumulator GradientTape ImmediateContext LoggingDevice Optimizer ParallelDevice Tensor TensorSpec
         TracingContext UnconnectedGradients Variable __array_api_version__ __array_namespace_info__ abs absolute acos
         acosh add all allclose any arange arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argmin argsort
-        asarray asin asinh assign astype atan atan2 atanh bfloat16 bincount bitwise_and bitwise_invert
+        asarray asin asinh assign astype atan atan2 atanh autocast bfloat16 bincount bitwise_and bitwise_invert
         bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bool broadcast_arrays
         broadcast_shapes broadcast_to can_cast ceil check_gradients clear_caches clip complex128 complex64 concat
         concatenate cond conj conjugate copysign cos cosh count_nonzero cumprod cumsum cumulative_prod cumulative_sum

@@ -23,6 +23,7 @@ from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, Unkn
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.core.scopes import Choice
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
@@ -159,6 +160,7 @@ class _CustomCall:
             attrs["forward"] = recording.trace(forward, [x.spec for x in sources], self.name).graph
         return op_of("CustomGradient", **attrs), [*results, *sources, *closure]
 
+    @without_autocast
     def _trace_backward(self, results: Sequence[Handle], attrs: dict[str, Any]) -> list[Handle]:
         """Puts the backward graph in `attrs`, and gives what it captured."""
         attrs.update(backward=None, given=(True,) * self.declared_count)

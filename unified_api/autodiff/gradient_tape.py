@@ -22,6 +22,7 @@ from unified_api.core.handle import Handle, next_id
 from unified_api.core.scopes import Decorating, Setting
 from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.ndarray.array import Array
@@ -204,7 +205,7 @@ class GradientTape(Recorder):
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
             require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
-        found = tape.compute_gradient(self._backward_context(), ends, starts, seeds)
+        found = without_autocast(tape.compute_gradient)(self._backward_context(), ends, starts, seeds)
         results: list[Any] = boxes(found)
         if len(present) < len(wanted):
             results = spread(results, [source is not None for source in wanted])

@@ -15,6 +15,7 @@ from unified_api.core.conditions import Conditions
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.scopes import Choice
+from unified_api.ops.autocasting import autocast_dtype
 from unified_api.tape import GradientRegistry
 
 _is_trainable = attrgetter("trainable")
@@ -27,6 +28,7 @@ class Assumptions:
         self._kernels: dict[str, Any] = {}
         self._cells: dict[StateCell, None] = {}
         self._flags: list[bool] = []
+        self._autocast = autocast_dtype()
         # Noted only if the trace has values to test, which it does not do inside a JAX transform.
         self._is_inside_jax: bool | None = None
         self.conditions = Conditions()
@@ -53,6 +55,8 @@ class Assumptions:
                 self._note_kernels(inner)
 
     def hold(self) -> bool:
+        if self._autocast is not autocast_dtype():
+            return False
         if self._is_inside_jax is not None and self._is_inside_jax is not is_inside_jax():
             return False
         for registry, seen in self._rules.items():

@@ -35,8 +35,10 @@ from unified_api.interop.jax_arguments import (
     operands,
     result_type,
 )
+from unified_api.interop.jax_import.autocasting import replay_narrowed, wide_argument
 from unified_api.interop.jax_import.custom_rules import needs_a_live_trace
 from unified_api.interop.jax_import.whole import Imported, import_whole, opaque_parts, rules_in
+from unified_api.ops.autocasting import active_casts, without_autocast
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.tensor import Tensor, WeakTensor, boxes
@@ -90,6 +92,8 @@ class _Call:
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.leaves, self.skeleton = pick((args, kwargs), _is_array_or_float)
+        if active_casts() is not None:
+            self.leaves = list(map(wide_argument, self.leaves))
         self.floats = {at: leaf for at, leaf in enumerate(self.leaves) if type(leaf) is float}
         self.arrays = [leaf for leaf in self.leaves if type(leaf) is not float] if self.floats else self.leaves
         if not _OWN_TYPES.issuperset(map(type, self.arrays)):
@@ -175,7 +179,10 @@ class ImportedFunction:
             trace.conditions.pass_on()
         graph = trace.imported.graph
         inputs += [*map(ctx.read, trace.cells), *trace.imported.constants]
-        outputs = ctx.enqueue(graph, inputs) if ctx.base() is ctx else graph.replay(ctx, inputs)
+        if (casts := active_casts()) is not None:
+            outputs: Sequence[Handle] = replay_narrowed(graph, inputs, casts, len(graph.outputs) - len(trace.changed))
+        else:
+            outputs = ctx.enqueue(graph, inputs) if ctx.base() is ctx else graph.replay(ctx, inputs)
         if trace.changed:
             count = len(outputs) - len(trace.changed)
             self._keep_state(call, trace, outputs[count:])
@@ -282,6 +289,7 @@ class ImportedFunction:
             return None  # it is traced again with their values, and raises there if they are not the cause
         return trace if all(rule.is_self_contained() for rule in rules_in(trace.imported.graph)) else None
 
+    @without_autocast
     def _trace(
         self,
         call: _Call,

@@ -15,6 +15,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import as_int, as_shape, one_axis
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, asarray, cast, promote, widened
 from unified_api.ops.elementwise import clip, maximum, minimum
 from unified_api.ops.indexing.indexing import take
@@ -96,6 +97,7 @@ class Distributions(ABC):
         # Between crossed bounds the sum stands in for the draw, so that the gradient of each is NaN.
         return cast(nan_unless(lower <= upper, where(lower <= upper, drawn, lower + upper)), dtype)
 
+    @without_autocast
     def multivariate_normal(
         self, mean: ArrayLike, cov: ArrayLike, shape: Any = None, dtype: Any = None, method: str = "cholesky"
     ) -> Tensor:

@@ -17,6 +17,7 @@ from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
+from unified_api.ops.autocasting import active_casts, product_operands
 from unified_api.ops.protocols.numpy_functions import as_left_would, other_operand
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -62,11 +63,13 @@ def binary(
 
     For a method such as `__mul__`, `operator` names the function that it stands for.
     """
-    op = op_of(op_type)
+    op, is_product = op_of(op_type), op_type == "BatchMatMul"
 
     def body(x1: Any, x2: Any, /) -> Any:
         if reflected:
             x1, x2 = x2, x1
+        if is_product and active_casts() is not None and is_array_like(x1) and is_array_like(x2):
+            x1, x2 = product_operands(x1, x2)
         ctx, tensor = _chosen() or backend.default_context, ops.Tensor
         kind1, kind2 = type(x1), type(x2)
         a = x1.handle if kind1 is tensor or kind1 is ops.Variable else None

@@ -10,6 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
+from unified_api.ops.autocasting import kept_wide
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, dtype_for, promote, widened
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.logic import isfinite, isnan
@@ -35,7 +36,7 @@ def _for_accumulating(x: ArrayLike, dtype: Any) -> Tensor:
     if dtype is not None:
         return cast(tensor, dtype_for(tensor, dtype))
     if tensor.handle.spec.is_inexact:
-        return tensor
+        return kept_wide(tensor)
     wide = dtypes.default_int()
     if tensor.dtype in dtypes.UNSIGNED:
         wide = dtypes.uint64 if wide is dtypes.int64 else dtypes.uint32
@@ -70,7 +71,7 @@ def mean(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     >>> ua.mean([[1, 2], [3, 4]], axis=1)
     Tensor([1.5, 3.5], dtype=float32)
     """
-    return reduce("Mean", as_floating(x), axis, keepdims)
+    return reduce("Mean", kept_wide(as_floating(x)), axis, keepdims)
 
 
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -180,7 +181,7 @@ def var(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     >>> ua.var([1.0, 3.0], correction=1)
     Tensor(2., dtype=float32)
     """
-    x = as_floating(x)
+    x = kept_wide(as_floating(x))
     deviations, freedom = _deviations(x, axis, correction)
     squares = real(deviations * conj(deviations)) if dtypes.is_complex(x.dtype) else square(deviations)
     return cast(reduce("Sum", squares, axis, keepdims) / freedom, dtypes.real_of(x.dtype))
@@ -194,7 +195,7 @@ def std(x: ArrayLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims
     >>> ua.std([1.0, 3.0])
     Tensor(1., dtype=float32)
     """
-    x = as_floating(x)
+    x = kept_wide(as_floating(x))
     deviations, freedom = _deviations(x, axis, correction)
     return cast(reduce("EuclideanNorm", deviations, axis, keepdims) / math.sqrt(freedom), dtypes.real_of(x.dtype))
 

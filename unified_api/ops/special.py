@@ -11,6 +11,7 @@ from unified_api.core import dtypes
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops import reductions
 from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.autocasting import kept_wide
 from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, promote
 from unified_api.ops.data_types import finfo
 from unified_api.ops.elementwise import abs, real, sign
@@ -139,11 +140,11 @@ def logsumexp(
     Tensor(0.6931, dtype=float32)
     """
     if b is None:
-        a = as_floating(a)
+        a = kept_wide(as_floating(a))
         if not (return_sign or dtypes.is_complex(a.dtype)):
             axes = None if axis is None else many_axes(axis, a.ndim)
             return apply(op_of("LogSumExp", axis=axes, keep_dims=bool(keepdims)), a)
-    a, b = promote(a, 1 if b is None else b, floating=True)
+    a, b = map(kept_wide, promote(a, 1 if b is None else b, floating=True))
     dtype, wide = a.dtype, dtypes.accumulator_of(a.dtype)
     total, shift = _shifted_sum(cast(a, wide), cast(b, wide), axis, keepdims)
     has_no_terms = shift == -math.inf

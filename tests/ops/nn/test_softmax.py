@@ -118,3 +118,51 @@ def test_a_computed_label_out_of_range_raises():
 def test_bad_arguments(call, message):
     with pytest.raises(ua.errors.InvalidArgumentError, match=message):
         call(ua.zeros((2, 3)))
+
+
+def smoothed_losses(logits, probabilities, share):
+    targets = probabilities * (1 - share) + share / logits.shape[-1]
+    shifted = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+    return -(targets * shifted).sum(-1), np.exp(shifted) - targets
+
+
+@pytest.mark.parametrize("share", [0.0, 0.1, 1.0])
+@pytest.mark.parametrize("as_labels", [np.asarray, ua.asarray])
+def test_smoothing_and_an_ignored_label_whose_logits_are_nan(run, share, as_labels):
+    logits, labels = np.array([[1, -2, 0.5], [np.nan, 0, 0], [3, 1, 0]], np.float32), np.array([2, -100, 0])
+    options = {"label_smoothing": share, "ignore_index": -100}
+
+    def losses(logits, labels):
+        sparse = lambda x: ua.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=x, **options)
+        hot = ua.nn.one_hot(labels, 3)
+        dense = lambda x: ua.nn.softmax_cross_entropy_with_logits(labels=hot, logits=x, **options | {"ignore_index": 0})
+        return [(f(logits), ua.grad(lambda x, f=f: ua.sum(f(x)))(logits)) for f in (sparse, dense)]
+
+    loss, slope = smoothed_losses(logits, np.eye(3)[[2, 0, 0]], share)
+    loss[1] = slope[1] = 0
+    assert_close(run(losses, ua.asarray(logits), as_labels(labels)), [(loss, slope)] * 2)
+
+
+def test_a_binary_loss_with_smoothing_and_an_ignored_label(run):
+    def loss(logits, share):
+        labels = [1, -100, 0]
+        return ua.nn.sigmoid_cross_entropy_with_logits(
+            labels=labels, logits=logits, label_smoothing=share, ignore_index=-100
+        )
+
+    logits = np.array([2, np.nan, -1], np.float32)
+    expected, slope = smoothed_losses(np.stack([logits, np.zeros(3)], -1), np.eye(2)[[0, 0, 1]], 0.2)
+    found = run(lambda x, share: (loss(x, share), ua.grad(lambda x: ua.sum(loss(x, share)))(x)), logits, 0.2)
+    assert_close(found, (np.nan_to_num(expected), np.nan_to_num(slope[:, 0])))
+
+
+def test_only_the_ignored_label_may_be_out_of_range():
+    def loss(labels, **options):
+        return ua.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=ua.zeros((2, 2)), **options)
+
+    assert_close(loss(np.array([0, 1], np.uint8), ignore_index=-100), [np.log(2)] * 2)
+    assert_close(loss([0, 1], ignore_index=0), [0, np.log(2)])
+    with pytest.raises(IndexError, match="ignore_index=-1"):
+        loss([-100, -1], ignore_index=-100)
+    with pytest.raises(ValueError, match="label_smoothing"):
+        loss([0, 1], label_smoothing=1.5)

@@ -8,6 +8,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.ops import reductions
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import ArrayLike, apply, cast, promote, to_handle, widened
 from unified_api.ops.elementwise import conj, real
 from unified_api.ops.linalg.decompositions import default_rtol, pinv, svdvals
@@ -22,6 +23,7 @@ class LstsqResult(NamedTuple):
     singular_values: Tensor
 
 
+@without_autocast
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike = None) -> LstsqResult:
     """The shortest `x` that brings `a @ x` closest to `b`, which is one vector or a stack of matrices.
 

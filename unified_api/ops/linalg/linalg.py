@@ -9,6 +9,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.ops import reductions
 from unified_api.ops.arguments import as_int
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import (
     ArrayLike,
     apply,
@@ -155,6 +156,7 @@ def expm(x: ArrayLike, /) -> Tensor:
     return apply(op_of("MatrixExponential"), square_matrices(as_floating(x)))
 
 
+@without_autocast
 def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     """The product of `n` copies of the matrix `x`; for a negative `n`, of its inverse.
 

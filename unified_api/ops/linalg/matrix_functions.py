@@ -12,6 +12,7 @@ from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
 from unified_api.core.spec import spec_of
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, widened
 from unified_api.ops.linalg.decompositions import eigh
 from unified_api.ops.linalg.linalg import hermitian_transpose, matrices, square_matrices
@@ -34,6 +35,7 @@ def at_each(function: Graph, points: Tensor, closure: Sequence[Tensor]) -> Tenso
     return reshape(apply(mapping, reshape(points, (points.size,)), *closure), points.shape)
 
 
+@without_autocast
 def matrix_function(x: ArrayLike, /, function: Callable[[Tensor], ArrayLike]) -> Tensor:
     """`function` of the Hermitian matrix `(x + xᴴ) / 2`: the same eigenvectors, with `function` of each eigenvalue.
 
@@ -92,6 +94,7 @@ def logm(x: ArrayLike, /) -> Tensor:
     return cast(apply(op_of("MatrixLogarithm"), widened(x)), x.dtype)
 
 
+@without_autocast
 def polar(x: ArrayLike, /, side: str = "right") -> PolarResult:
     """`U`, with orthonormal columns or rows, and a positive semidefinite `P`, whose product `U @ P` is `x`.
 

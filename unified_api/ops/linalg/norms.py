@@ -9,6 +9,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import STOP_GRADIENT
 from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.autocasting import kept_wide
 from unified_api.ops.convert import ArrayLike, apply, as_floating, cast, widened
 from unified_api.ops.elementwise import abs
 from unified_api.ops.linalg.decompositions import svdvals
@@ -49,7 +50,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
     >>> ua.linalg.vector_norm([3.0, 4.0])
     Tensor(5., dtype=float32)
     """
-    x = as_floating(x)
+    x = kept_wide(as_floating(x))
     if type(ord) is not int and not isinstance(ord, numbers.Real):
         raise bad_value(f"ord must be a number, such as 1, 2 or ua.inf; got {ord!r}.")
     wide = widened(x)
@@ -75,7 +76,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "
     >>> ua.linalg.matrix_norm([[1.0, -2.0], [3.0, 4.0]], ord=1)
     Tensor(6., dtype=float32)
     """
-    x = matrices(as_floating(x))
+    x = matrices(kept_wide(as_floating(x)))
     wide = widened(x)
     if ord == "fro":
         result = reduce("EuclideanNorm", wide, (-2, -1), False)
@@ -101,7 +102,7 @@ def norm(x: ArrayLike, /, ord: float | str | None = None, axis: Axes = None, kee
     """
     if ord is None:
         return vector_norm(x, axis=axis, keepdims=keepdims)
-    x = as_floating(x)
+    x = kept_wide(as_floating(x))
     axes = many_axes(axis, x.ndim)
     if len(axes) == 2:
         result = matrix_norm(moveaxis(x, axes, (-2, -1)), keepdims=keepdims, ord=ord)

@@ -11,6 +11,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import as_int, many_axes, one_axis
+from unified_api.ops.autocasting import kept_wide, product_operands
 from unified_api.ops.convert import ArrayLike, apply, cast, promote, widened
 from unified_api.ops.elementwise import conj
 from unified_api.ops.factories import binary
@@ -39,7 +40,7 @@ def tensordot(x1: ArrayLike, x2: ArrayLike, /, axes: int | Sequence[Any] = 2) ->
     >>> ua.tensordot(ua.ones((2, 3, 4)), ua.ones((3, 4, 5))).shape
     (2, 5)
     """
-    a, b = promote(x1, x2)
+    a, b = product_operands(x1, x2)
     if isinstance(axes, Sequence):
         if len(axes) != 2:
             raise bad_value(f"axes must be an integer, or a pair with the axes of each operand; got {axes}.")
@@ -62,7 +63,7 @@ def dot(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     >>> ua.dot([1, 2], [3, 4])
     Tensor(11, dtype=int32)
     """
-    a, b = promote(x1, x2)
+    a, b = product_operands(x1, x2)
     if a.ndim == 0 or b.ndim == 0:
         return a * b
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, axes=(-1, -2))
@@ -93,7 +94,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     >>> ua.vecdot([[1, 2], [3, 4]], [1, 10])
     Tensor([21, 43], dtype=int32)
     """
-    a, b = promote(x1, x2)
+    a, b = map(kept_wide, promote(x1, x2))
     axis = shared_axis(a, b, axis)
     if a.shape[axis] != b.shape[axis]:
         raise bad_value(f"shapes {a.shape} and {b.shape} must have the same size along axis {axis}.")
@@ -129,7 +130,7 @@ def einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = True) -> Te
         subscripts, operands = einsum_plan.from_sublists(subscripts, *operands)
     if not isinstance(optimize, bool | str):
         raise bad_type(f"optimize must be True, False or the name of a strategy; got {optimize!r}.")
-    tensors = promote(*operands)
+    tensors = product_operands(*operands) if len(operands) > 1 else [*map(kept_wide, promote(*operands))]
     dtype = tensors[0].dtype
     plan = einsum_plan.plan(subscripts, tuple([x.shape for x in tensors]), optimize)
     if plan.has_partial_sums:

@@ -12,7 +12,8 @@ from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import as_ints
-from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, promote, to_handle, widened
+from unified_api.ops.autocasting import product_operands
+from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, to_handle, widened
 from unified_api.ops.creation import arange, compared_with_diagonal
 from unified_api.ops.logic import logical_and, where
 from unified_api.ops.manipulation import reshape, swapaxes
@@ -57,7 +58,7 @@ def dot_product_attention(
     """
     if implementation not in (None, "xla"):
         raise UnimplementedError(f'dot_product_attention: the one implementation is "xla"; got {implementation!r}.')
-    query, key, value = promote(query, key, value, floating=True)
+    query, key, value = product_operands(query, key, value, floating=True)
     _check_shapes(query.shape, key.shape, value.shape)
     *batch, queries, heads, size = query.shape
     keys, key_heads = key.shape[-3:-1]

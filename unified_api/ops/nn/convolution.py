@@ -7,7 +7,8 @@ from typing import Any
 from unified_api.core.errors import bad_value
 from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int
-from unified_api.ops.convert import ArrayLike, apply, promote
+from unified_api.ops.autocasting import product_operands
+from unified_api.ops.convert import ArrayLike, apply
 from unified_api.ops.manipulation import flip, permute_dims, reshape
 from unified_api.ops.nn.windows import Padding, PerAxis, as_padding, per_axis, spatial_rank
 from unified_api.ops.tensor import Tensor
@@ -54,7 +55,7 @@ def conv(
     >>> ua.nn.conv(ua.ones((1, 8, 8, 3)), ua.ones((3, 3, 3, 16)), strides=2, padding="SAME").shape
     (1, 4, 4, 16)
     """
-    x, kernel = promote(x, kernel, floating=True)
+    x, kernel = product_operands(x, kernel, floating=True)
     return apply(op_of("Conv", **_attributes(x, kernel, strides, padding, dilation, groups)), x, kernel)
 
 
@@ -79,7 +80,7 @@ def conv_transpose(
     >>> ua.nn.conv_transpose(ua.ones((1, 4, 4, 16)), ua.ones((3, 3, 16, 3)), strides=2, padding="SAME").shape
     (1, 8, 8, 3)
     """
-    x, kernel = promote(x, kernel, floating=True)
+    x, kernel = product_operands(x, kernel, floating=True)
     attrs = _attributes(x, kernel, strides, padding, dilation, groups)
     *window, rows, columns = kernel.shape
     takes = columns if transpose_kernel else rows * groups

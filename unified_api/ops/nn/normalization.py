@@ -9,6 +9,7 @@ from unified_api.core.errors import bad_value
 from unified_api.core.op import op_of
 from unified_api.ops import logic, reductions
 from unified_api.ops.arguments import Axes, as_int, many_axes
+from unified_api.ops.autocasting import kept_wide
 from unified_api.ops.convert import ArrayLike, apply, as_floating, asarray, cast, promote, to_handle, widened
 from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.softmax import as_mask
@@ -17,7 +18,7 @@ from unified_api.ops.tensor import Tensor, box
 
 
 def _operands(x: ArrayLike, scale: ArrayLike | None, bias: ArrayLike | None) -> list[Tensor]:
-    return promote(x, 1 if scale is None else scale, 0 if bias is None else bias, floating=True)
+    return list(map(kept_wide, promote(x, 1 if scale is None else scale, 0 if bias is None else bias, floating=True)))
 
 
 def _as_epsilon(epsilon: ArrayLike, x: Tensor) -> Tensor:
@@ -167,7 +168,7 @@ def standardize(
         raise bad_value(f'algorithm must be "fast" or "stable"; got {algorithm!r}.')
     if mean is None and variance is None and where is None:
         return layer_norm(x, axis=axis, epsilon=epsilon)
-    x = as_floating(x)
+    x = kept_wide(as_floating(x))
     wide = widened(x)
     mask = broadcast_to(as_mask(True if where is None else where, "where"), x.shape)
     count = reductions.sum(cast(mask, wide.dtype), axis=axis, keepdims=True)
