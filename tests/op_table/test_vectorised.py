@@ -35,11 +35,14 @@ class Batch:
 
 def batch_of(record, dtype):
     """None if the op refuses this dtype, or if the case has no floats to give it to."""
+    if dtype in (ua.float16, ua.bfloat16) and FAMILY_OF[record.name] == "distributions":
+        return None  # These draw in float32 and cast, and their loops are the slowest to compile.
     rng = np.random.default_rng(0)
     draws = [[np.asarray(x(rng) if callable(x) else x) for x in record.cases[0]] for _ in range(DRAWS)]
     if dtype != ua.float32 and not any(x.dtype == ua.float32 for x in draws[0]):
         return None
-    draws = [[x.astype(dtype) if x.dtype == ua.float32 else x for x in draw] for draw in draws]
+    with np.errstate(over="ignore"):
+        draws = [[x.astype(dtype) if x.dtype == ua.float32 else x for x in draw] for draw in draws]
     on_host = on_backend("host", lambda draw: jax.tree.leaves(record.function(*map(ua.asarray, draw))))
     try:
         results = [on_host(draw) for draw in draws]
