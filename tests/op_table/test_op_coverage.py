@@ -29,7 +29,7 @@ NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.
 NOT_OF_ARRAYS = {
     *("__array_namespace_info__", "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
-    *("random.default_generator", "random.seed"),
+    *("autocast", "random.default_generator", "random.seed"),
 }
 
 
