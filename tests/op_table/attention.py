@@ -1,4 +1,5 @@
 import functools
+from unittest import mock
 
 import jax
 import numpy as np
@@ -23,4 +24,18 @@ attention(
     query_seq_lengths=np.array([3, 2], np.int32),
     key_value_seq_lengths=np.array([3, 4], np.int32),
     local_window_size=(1, 2),
+)
+
+
+def in_blocks(*inputs, **options):
+    with mock.patch("unified_api.ops.nn.attention.BLOCK", 2):
+        return ua.nn.dot_product_attention(*inputs, **options)
+
+
+_OPTIONS = {"mask": np.array([True, True, False, True, True]), "is_causal": True}
+record(
+    "nn.dot_product_attention in blocks",
+    lambda query, *others: in_blocks(query * 2, *others, **_OPTIONS),
+    lambda query, *others: jax.nn.dot_product_attention(query * 2, *others, **_OPTIONS),
+    (real(2, 5, 2, 2), real(2, 5, 1, 2), real(2, 5, 1, 2)),
 )

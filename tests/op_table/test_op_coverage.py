@@ -24,7 +24,7 @@ BACKENDS_OWN = {"Call", "Deferred"}
 WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "RefuseGradient", "Require", "SplitRandomState"}
 # The functions that run these are of other families.
 ONLY_BORROWED = {"Identity", "Masked", "Vmap"}
-PART_OF = {"einsum_plan": "products"}
+PART_OF = {"einsum_plan": "products", "scan": "control_flow", "while_loop": "control_flow"}
 NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.
 NOT_OF_ARRAYS = {
@@ -82,7 +82,7 @@ def files_naming(package):
     for path in Path(package.__path__[0]).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                files[node.value].add(path.stem)
+                files[node.value].add(PART_OF.get(path.stem, path.stem))
     return files
 
 
@@ -95,7 +95,7 @@ def test_an_op_types_function_kernel_rule_and_record_lie_in_files_of_one_name():
             places.append({family for family, seen in op_types_run().items() if op_type in seen})
         # Many op types have no function, as only rules run them.
         if functions[op_type] and op_type not in ONLY_BORROWED:
-            places.append({PART_OF.get(name, name) for name in functions[op_type]})
+            places.append(functions[op_type])
         if not set.intersection(*places):
             apart[op_type] = places
     assert apart == {}

@@ -1,11 +1,11 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention: of ordinary ops for a short sequence, and as one op in blocks for a long one."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
 
 from unified_api.core import dtypes
 from unified_api.core.errors import UnimplementedError, bad_type, bad_value
@@ -13,7 +13,7 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.spec import Shape
 from unified_api.ops.arguments import as_ints
 from unified_api.ops.autocasting import product_operands
-from unified_api.ops.convert import ArrayLike, apply, as_tensor, cast, to_handle, widened
+from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, cast, to_handle, widened
 from unified_api.ops.creation import arange, compared_with_diagonal
 from unified_api.ops.logic import logical_and, where
 from unified_api.ops.manipulation import reshape, swapaxes
@@ -21,6 +21,15 @@ from unified_api.ops.nn.softmax import as_mask
 from unified_api.ops.reductions import reduce
 from unified_api.ops.special import logsumexp
 from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.transcendental import log
+
+# How far a query sees to its left and to its right; None is without end.
+Window: TypeAlias = tuple[int | None, int | None]
+# Those of "bias", "mask", "query_lengths" and "key_lengths" that were given. Each broadcasts to the logits.
+Extras: TypeAlias = Mapping[str, Tensor]
+
+# The positions along one side of a block. A few blocks of float32 logits fit in a core's cache.
+BLOCK = 256
 
 
 def dot_product_attention(
@@ -39,6 +48,9 @@ def dot_product_attention(
     return_residual: bool = False,
 ) -> Any:
     """`softmax(scale * query @ key.T + bias) @ value` for each head. A query that may attend to nothing gives zeros.
+
+    From 512 positions on it works in blocks: its memory is linear in the length, forward and backward, and it skips the
+    blocks that `is_causal`, a window or the lengths exclude.
 
     Args:
         query: `(*batch, queries, heads, size)`.
@@ -61,35 +73,61 @@ def dot_product_attention(
     query, key, value = product_operands(query, key, value, floating=True)
     _check_shapes(query.shape, key.shape, value.shape)
     *batch, queries, heads, size = query.shape
+    keys, dtype = key.shape[-3], value.dtype
+    shape = (*batch, heads, queries, keys)
+    extras = dict(_extras(shape, dtype, bias, mask, query_seq_lengths, key_value_seq_lengths))
+    window = _window(is_causal, local_window_size, queries + keys)
+    scale = 1 / math.sqrt(max(size, 1)) if scale is None else scale
+    factor = box(to_handle(scale, dtypes.accumulator_of(dtype)))
+
+    is_long = queries * keys >= 4 * BLOCK**2 and min(queries, keys) > BLOCK // 4
+    if not (is_long and query.size and value.size and dtypes.kind(dtype) == dtypes.FLOATING):
+        result, logits = whole_attention(query, key, value, factor, extras, window)
+        if not return_residual:
+            return result
+        return result, swapaxes(cast(logsumexp(apply(STOP_GRADIENT, logits), -1), dtype), -1, -2)
+
+    if dtypes.scalar_kind(scale) is None:
+        # The op takes a number that has no gradient.
+        query, key, factor = widened(query) * factor, widened(key), box(to_handle(1, factor.dtype))
+    operands = [_regrouped(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in extras.values()]
+    op = op_of("Attention", extras=tuple(extras), window=window, block=BLOCK)
+    result, top, total = apply_multiple(op, query, key, value, factor, *operands)
+    if not return_residual:
+        return result
+    return result, cast(apply(STOP_GRADIENT, top) + log(apply(STOP_GRADIENT, total)), dtype)
+
+
+def whole_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: Tensor,
+    extras: Extras,
+    window: Window,
+    start: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The result and the whole matrix of logits. `start` is the first query's position, if that is not 0."""
+    *batch, queries, heads, size = query.shape
     keys, key_heads = key.shape[-3:-1]
     shape = (*batch, heads, queries, keys)
     # The query heads that share a key head are rows of one matrix.
     rows = (*batch, key_heads, heads // key_heads * queries)
 
-    wide = widened(query)
-    scaled = wide * box(to_handle(1 / math.sqrt(max(size, 1)) if scale is None else scale, wide.dtype))
-    left, right = _regrouped(swapaxes(scaled, -2, -3), (*rows, size)), swapaxes(widened(key), -2, -3)
+    left, right = _regrouped(swapaxes(widened(query) * scale, -2, -3), (*rows, size)), swapaxes(widened(key), -2, -3)
     logits = _regrouped(apply(op_of("BatchMatMul", transpose_b=True), left, right), shape)
-    if bias is not None:
-        if as_tensor(bias).dtype is dtypes.bool_:
-            raise bad_type("bias is added to the logits, so it cannot be boolean; pass a boolean array as mask=.")
-        logits = logits + _fitting(box(to_handle(bias, logits.dtype)), shape, "bias")
-    masks = [*_position_masks(shape, is_causal, local_window_size, query_seq_lengths, key_value_seq_lengths)]
-    if mask is not None:
-        masks.append(_fitting(as_mask(mask, "mask"), shape, "mask"))
+    if "bias" in extras:
+        logits = logits + extras["bias"]
     values = swapaxes(value, -2, -3)
-    if masks:
+    if masks := list(_masks(queries, keys, extras, window, start)):
         allowed = functools.reduce(logical_and, masks)
         logits = where(allowed, logits, -math.inf)
-        if mask is not None or key_value_seq_lengths is not None:
+        if "mask" in extras or "key_lengths" in extras or start is not None:
             values = _without_padding(values, allowed, are_heads_shared=heads != key_heads)
 
     weights = cast(apply(op_of("Softmax", axis=-1, allow_empty=True), logits), value.dtype)
-    mixed = _regrouped(weights, (*rows, keys)) @ values
-    result = swapaxes(_regrouped(mixed, (*shape[:-1], value.shape[-1])), -2, -3)
-    if not return_residual:
-        return result
-    return result, swapaxes(cast(logsumexp(apply(STOP_GRADIENT, logits), -1), value.dtype), -1, -2)
+    mixed = apply(op_of("BatchMatMul"), _regrouped(weights, (*rows, keys)), values)
+    return swapaxes(_regrouped(mixed, (*shape[:-1], value.shape[-1])), -2, -3), logits
 
 
 def _without_padding(values: Tensor, allowed: Tensor, *, are_heads_shared: bool) -> Tensor:
@@ -120,22 +158,48 @@ def _fitting(x: Tensor, shape: Shape, name: str) -> Tensor:
     return x
 
 
-def _position_masks(
-    shape: Shape, is_causal: bool, window: Any, query_lengths: ArrayLike | None, key_lengths: ArrayLike | None
-) -> Iterator[Tensor]:
-    if is_causal:
-        yield compared_with_diagonal("LessEqual", shape[-2:], 0)
-    if window is None and query_lengths is None and key_lengths is None:
-        return
-    query, key = reshape(arange(shape[-2], dtype=dtypes.int32), (shape[-2], 1)), arange(shape[-1], dtype=dtypes.int32)
-    if window is not None:
-        reach = as_ints(window, "local_window_size")
-        if len(reach) not in (1, 2):
-            raise bad_value(f"local_window_size must be a number or a (left, right) pair; got {window}.")
-        yield logical_and(key >= query - reach[0], key <= query + reach[-1])
-    for name, given, position in (("query", query_lengths, query), ("key_value", key_lengths, key)):
+def _extras(
+    shape: Shape, dtype: dtypes.DType, bias: Any, mask: Any, query_lengths: Any, key_lengths: Any
+) -> Iterator[tuple[str, Tensor]]:
+    if bias is not None:
+        if as_tensor(bias).dtype is dtypes.bool_:
+            raise bad_type("bias is added to the logits, so it cannot be boolean; pass a boolean array as mask=.")
+        yield "bias", _fitting(box(to_handle(bias, dtypes.accumulator_of(dtype))), shape, "bias")
+    if mask is not None:
+        yield "mask", _fitting(as_mask(mask, "mask"), shape, "mask")
+    for part, name, given in (("query_lengths", "query", query_lengths), ("key_lengths", "key_value", key_lengths)):
         if given is not None:
             lengths, batch = as_tensor(given), shape[:-3]
             if lengths.shape not in (batch, batch or (1,)) or not dtypes.is_integer(lengths.dtype):
                 raise bad_value(f"{name}_seq_lengths must be integers of shape {batch}; got {lengths.handle.spec}.")
-            yield position < reshape(lengths, (*batch, 1, 1, 1))
+            yield part, reshape(cast(lengths, dtypes.int32), (*batch, 1, 1, 1))
+
+
+def _window(is_causal: bool, size: Any, farthest: int) -> Window:
+    if size is None:
+        return None, 0 if is_causal else None
+    reach = [max(-farthest, min(side, farthest)) for side in as_ints(size, "local_window_size")]
+    if len(reach) not in (1, 2):
+        raise bad_value(f"local_window_size must be a number or a (left, right) pair; got {size}.")
+    return reach[0], min(reach[-1], 0) if is_causal else reach[-1]
+
+
+def _masks(queries: int, keys: int, extras: Extras, window: Window, start: Tensor | None) -> Iterator[Tensor]:
+    if "mask" in extras:
+        yield extras["mask"]
+    left, right = window
+    if right is not None and start is None:
+        yield compared_with_diagonal("LessEqual", (queries, keys), right)
+        right = None
+    if left is None and right is None and "query_lengths" not in extras and "key_lengths" not in extras:
+        return
+    query, key = reshape(arange(queries, dtype=dtypes.int32), (queries, 1)), arange(keys, dtype=dtypes.int32)
+    query = query if start is None else query + start
+    if left is not None:
+        yield key >= query - left
+    if right is not None:
+        yield key <= query + right
+    if "query_lengths" in extras:
+        yield query < extras["query_lengths"]
+    if "key_lengths" in extras:
+        yield key < extras["key_lengths"]
