@@ -133,7 +133,8 @@ def test_a_custom_gradient_runs_outside_the_block(run):
 
 
 def test_a_function_is_traced_once_for_each_setting():
-    function = ua.function(lambda x: x @ W)
+    w = ua.Variable(W)
+    function = ua.function(lambda x: x @ w)
     for dtype in [None, ua.bfloat16, ua.float16] * 2:
         with ua.autocast(dtype):
             assert function(X).dtype == (dtype or ua.float32)
@@ -191,6 +192,14 @@ def test_a_block_around_a_whole_loop_trains():
                 loss = ua.mean((X @ w - X @ W) ** 2)
             optimizer.apply_gradients(tape.gradient(loss, w))
     assert w.dtype == ua.float32 and loss.item() < 0.02
+
+
+def test_an_optimisers_own_products_are_not_narrowed():
+    w = ua.Variable(W)
+    squaring = optax.stateless(lambda gradient, _: gradient @ gradient)
+    with ua.autocast(ua.bfloat16):
+        ua.Optimizer(squaring, w).apply_gradients(ua.asarray(W))
+    assert_close(w, W + W @ W)
 
 
 def test_the_setting_is_of_one_thread():

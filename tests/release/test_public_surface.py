@@ -80,7 +80,7 @@ MEMBERS = {
         batch_jacobian explain gradient jacobian reset stop_recording watch watched_variables
     """,
     "Optimizer": """
-        apply_gradients state
+        apply_gradients loss_scale scale_loss state
     """,
     "Tensor": """
         T all any argmax argmin argsort astype at clip conj conjugate copy cumprod cumsum device diagonal dot dtype

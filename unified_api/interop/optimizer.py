@@ -22,6 +22,7 @@ from unified_api.core.handle import Handle
 from unified_api.interop.jax_functions import from_jax
 from unified_api.interop.loss_scale import LossScale
 from unified_api.interop.optimizer_state import OptimizerState, Weights
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import ArrayLike, asarray, to_handle
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor, boxes
@@ -100,6 +101,7 @@ class Optimizer:
         """
         return asarray(loss) if self._scale is None else asarray(loss) * self._scale.scale
 
+    @without_autocast
     def apply_gradients(self, grads: Any, **extra: Any) -> None:
         """Takes one step. `grads` has the structure of the variables, or is `zip(grads, variables)`.
 

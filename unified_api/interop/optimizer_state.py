@@ -14,6 +14,7 @@ from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
 from unified_api.core.errors import UnimplementedError, bad_type, bad_value
 from unified_api.interop.jax_functions import from_jax
+from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees import trees
 from unified_api.pytrees.hyperparameters import with_assigning_dicts
@@ -92,6 +93,7 @@ class OptimizerState:
             shapes = jax.eval_shape(arrays, [jax.ShapeDtypeStruct(w.shape, w.dtype) for w in weights])
         return skeletons[0].fill(shapes)
 
+    @without_autocast
     def _admit(self, weights: Sequence[Variable]) -> None:
         """Makes state for those that have none, and keeps that of the others."""
         wanted = {*self._admitted, *weights}
