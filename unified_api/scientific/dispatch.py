@@ -42,7 +42,7 @@ from unified_api.scientific.operands import (
     on_values,
     tensors_in,
 )
-from unified_api.scientific.solvers.table import SOLVERS, solver_of
+from unified_api.scientific.takeovers import TAKEN_OVER, takeover_of
 from unified_api.scientific.ufunc_methods import ufunc_call, write
 from unified_api.scientific.views import SHARING, as_read_only_array
 
@@ -136,8 +136,8 @@ def _is_replaced(original: Any) -> bool:
 
 def replacement(original: Any) -> Callable[..., Any]:
     """What followed code calls for a function or a class of NumPy's or SciPy's, when an argument may be recorded."""
-    if path_of(original) in SOLVERS:
-        return functools.partial(_solved, solver_of(path_of(original), original))
+    if path_of(original) in TAKEN_OVER:
+        return functools.partial(_solved, takeover_of(path_of(original), original))
     is_local = "<locals>" in getattr(original, "__qualname__", "")
     return (
         functools.partial(_replaced, original)
