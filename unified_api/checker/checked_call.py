@@ -17,12 +17,12 @@ from unified_api.backends.jax_interop.reference import JaxOpinion, jax_derivativ
 from unified_api.backends.kernels.lowering import lower
 from unified_api.checker.differences import Arrays, direction_for, random_like, tape_gradients
 from unified_api.checker.jax_code import floats_in_models
-from unified_api.checker.program import KeptRun, Recorder
+from unified_api.checker.program import KeptRun, Recorder, in_64_bits
 from unified_api.compiling.compiled import Function
 from unified_api.compiling.decorator import function as compiled
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
-from unified_api.core.errors import Error, bad_type, bad_value
+from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, NDArray
 from unified_api.explain.sandbox import Sandbox
@@ -70,10 +70,21 @@ class CheckedCall:
         self._argument_count = len(self.sources)
         self._recorder = Recorder(self.base)
         self.tape: GradientTape | None = None
-        with use_context(self._recorder):
-            gradients = tape_gradients(
-                self._first_run, list(self.sources), self._find_sources, lambda k: self.weights[k], order, registry
-            )
+        self._plain_leaves = None if is_jax_code or not all(map(_is_plain, leaves)) else leaves
+        self._values: Arrays = ()
+        # What a backward pass raised, if one did.
+        self.failure: Exception | None = None
+        gradients: list[list[Tensor | None]] = []
+        try:
+            with use_context(self._recorder):
+                gradients = tape_gradients(
+                    self._first_run, list(self.sources), self._find_sources, lambda k: self.weights[k], order, registry
+                )
+                _as_arrays(gradients)
+        except Exception as error:
+            if not self._values:
+                raise
+            self.failure, gradients = error, []
         self.immediate: Derivatives = (self._values, _as_arrays(gradients))
 
     def _call(self, leaves: Sequence[Any]) -> list[Tensor]:
@@ -142,6 +153,19 @@ class CheckedCall:
             values, gradients = compiled(checked)(*[self._leaves[at] for at in positions])
         return [y.handle.numpy() for y in values], _as_arrays(gradients)
 
+    def on_plain_arrays(self) -> Derivatives | None:
+        """The values of NumPy code with nothing recording. None for a function that needs or gives tensors."""
+        if self._plain_leaves is None:
+            return None
+        copies = {id(x): x.copy("K") for x in self._plain_leaves if isinstance(x, np.ndarray)}
+        arguments = self._structure.unflatten([copies.get(id(x), x) for x in self._plain_leaves])
+        try:
+            with use_context(Sandbox(self.base)), np.errstate(all="ignore"):
+                result = self._fn(*arguments)
+        except Exception:
+            return None
+        return (_floating_leaves(result, np.asarray), ()) if all(map(_is_plain, tree_leaves(result))) else None
+
     def traced_program(self) -> KeptRun:
         """The ops of the function's trace, which may be others than those of the immediate run."""
         with use_context(Recorder(self.base)) as recorder:
@@ -180,14 +204,18 @@ class CheckedCall:
         constants = [x if is_wide or x.dtype not in NARROWER else np.asarray(x, NARROWER[x.dtype]) for x in arrays[1]]
         return JaxOpinion(flat, arrays[0], constants, weights, is_wide)
 
-    def in_float64(self) -> Callable[[Arrays], Arrays]:
-        """The function for differences: the recorded ops or, if values left them for NumPy, the function itself."""
+    def in_float64(self) -> tuple[Callable[[Arrays], Arrays], bool]:
+        """The function for differences: the recorded ops or, if values left them for NumPy, the function itself.
+
+        And whether all of it is known to run in float64.
+        """
         if self.escapes:
             try:
                 self._call_at(self.point, is_wide=True)
-            except (Error, TypeError, ValueError):
-                return functools.partial(self._call_at, is_wide=False)
-            return functools.partial(self._call_at, is_wide=True)
+            except Exception:
+                return functools.partial(self._call_at, is_wide=False), False
+            is_wide = all(dtype is in_64_bits(dtype) for dtype in self.program.all_dtypes())
+            return functools.partial(self._call_at, is_wide=True), is_wide
         function = self.program.traced_wide(self.base)
         # Most inputs stay as they are from one call to the next.
         last: dict[int, tuple[NDArray, Handle]] = {}
@@ -198,7 +226,7 @@ class CheckedCall:
                     last[at] = (array, self.base.adopt(array))
             return [y.numpy() for y in function.call(self.base, [handle for _, handle in last.values()])]
 
-        return call
+        return call, self.program.widens_fully()
 
     def _call_at(self, arrays: Arrays, *, is_wide: bool) -> Arrays:
         with use_context(Sandbox(self.base)):
@@ -219,6 +247,10 @@ def name_of_function(fn: Callable[..., Any]) -> str:
 def _as_argument(leaf: Any) -> Any:
     is_value = (is_array(leaf) or isinstance(leaf, float | complex)) and not isinstance(leaf, Variable)
     return asarray(leaf, copy=True) if is_value else leaf
+
+
+def _is_plain(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic) or not is_array(leaf)
 
 
 def _as_jax(leaf: Any) -> Any:

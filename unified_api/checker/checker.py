@@ -11,12 +11,11 @@ import numpy as np
 
 from unified_api.autodiff.gradient_tape import source_of, tape_of
 from unified_api.checker.checked_call import CheckedCall, Derivatives, name_of_function
-from unified_api.checker.culprits import Culprit, Search, has_16_bits, wide_gradients
+from unified_api.checker.culprits import RANDOM_DRAW, SOLVER, Culprit, Search, has_16_bits, wide_gradients
 from unified_api.checker.differences import Arrays, Differences, Probe, wide
 from unified_api.checker.jax_code import GaveTensorsError, as_both, is_from_jax, may_want_jax_arrays
 from unified_api.checker.report import GradientReport, Row
 from unified_api.core import dtypes
-from unified_api.core.errors import Error
 from unified_api.core.handle import NDArray
 from unified_api.core.source_lines import SourceLine
 from unified_api.explain.explanation import diagnose
@@ -27,6 +26,14 @@ from unified_api.tape import GradientRegistry
 # By the bytes of the narrowest float in the function: the error that fails, and the one that is looked into.
 _TOLERANCES = {2: (5e-2, 5e-2), 4: (1e-3, 1e-4), 8: (1e-5, 1e-6)}
 _MOST_EXPLAINED = 3
+# A solver accounts for an error of so many times the roughness of its results, up to this limit.
+_ERROR_PER_ROUGHNESS, _MOST_ERROR_OF_A_SOLVER = 300, 0.1
+_EXCUSES = {
+    SOLVER: "solver: {name} stops at a tolerance, which keeps differences from judging its rule any closer. "
+    "To check that, tighten the tolerance, in float64 if need be.",
+    RANDOM_DRAW: "random draw: a gradient goes through a sample drawn by rejection. It holds the sample's quantile "
+    "still and differences do not, so they cannot judge it. Check the rest with the samples as an argument.",
+}
 _NOTES = {
     "kink": "kink: the function is not smooth at this point, so differences cannot judge it. Check another point too.",
     "stop_gradient": "stop_gradient: the function cuts part of its gradient, by stop_gradient or by an assignment, "
@@ -76,6 +83,10 @@ class _Comparison:
         self.probe: Probe = differences.probe(position, ours)
         self.from_differences = self.probe.error(check.notable)
 
+    @functools.cached_property
+    def roughness(self) -> float:
+        return self.probe.roughness()
+
     def row(self, name: str, verdict: str) -> Row:
         errors = [e if self.jax_is_finite or e is None else math.nan for e in (self.immediate, self.traced)]
         return Row(name, self.order, errors[0], errors[1], self.from_differences, verdict)
@@ -93,6 +104,8 @@ class Check:
         self._name, self._order, self._registry = name_of_function(fn), order, registry
         checked, in_jax = _first_call(fn, args, order, registry, reference is not None)
         self.checked = checked
+        if checked.failure is not None:
+            return
         program = checked.program
         values = program.values([*program.inputs, *[y for step in program.steps for y in step.outputs]])
         width = min(dtypes.real_of(x.dtype).itemsize for x in values if x.spec.is_inexact)
@@ -103,6 +116,7 @@ class Check:
         self._line: SourceLine | None = None
         self._search = Search(program, registry, [at for at, _ in checked.escapes])
         self._find_culprit = functools.cache(self._search.find)
+        self._find_custom_rule = functools.cache(self._search.find_custom_rule)
         self._find_traced_culprit = functools.cache(lambda k: Search(checked.traced_program(), registry).find(k))
         self._wide_gradients = functools.cache(self._compute_wide_gradients)
         self._reference_stops: Callable[[], bool] | None = None
@@ -120,16 +134,23 @@ class Check:
     def _attempt(self, compute: Callable[[], Derivatives], note: str) -> Derivatives | None:
         try:
             return compute()
-        except (Error, TypeError, ValueError, NotImplementedError) as error:
-            self._notes.append(f"{note}: {str(error).splitlines()[0].partition('. ')[0].rstrip('.')}.")
+        except Exception as error:
+            self._notes.append(f"{note}: {_first_sentence(error)}")
             return None
 
     def report(self) -> GradientReport:
-        checked, rows = self.checked, self._rows_of_values()
-        function = checked.in_float64()
+        checked = self.checked
+        if checked.failure is not None:
+            rows = [Row(name, self._order, None, None, None, "raises") for name in checked.names]
+            note = f"Taking the gradient raises {type(checked.failure).__name__}: {checked.failure}"
+            return GradientReport(self._name, rows, [note], None, None)
+        function, is_wide = checked.in_float64()
+        rows = self._rows_of_values(function)
         for order in range(1, self._order + 1):
             is_coarse = has_16_bits(checked.program)
-            differences = Differences(function, checked.point, checked.weights[:order], has_16_bits=is_coarse)
+            differences = Differences(
+                function, checked.point, checked.weights[:order], has_16_bits=is_coarse, is_wide=is_wide
+            )
             for position, name in enumerate(checked.names):
                 comparison = _Comparison(self, order, position, differences)
                 rows.append(comparison.row(name, self._verdict(comparison)))
@@ -145,12 +166,14 @@ class Check:
             return GradientReport(self._name, rows, notes, None, self._line)
         return GradientReport(self._name, rows, [_accusation(culprit), *notes], culprit.name, culprit.line)
 
-    def _rows_of_values(self) -> list[Row]:
+    def _rows_of_values(self, in_float64: Callable[[Arrays], Arrays]) -> list[Row]:
         """A row only if the values differ, for then the gradients are those of different functions."""
 
         def error(other: Derivatives | None) -> float | None:
             if other is None:
                 return None
+            if [y.shape for y in other[0]] != [y.shape for y in self.checked.immediate[0]]:
+                return math.inf
             pairs = list(zip(self.checked.immediate[0], other[0], strict=True))
             # Near zero a value may be all rounding, so the inputs set a floor for the scale.
             floor = 0.01 * min(1, max(np.abs(np.nan_to_num(wide(x))).max(initial=0) for x in self.checked.point))
@@ -161,6 +184,14 @@ class Check:
             self._notes.append("The reference computes other values than the function does.")
         elif (from_traced or 0) > 10 * self.tolerance and (error(self.jax) or 0) <= self.tolerance:
             self._notes.append("The function gave other values when called again; draw noise with ua.random.")
+        elif (plain := error(self.checked.on_plain_arrays())) and plain > 10 * self.tolerance:
+            rounding = error((in_float64([wide(x) for x in self.checked.point]), ())) or 0
+            if plain <= 10 * rounding:
+                return []
+            self._notes.append(
+                f"On plain NumPy arrays the function gives other values, by {plain:.1e} of their size, so the gradient "
+                "is that of another function. If it draws noise, draw it with ua.random."
+            )
         else:
             return []
         return [Row("the values", 0, from_reference, from_traced, None, "values differ")]
@@ -172,7 +203,8 @@ class Check:
             if error <= self.notable:
                 return "ok" if found.jax_is_finite else "NaN in JAX"
             if found.immediate is not None and found.jax_is_finite:
-                if found.probe.is_at_a_kink(error):
+                # JAX obeys a custom rule too, so its agreement says nothing of one.
+                if found.probe.is_at_a_kink(error) and not self._find_custom_rule(found.order):
                     return "kink"
                 if self._reference_stops is not None and self._reference_stops():
                     return "stop_gradient"
@@ -191,6 +223,8 @@ class Check:
         error, tolerance = found.from_differences, self.tolerance
         if error <= tolerance and max(found.from_jax, found.between_backends) <= tolerance:
             return "ok" if found.jax_is_finite else "NaN in JAX"
+        if max(found.from_jax, found.between_backends) <= tolerance and (excuse := self._excused(found)):
+            return excuse
         if found.probe.is_at_a_kink(max(error, found.from_jax, found.between_backends)):
             return "kink" if found.jax_is_finite else "NaN in JAX"
         if error <= tolerance:
@@ -207,7 +241,7 @@ class Check:
             return "stop_gradient"
         suspects = [culprit for culprit in self._search.undecided if culprit.order == found.order]
         if suspects and (found.from_jax > tolerance or not self.checked.escapes):
-            self._culprit = self._culprit or suspects[0]
+            self._culprit = self._culprit or min(suspects, key=lambda culprit: culprit.error is None)
             return "wrong rule"
         if self.checked.escapes:
             self._line = self._line or self.checked.escapes[0][1]
@@ -216,9 +250,28 @@ class Check:
             )
             self._notes += [note] * (note not in self._notes)
             return "missing"
+        op_types = {op.type for op in self.checked.program.all_ops()}
+        if found.immediate is not None and found.from_jax <= tolerance and {"StopGradient", "While"} <= op_types:
+            return "stop_gradient"  # a solver that holds its solution still, as the envelope theorem allows
         # A gradient that should be zero is all rounding, of the function's constants too.
         size = sum(float(np.abs(np.nan_to_num(wide(y), posinf=0, neginf=0)).sum()) for y in self.checked.immediate[0])
         return "rounding" if found.probe.is_below(0.01 * tolerance * size) else "mismatch"
+
+    def _excused(self, found: _Comparison) -> str | None:
+        """The verdict, if this source's gradient passes through something that accounts for its error."""
+        program, error = self.checked.program, found.from_differences
+        reached = program.part(program.steps, [program.inputs[found.position]], ()).descendants()
+        for suspect in self._search.undecided:
+            if suspect.excuse is None or suspect.order != found.order or reached.isdisjoint(suspect.outputs):
+                continue
+            if suspect.excuse == SOLVER and not (
+                error <= _MOST_ERROR_OF_A_SOLVER and error <= _ERROR_PER_ROUGHNESS * found.roughness
+            ):
+                continue
+            note = "\n".join([_EXCUSES[suspect.excuse].format(name=suspect.name), *quoted(suspect.line)])
+            self._notes += [note] * (note not in self._notes)
+            return suspect.excuse
+        return None
 
     def _is_nothing(self, found: _Comparison) -> bool:
         """Whether differences cannot tell the gradient from zero, so that relative errors mean nothing."""
@@ -232,8 +285,8 @@ class Check:
         checked = self.checked
         try:
             return wide_gradients(checked.program, checked.point, checked.weights[:order], self._registry, stops=stops)
-        except Error:
-            return None
+        except Exception:
+            return None  # a solver may refuse the wider values
 
     def _explain(self, found: _Comparison) -> None:
         checked = self.checked
@@ -271,8 +324,12 @@ def _first_call(
     raise refusal
 
 
+def _first_sentence(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].partition(". ")[0].rstrip(".") + "."
+
+
 def _accusation(culprit: Culprit) -> str:
-    holders = "".join(f", inside {name}" for name in culprit.within[::-1])
+    holders = "".join(f", inside {name}" for name in dict.fromkeys(culprit.within[::-1]))
     order = f" at order {culprit.order}" if culprit.order > 1 else ""
     if culprit.error is None:
         evidence = "it cannot be checked by itself, and every rule that can is right"
@@ -280,6 +337,7 @@ def _accusation(culprit: Culprit) -> str:
         evidence = "by itself it gives NaN or infinity where the slope is finite"
     else:
         evidence = f"by itself it is off by {100 * culprit.error:.2g}%".replace("1e+02", "100")
+    doubt = " If it is a solver's, check again at a tighter tolerance." * (culprit.excuse == SOLVER)
     return "\n".join(
-        [f"The gradient rule of {culprit.name}{holders} is wrong{order}: {evidence}.", *quoted(culprit.line)]
+        [f"The gradient rule of {culprit.name}{holders} is wrong{order}: {evidence}.{doubt}", *quoted(culprit.line)]
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +20,9 @@ from unified_api.checker.differences import (
 from unified_api.checker.program import KeptRun, Recorder, body_of, differentiated, passed_on
 from unified_api.core import dtypes
 from unified_api.core.context import current_context, use_context
-from unified_api.core.errors import Error
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle, Literal, NDArray
+from unified_api.core.op import Op
 from unified_api.core.source_lines import SourceLine, user_line
 from unified_api.explain.findings import name_of
 from unified_api.explain.replay import UNFUSED
@@ -36,6 +36,8 @@ _TOLERANCE_OF_16_BITS = 5e-2
 _REPEATS_CHECKED = 4
 # These pass one input on and send its gradient to another, so by themselves they look wrong.
 _REDIRECTING = ("ReadAfterAssign", "MatrixFunction")
+_BY_JAX = ("JaxFunction", "JaxEffect")
+SOLVER, RANDOM_DRAW = "solver", "random draw"
 
 
 class Culprit(NamedTuple):
@@ -46,6 +48,9 @@ class Culprit(NamedTuple):
     error: float | None
     # The ops that it was found inside, outermost first.
     within: tuple[str, ...] = ()
+    # Why a right rule of this kind may yet differ from the differences: `SOLVER` or `RANDOM_DRAW`.
+    excuse: str | None = None
+    outputs: Sequence[int] = ()
 
 
 def wide_gradients(
@@ -80,6 +85,15 @@ def has_16_bits(program: KeptRun) -> bool:
     return any(map(dtypes.is_half, program.all_dtypes()))
 
 
+def _excuse_of(unit: KeptRun) -> str | None:
+    """A solver's rule is that of the exact solution, and a draw's holds its quantile still. Differences do neither."""
+    ops = list(unit.all_ops())
+    if any(op.type == "JaxFunction" and repr(op.attrs["function"]).startswith("random_") for op in ops):
+        return RANDOM_DRAW
+    has_own_rule = unit.steps[-1].op.type == "CustomGradient"
+    return SOLVER if has_own_rule and any(op.type == "While" for op in ops) else None
+
+
 class Search:
     """`escapes` are the positions of the steps before which a value was read out into NumPy."""
 
@@ -89,21 +103,48 @@ class Search:
         self.undecided: list[Culprit] = []
 
     def find(self, order: int) -> Culprit | None:
-        for unit, is_opaque in sorted(self._units(), key=lambda pair: self._is_trusted(pair[0].steps[-1])):
+        """What cannot be judged by itself goes in `undecided`."""
+        for unit, is_opaque in sorted(self._units(), key=lambda pair: self._is_trusted(pair[0].steps[-1].op)):
             step = unit.steps[-1]
             error = None if is_opaque else self._error(unit, order)
-            culprit = Culprit(name_of(step.op), step.line, order, error)
-            if error is None:
-                self.undecided.append(culprit)
-            elif error:
-                return self._inside(unit, culprit) or culprit
+            if error == 0:
+                continue
+            excuse = _excuse_of(unit) or (SOLVER if is_opaque and step.op.type == "CustomGradient" else None)
+            culprit = Culprit(name_of(step.op), step.line, order, error, excuse=excuse, outputs=step.outputs)
+            if error is not None and excuse is None:
+                return self._inside(unit, culprit, Search.find) or culprit
+            if not is_opaque and (inner := self._custom_rule_inside(unit, culprit)):
+                return inner
+            self.undecided.append(culprit)
         return None
 
-    def _is_trusted(self, step: Event) -> bool:
-        rule = (self._registry or default_registry()).find(step.op.type)
-        return (
-            rule is not None and rule.is_builtin and step.op.type not in ("CustomGradient", "JaxFunction", "JaxEffect")
-        )
+    def find_custom_rule(self, order: int) -> Culprit | None:
+        """Looks only at the rules of users that hold no loop, however deep they lie.
+
+        A solver's own parts often have rules that are right only in their place.
+        """
+        for unit, is_opaque in self._units():
+            step = unit.steps[-1]
+            if is_opaque or not any(map(self._is_custom, unit.all_ops())):
+                continue
+            is_judged = self._is_custom(step.op) and _excuse_of(unit) is None
+            error = self._error(unit, order) if is_judged else None
+            if error != 0:
+                culprit = Culprit(name_of(step.op), step.line, order, error)
+                if found := self._custom_rule_inside(unit, culprit) or (error and culprit):
+                    return found
+        return None
+
+    def _custom_rule_inside(self, unit: KeptRun, outer: Culprit) -> Culprit | None:
+        holds_one = sum(map(self._is_custom, unit.all_ops())) > self._is_custom(unit.steps[-1].op)
+        return self._inside(unit, outer, Search.find_custom_rule) if holds_one else None
+
+    def _is_custom(self, op: Op) -> bool:
+        return not self._is_trusted(op) and op.type not in _BY_JAX
+
+    def _is_trusted(self, op: Op) -> bool:
+        rule = (self._registry or default_registry()).find(op.type)
+        return rule is not None and rule.is_builtin and op.type not in ("CustomGradient", *_BY_JAX)
 
     def _units(self) -> Iterator[tuple[KeptRun, bool]]:
         """A program for each op on the gradient's path, and whether that cannot be run at another point."""
@@ -135,8 +176,8 @@ class Search:
             point = [wide(x.numpy()) for x in unit.values(unit.inputs)]
             error = self._error_at(unit, point, order)
             return self._error_at(unit, [self._jittered(x) for x in point], order) if error is None else error
-        except Error:
-            return None
+        except Exception:
+            return None  # by itself, or in float64, it is asked for more than the program asked of it
 
     def _error_at(self, unit: KeptRun, point: Arrays, order: int) -> float | None:
         def function(arrays: Arrays) -> Arrays:
@@ -146,7 +187,7 @@ class Search:
         weights = self._weights(outputs, point, order)
         is_coarse = has_16_bits(unit)
         tolerance = _TOLERANCE_OF_16_BITS if is_coarse else _TOLERANCE
-        differences = Differences(function, point, weights, has_16_bits=is_coarse)
+        differences = Differences(function, point, weights, has_16_bits=is_coarse, is_wide=unit.widens_fully())
         is_decided = True
         for position, gradient in enumerate(wide_gradients(unit, point, weights, self._registry)):
             if not all(np.isfinite(x).all() for x in (*point, *outputs)):
@@ -155,7 +196,9 @@ class Search:
             probe = differences.probe(position, gradient)
             error = probe.error(tolerance)
             if not error <= tolerance:
-                if not (np.isnan(error) or probe.is_at_a_kink(error)):
+                # Libraries pass values through a rule of their own to drop the gradients that they know to be zero.
+                is_dropped = len(unit.steps) == 1 and unit.steps[0].op.type == "CustomGradient" and not gradient.any()
+                if not (np.isnan(error) or is_dropped or probe.is_at_a_kink(error)):
                     return error
                 is_decided = False
         return 0.0 if is_decided else None
@@ -168,18 +211,19 @@ class Search:
         shift = 0.03 * random_like(self._rng, array) * magnitudes(array)[0]
         return np.asarray(array + np.where(array == 0, np.abs(shift), shift), array.dtype)
 
-    def _inside(self, unit: KeptRun, outer: Culprit) -> Culprit | None:
+    def _inside(self, unit: KeptRun, outer: Culprit, find: Callable[[Search, int], Culprit | None]) -> Culprit | None:
         """The rule of a loop is wrong if one in its body is; at a higher order, so is any rule that uses it."""
         step = unit.steps[-1]
         candidates: list[tuple[KeptRun | None, int]] = []
         if step.op.type == "CustomGradient":
             candidates.append((unit.part(unit.steps[:-1], unit.inputs, passed_on(step)), outer.order))
         else:
-            candidates += [(self._body(graph, unit.values(step.inputs)), outer.order) for graph in graphs_in(step.op)]
-        if outer.order > 1:
+            states = [unit.values(ids) for ids in _first_and_last_inputs(step)]
+            candidates += [(self._body(graph, given), outer.order) for given in states for graph in graphs_in(step.op)]
+        if outer.order > 1 and outer.error is not None:
             candidates.append((self._backward_pass(_with_squares(unit)), outer.order - 1))
         for program, order in candidates:
-            found = program and Search(program, self._registry).find(order)
+            found = program and find(Search(program, self._registry), order)
             if found:
                 # An op of a graph or of a rule has a line of its own only if it came from JAX.
                 line = outer.line if found.line == user_line() or order < outer.order else found.line
@@ -196,7 +240,7 @@ class Search:
                     x = UNFUSED.adopt(x.numpy()[0, ...] if spec.is_inexact else x.native()[0])
                 inputs.append(UNFUSED.constant(self._jittered(x.numpy())) if spec.is_inexact else x)
             outputs = graph.replay(recorder, inputs[::-1], effects=False)
-        except (Error, IndexError):
+        except Exception:
             return None
         return recorder.between(_floating(inputs), outputs)
 
@@ -209,6 +253,12 @@ class Search:
             )
         assert isinstance(recorder, Recorder)
         return recorder.between([x.handle for x in sources], [g.handle for g in gradients if g is not None])
+
+
+def _first_and_last_inputs(step: Event) -> list[Sequence[int]]:
+    """A loop often starts from zeros, where a wrong rule may look right, so its body is also tried where it ends."""
+    count = len(step.outputs) - 1 if step.op.type == "While" else step.op.attrs.get("carry_count", 0)
+    return [step.inputs, [*step.outputs[:count], *step.inputs[count:]]] if count else [step.inputs]
 
 
 def _with_squares(unit: KeptRun) -> KeptRun:

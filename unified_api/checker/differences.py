@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -28,6 +28,13 @@ Arrays: TypeAlias = Sequence[NDArray]
 _NOISE_LEVELS = (1e-18, 1e-13, 1e-8)
 _NOISE_OF_16_BITS = 3e-5
 _CLEAR = 1e-3
+# For a function that changes fast, the first step is divided by ten until the slopes to either side change by less
+# than this part of themselves.
+_SETTLED = 1e-4
+_SHORTEST_STEP = 1e-14
+# To see how rough a function is, it is evaluated at these relative shifts, and held against a polynomial.
+_SURVEY = 0.2 * np.cos(np.linspace(0, np.pi, 21))
+_SURVEY_DEGREE = 10
 _ROUNDING = 8 * float(np.finfo(np.float64).eps)
 
 
@@ -85,11 +92,21 @@ def _inner(a: NDArray, b: NDArray) -> float:
 
 
 class Differences:
-    """Central differences of `function` at `point`, for the gradient of the order `len(weights)`."""
+    """Central differences of `function` at `point`, for the gradient of the order `len(weights)`.
+
+    `is_wide` says that all of it runs in float64. A narrower part would be flat at a very short step.
+    """
 
     def __init__(
-        self, function: Callable[[Arrays], Arrays], point: Arrays, weights: Sequence[Arrays], *, has_16_bits: bool
+        self,
+        function: Callable[[Arrays], Arrays],
+        point: Arrays,
+        weights: Sequence[Arrays],
+        *,
+        has_16_bits: bool,
+        is_wide: bool,
     ) -> None:
+        self.is_wide = is_wide and not has_16_bits
         self._function = function
         self._point = [wide(x) for x in point]
         self._weights, *self._directions = [[wide(w) for w in level] for level in weights]
@@ -104,7 +121,11 @@ class Differences:
             point[position] = point[position] + shift
             for sign, direction in zip(signs, self._directions, strict=True):
                 point = [x + sign * step * u for x, u in zip(point, direction, strict=True)]
-            for weight, output in zip(self._weights, self._function([np.asarray(x) for x in point]), strict=True):
+            try:
+                outputs = self._function([np.asarray(x) for x in point])
+            except Exception:
+                return math.nan, math.nan  # the step has left the function's domain, and it says so by raising
+            for weight, output in zip(self._weights, outputs, strict=True):
                 counted = np.where(weight != 0, wide(output), 0)
                 total += math.prod(signs) * _inner(weight, counted)
                 noise += _ROUNDING * float(np.abs(counted).sum())
@@ -127,10 +148,31 @@ class Probe:
         self._directions = [relative, aligned, random_like(rng, point) * magnitudes(point)[1]]
         self._at = functools.cache(self._evaluate)
         self._gradient = gradient
+        # The point itself is rounded, which counts where a function is steep.
+        terms = np.nan_to_num(np.abs(point), nan=0, posinf=0) * np.nan_to_num(np.abs(gradient), nan=0, posinf=0)
+        self._noise_of_the_point = _ROUNDING / 8 * float(np.linalg.norm(terms.ravel()))
 
     def _evaluate(self, direction: int, multiple: int, step: float) -> tuple[float, float]:
         shift = multiple * step * self._directions[direction]
-        return self._differences.lower_order(self._position, shift, step)
+        value, noise = self._differences.lower_order(self._position, shift, step)
+        return value, noise + self._noise_of_the_point
+
+    def _steps(self) -> Iterator[float]:
+        """The usual steps, and then shorter ones for as long as the function, not the gradient, calls for them."""
+        yield from self._differences.steps
+        step = self._differences.steps[0]
+        while self._differences.is_wide and step > _SHORTEST_STEP and not self._is_settled(step):
+            step /= 10
+            yield step
+
+    def _is_settled(self, step: float) -> bool:
+        """Whether the function is straight to each side at this step, as far as rounding lets one tell."""
+        for at, side in itertools.product(range(len(self._directions)), (1, -1)):
+            long, short = (self._at(at, side, h)[0] - self._at(at, 0, h)[0] for h in (step, step / 10))
+            noise = 10 * self._at(at, 0, step / 10)[1]
+            if not abs(long - 10 * short) <= _SETTLED * abs(long) + noise and math.isfinite(short):
+                return False
+        return True
 
     def _slopes(self, step: float) -> list[tuple[int, float, float]]:
         """Each direction that stays in the function's domain, with its slope and that slope's rounding error."""
@@ -156,7 +198,7 @@ class Probe:
         clear: list[float] = []
         drowned: list[float] = []
         with np.errstate(all="ignore"):
-            for step in self._differences.steps:
+            for step in self._steps():
                 errors, is_clear = [], False
                 for at, slope, noise in self._slopes(step):
                     scale = self._scale(at, slope, gradient)
@@ -167,6 +209,23 @@ class Probe:
                 if clear and clear[-1] <= enough:
                     break
         return min(clear or drowned, default=math.nan)
+
+    def roughness(self) -> float:
+        """How far the function strays from a smooth curve nearby, relative to its slope.
+
+        A solver's result jumps by about its tolerance wherever it takes one step more.
+        """
+        found, step = 0.0, self._differences.steps[-1]
+        with np.errstate(all="ignore"):
+            for at, direction in enumerate(self._directions):
+                values = np.array(
+                    [self._differences.lower_order(self._position, t * direction, step)[0] for t in _SURVEY]
+                )
+                shifts, values = _SURVEY[np.isfinite(values)], values[np.isfinite(values)]
+                if len(values) > _SURVEY_DEGREE + 2:
+                    curve = np.polynomial.Chebyshev.fit(shifts, values, _SURVEY_DEGREE)
+                    found = max(found, np.abs(curve(shifts) - values).max() / self._scale(at, 0, self._gradient))
+        return found
 
     def is_below(self, size: float) -> bool:
         """Whether the gradient, and the differences at some step, are both this small along every direction."""
@@ -179,9 +238,11 @@ class Probe:
         """Whether the slopes to the left and to the right differ by enough to account for this error."""
         bends = []
         with np.errstate(all="ignore"):
-            for step in self._differences.steps:
+            for step in self._steps():
                 jumps = []
                 for at, slope, noise in self._slopes(step):
+                    if step not in self._differences.steps and noise > _CLEAR * self._scale(at, slope, self._gradient):
+                        jumps.append(math.nan)  # rounding would hide a kink
                     far, near, middle, ahead, beyond = (self._at(at, k, step)[0] for k in range(-2, 3))
                     # The second difference of a smooth function grows with the square of the step, and cancels.
                     jump = abs(far + beyond - 4 * (near + ahead) + 6 * middle) / (2 * step)

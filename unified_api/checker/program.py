@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.function import GraphFunction
-from unified_api.core.graph import Graph
+from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, Op, op_of
 from unified_api.core.source_lines import SourceLine, user_line
@@ -22,6 +22,7 @@ from unified_api.explain.sandbox import Sandbox
 from unified_api.tape.history import Event
 
 READ_AFTER_ASSIGN = op_of("ReadAfterAssign")
+_OF_FIXED_WIDTH = ("JaxFunction", "JaxEffect", "Bitcast")
 
 
 def passed_on(step: Event) -> Sequence[int]:
@@ -131,6 +132,15 @@ class KeptRun(RecordedRun[Event]):
     def all_dtypes(self) -> set[dtypes.DType]:
         return {self.kept[x].dtype for step in self.steps for x in (*step.inputs, *step.outputs)}
 
+    def all_ops(self) -> Iterator[Op]:
+        """With those in the bodies of loops and branches."""
+        return _with_inner_ops(step.op for step in self.steps)
+
+    def widens_fully(self) -> bool:
+        """Whether `run_wide` leaves nothing narrower than float64 between the inputs and the outputs."""
+        is_wide = all(dtype is in_64_bits(dtype) for dtype in self.all_dtypes())
+        return is_wide or not any(op.type.startswith(_OF_FIXED_WIDTH) for op in self.all_ops())
+
     def run_wide(self, ctx: AbstractContext, inputs: Sequence[Handle], *, stops: bool = False) -> list[Handle]:
         """Runs in float64. Without `stops`, gradients pass through stop_gradient and assignments."""
 
@@ -151,6 +161,13 @@ class KeptRun(RecordedRun[Event]):
             return operands[: len(step.outputs)] if op.type == "CustomGradient" else current_context().run(op, operands)
 
         return ctx.trace(lambda _, xs: self.again(xs, run), [x.spec for x in self.values(self.inputs)], "forward")
+
+
+def _with_inner_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        for graph in graphs_in(op):
+            yield from _with_inner_ops(node.signature.op for node in graph.nodes)
 
 
 def _with_wide_closures(op: Op, is_tracing: bool) -> Op:
@@ -200,7 +217,7 @@ def _cast(ctx: AbstractContext, value: Handle, dtype: dtypes.DType) -> Handle:
 
 def _keeps_its_dtype(op: Op) -> bool:
     """In another dtype a random op would draw other numbers, and a traced JAX function would not run."""
-    return op.type.startswith(("JaxFunction", "JaxEffect", "StatelessRandom", "StatelessMultinomial", "Bitcast"))
+    return op.type.startswith((*_OF_FIXED_WIDTH, "StatelessRandom", "StatelessMultinomial"))
 
 
 def _run_wide(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unified_api.core.errors import Error
 from unified_api.core.source_lines import SourceLine
 
-PASSING = ("ok", "kink", "stop_gradient", "NaN in JAX", "JAX differs", "rounding")
+PASSING = ("ok", "kink", "stop_gradient", "NaN in JAX", "JAX differs", "rounding", "solver", "random draw")
 _HEADINGS = ("source", "order", "immediate vs JAX", "traced vs JAX", "vs differences", "verdict")
 _MOST_ROWS = 24
 
