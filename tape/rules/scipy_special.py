@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from unified_api.core.errors import UnimplementedError
 from unified_api.ops.elementwise import maximum, sign
-from unified_api.ops.logic import where
+from unified_api.ops.logic import isinf, where
 from unified_api.ops.powers import square
 from unified_api.ops.scipy_special import scipy_special as f
-from unified_api.ops.special import digamma, gammaln, xlogy
+from unified_api.ops.shape_derivatives import shape_derivative
+from unified_api.ops.special import digamma, xlogy
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import cos, exp, log1p, sin
 from unified_api.tape.registry import ForwardOperation, Masking, rule
+from unified_api.tape.rules.shape_derivatives import beta_density, gamma_density
 from unified_api.tape.rules.shared import Backward, adjoint
 
 # Of the result and the arguments.
@@ -39,6 +42,51 @@ def _rgamma(y: Tensor, x: Tensor) -> Tensor:
     return where(x > 0, -y * digamma(x), reflected)
 
 
+def _t_by_degrees(y: Tensor, df: Tensor, t: Tensor) -> Tensor:
+    """A tail is half of `betainc(df / 2, 1 / 2, df / (df + t²))`."""
+    by_shape = sign(t) * shape_derivative((1, 0), df / 2, 0.5, df / (df + square(t))) / 4
+    # Near zero the slope is linear in `t`, which the product above hides from the next derivative.
+    near = t * _t_density(df, t) * (digamma((df + 1) / 2) - digamma(df / 2) - 1 / df) / 2
+    return where(square(t) < 1e-10, near, where(isinf(t), 0, -by_shape - t * _t_density(df, t) / (2 * df)))
+
+
+def _f_density(y: Tensor, m: Tensor, n: Tensor, x: Tensor) -> Tensor:
+    return beta_density(m / 2, n / 2, m * x / (m * x + n)) * m * n / square(m * x + n)
+
+
+def _f_by_degrees(position: int, y: Tensor, m: Tensor, n: Tensor, x: Tensor) -> Tensor:
+    by_shape = shape_derivative((1 - position, position), m / 2, n / 2, 1 / (1 + n / (m * x))) / 2
+    return by_shape + where((x == 0) | isinf(x), 0, x * _f_density(y, m, n, x) / (-n if position else m))
+
+
+def _of_complement(slopes: Sequence[Slope]) -> tuple[Slope, ...]:
+    return tuple([lambda *values, slope=slope: -slope(*values) for slope in slopes])
+
+
+def _of_inverse(slopes: Sequence[Slope]) -> tuple[Slope, ...]:
+    """Of a quantile, from those of the distribution function, by the implicit function theorem."""
+
+    def by_shape(slope: Slope, y: Tensor, *arguments: Tensor) -> Tensor:
+        moved = slope(arguments[-1], *arguments[:-1], y)
+        # The ends of the support stay where they are.
+        return where((arguments[-1] == 0) | (arguments[-1] == 1), 0, -moved * by_probability(y, *arguments))
+
+    def by_probability(y: Tensor, *arguments: Tensor) -> Tensor:
+        return 1 / slopes[-1](arguments[-1], *arguments[:-1], y)
+
+    return (*[functools.partial(by_shape, slope) for slope in slopes[:-1]], by_probability)
+
+
+# Of distribution functions, by each shape and then by the point.
+_BETA: tuple[Slope, ...] = (
+    lambda y, *arguments: shape_derivative((1, 0), *arguments),
+    lambda y, *arguments: shape_derivative((0, 1), *arguments),
+    lambda y, *arguments: beta_density(*arguments),
+)
+_GAMMA: tuple[Slope, ...] = (lambda y, a, x: shape_derivative((1,), a, x), lambda y, a, x: gamma_density(a, x))
+_STUDENT: tuple[Slope, ...] = (_t_by_degrees, lambda y, df, t: _t_density(df, t))
+_FISHER: tuple[Slope, ...] = (functools.partial(_f_by_degrees, 0), functools.partial(_f_by_degrees, 1), _f_density)
+
 # The slope by each argument; None where none is known, as by the order of a Bessel function.
 SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "jv": (None, lambda y, v, x: _neighbours("jv", v, x, 0.5, -0.5)),
@@ -60,10 +108,17 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
         lambda y, n, k: y * (digamma(n + 1) - digamma(n - k + 1)),
         lambda y, n, k: y * (digamma(n - k + 1) - digamma(k + 1)),
     ),
-    "gammaincinv": (None, lambda y, a, p: exp(gammaln(a) + y - xlogy(a - 1, y))),
-    "betaincinv": (None, None, lambda y, a, b, p: exp(f("betaln", a, b) - xlogy(a - 1, y) - xlogy(b - 1, 1 - y))),
-    "stdtr": (None, lambda y, df, t: _t_density(df, t)),
-    "stdtrit": (None, lambda y, df, p: 1 / _t_density(df, y)),
+    "betainc": _BETA,
+    "betaincc": _of_complement(_BETA),
+    "betaincinv": _of_inverse(_BETA),
+    "betainccinv": _of_inverse(_of_complement(_BETA)),
+    "gammaincinv": _of_inverse(_GAMMA),
+    "gammainccinv": _of_inverse(_of_complement(_GAMMA)),
+    "stdtr": _STUDENT,
+    "stdtrit": _of_inverse(_STUDENT),
+    "fdtr": _FISHER,
+    "fdtrc": _of_complement(_FISHER),
+    "fdtri": _of_inverse(_FISHER),
     "erf": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(-square(z)),),
     "erfc": (lambda y, z: -_ERF_SLOPE_AT_ZERO * exp(-square(z)),),
     "erfi": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(square(z)),),

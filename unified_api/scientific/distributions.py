@@ -143,7 +143,7 @@ def _log_binomial(n: Any, k: Any) -> Tensor:
 
 
 def _binomial_tail(k: Tensor, n: Tensor, p: Tensor, is_upper: bool) -> Tensor:
-    inside = _special("betainc", k + 1, n - k, p) if is_upper else _special("betainc", n - k, k + 1, 1 - p)
+    inside = scipy_special("betainc", k + 1, n - k, p) if is_upper else scipy_special("betainc", n - k, k + 1, 1 - p)
     return where(k >= n, 0.0 if is_upper else 1.0, inside)
 
 
@@ -287,8 +287,8 @@ _FAMILIES = {
         "a b",
         _UNIT,
         lambda z, a, b: xlogy(a - 1, z) + xlog1py(b - 1, -z) - scipy_special("betaln", a, b),
-        lambda z, a, b: _special("betainc", a, b, z),
-        lambda z, a, b: _special("betainc", b, a, 1 - z),
+        lambda z, a, b: scipy_special("betainc", a, b, z),
+        lambda z, a, b: scipy_special("betainc", b, a, 1 - z),
         lambda q, a, b: scipy_special("betaincinv", a, b, q),
     ),
     "poisson": _Family(
@@ -335,8 +335,8 @@ _FAMILIES = {
         "n p",
         _HALF_LINE,
         lambda k, n, p: _log_binomial(n + k - 1, k) + n * log(p) + xlog1py(k, -p),
-        lambda k, n, p: _special("betainc", n, k + 1, p),
-        lambda k, n, p: _special("betainc", k + 1, n, 1 - p),
+        lambda k, n, p: scipy_special("betainc", n, k + 1, p),
+        lambda k, n, p: scipy_special("betainc", k + 1, n, 1 - p),
         is_discrete=True,
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     ),
