@@ -15,6 +15,7 @@ from unified_api.core.graph import make_graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, STOP_GRADIENT, Op, op_of
 from unified_api.core.overwrites import leave_mark, mark_of, pass_on_marks
+from unified_api.following.boundary import call_as_given
 from unified_api.ops.convert import to_handle
 from unified_api.ops.tensor import Tensor
 from unified_api.pytrees.trees import is_numeric, pick
@@ -36,7 +37,7 @@ def recompute_grad(f: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(f)
     def recomputing(*args: Any, **kwargs: Any) -> Any:
         ctx = current_context()
-        return (_traced if ctx.is_tracing else _at_once)(ctx, functools.partial(f, *args, **kwargs), name)
+        return (_traced if ctx.is_tracing else _at_once)(ctx, functools.partial(call_as_given, f, args, kwargs), name)
 
     return cast(Callable[P, R], recomputing)
 

@@ -101,9 +101,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> pullback([1.0, 0.0])
     (Tensor([2., 0.], dtype=float32),)
     """
-    call = TapedCall(
-        lambda values: call_as_given(fun, values, {}), with_numpy_arrays(primals), has_aux, persistent=True
-    )
+    call = TapedCall(lambda values: call_as_given(fun, values), with_numpy_arrays(primals), has_aux, persistent=True)
 
     def pullback(cotangent: Any) -> Any:
         return call.gradients(
@@ -124,7 +122,7 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise bad_type("primals and tangents must be tuples, with one entry for each argument of the function.")
     primals = with_numpy_arrays(primals)
-    call = TapedCall(lambda values: call_as_given(fun, values, {}), primals, has_aux, forward=True)
+    call = TapedCall(lambda values: call_as_given(fun, values), primals, has_aux, forward=True)
     derivative = call.tangents(
         directions_of(primals, call.inputs, tangents, call.sources, "the tangents", "the primals")
     )

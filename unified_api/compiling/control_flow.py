@@ -17,6 +17,7 @@ from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.overwrites import pass_on_marks
+from unified_api.following.boundary import call_as_given
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.logic import logical_not, where
@@ -73,7 +74,7 @@ def _trace_branches(
 
     def traced(name: str, widths: dict[int, dtypes.DType]) -> tuple[GraphFunction, Values]:
         def branch(_: Sequence[Handle]) -> Any:
-            leaves, skeleton = pick(branches[name](*tree_map(as_tensor, operands)), is_numeric)
+            leaves, skeleton = pick(call_as_given(branches[name], tree_map(as_tensor, operands)), is_numeric)
             return skeleton.fill([box(to_handle(y, widths[at])) if at in widths else y for at, y in enumerate(leaves)])
 
         return trace_body(branch, name)[:2]
@@ -201,7 +202,7 @@ def scan(
         )
 
     def step(state: Any, slices: Sequence[Handle]) -> tuple[Any, Any]:
-        result = f(state, sequences.filled(slices))
+        result = call_as_given(f, (state, sequences.filled(slices)))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise bad_type(f"f must return a pair (carry, y), with None for y if there is none; got {result!r}.")
         return result[0], result[1]
@@ -245,16 +246,16 @@ def while_loop(
     if bound is not None and bound < 0:
         raise bad_value(f"max_iterations must not be negative; got {bound}.")
     start = Values(init_val)
-    first = _predicate(cond_fun(start.filled(start.handles)), "the result of cond_fun")
+    first = _predicate(call_as_given(cond_fun, [start.filled(start.handles)]), "the result of cond_fun")
 
     def step(state: Any, _: Sequence[Handle]) -> tuple[Any, Any]:
-        after = Values(body_fun(state))
+        after = Values(call_as_given(body_fun, [state]))
         value = after.filled(after.handles)
         # A state of the wrong type should be reported as that, not by whatever cond_fun makes of it.
         is_alike = after.skeleton.matches(start.skeleton) and [s.shape for s in after.specs] == [
             s.shape for s in start.specs
         ]
-        return value, box(_predicate(cond_fun(value), "the result of cond_fun")) if is_alike else None
+        return value, box(_predicate(call_as_given(cond_fun, [value]), "the result of cond_fun")) if is_alike else None
 
     function, _, _ = _trace_loop(step, start, (), "body_fun")
     count = len(start.handles)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from jax.tree_util import tree_leaves, tree_map
+from jax.tree_util import tree_leaves
 
 from unified_api.compiling.bodies import trace_body
 from unified_api.compiling.wrapped import Numeric, P, R
@@ -17,14 +17,15 @@ from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, make_graph, needed_nodes
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY, op_of
+from unified_api.following.boundary import at_full_width, call_as_given, call_followed
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.convert import box_type, to_handle
 from unified_api.ops.creation import arange
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.random import STATE_NAME
-from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.tensor import NumPyStandIn, Tensor, box
 from unified_api.pytrees.model_changes import draw_counters
-from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
+from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten, tree_map
 
 if TYPE_CHECKING:
     from unified_api.compiling.wrapped import Like
@@ -83,7 +84,9 @@ def vmap(
             for at, handle in zip(places, slices, strict=True):
                 own[at] = box_type(leaves[at])(handle)
             own_args, own_kwargs = structure.unflatten(own)
-            return fun(*own_args, **own_kwargs)
+            if any(isinstance(x, NumPyStandIn) for x in own) and Tensor not in map(type, own):
+                return tree_map(at_full_width, call_followed(fun, own_args, own_kwargs))
+            return call_as_given(fun, own_args, own_kwargs)
 
         function, results, batches = trace_body(body, "vmap", sliced=batches)
         size = sizes.pop()

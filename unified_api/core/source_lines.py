@@ -60,8 +60,9 @@ def is_library(frame: FrameType) -> bool:
     if known is None:
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
-        # These only stand between the user's line and ours, as in `jax.tree.map(ua.exp, tree)`.
-        is_go_between = package == "contextlib" or (package == "jax" and module.endswith(("tree", "tree_util")))
+        # These only stand between the user's line and ours, as in `jax.tree.map(ua.exp, tree)` or `np.cov(x)`.
+        is_tree_map = package == "jax" and module.endswith(("tree", "tree_util"))
+        is_go_between = is_tree_map or (package in ("contextlib", "numpy", "scipy") and ".tests." not in module)
         known = library_files[filename] = package == "unified_api" or is_go_between
     return known
 

@@ -35,8 +35,9 @@ def call_followed(
         return result
 
 
-def call_as_given(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_as_given(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
     """For a function that a user has given to the library: it is followed if its caller is."""
+    kwargs = kwargs or {}
     return call_followed(function, args, kwargs) if is_following() else function(*args, **kwargs)
 
 
@@ -82,8 +83,8 @@ def from_numpy(function: Callable[P, Any]) -> Callable[P, Any]:
         leaves = tree_leaves((args, kwargs))
         if not any(map(is_plain_tensor, leaves)):
             return call_followed(function, args, kwargs)
-        args, kwargs = [_with_numpy_values(x) for x in args], {k: _with_numpy_values(x) for k, x in kwargs.items()}
-        result = call_followed(function, args, kwargs)
+        named = {name: _with_numpy_values(x) for name, x in kwargs.items()}
+        result = call_followed(function, [_with_numpy_values(x) for x in args], named)
         return _mapped(lambda y: box(y.handle), LooseTensor, result)
 
     return functools.update_wrapper(of_tensors, function, updated=())

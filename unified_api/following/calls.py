@@ -11,7 +11,15 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, MethodWrapperType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -19,12 +27,14 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache, cached
 from unified_api.core.context import current_context
+from unified_api.following.draws import DRAWS, GENERATORS
 from unified_api.following.rewriting import is_rewritten, rewritten
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import packed
 from unified_api.ops.ndarray.array import Array, array_like
 from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor
+from unified_api.pytrees.trees import tree_map
 
 Function = Callable[..., Any]
 
@@ -37,6 +47,8 @@ _OPAQUE = (
     *("_pytest", "pytest", "IPython", "tqdm", "threadpoolctl", "unified_api"),
     *("numpy.ma", "numpy.matrixlib", "numpy.random", "numpy.testing", "numpy._core.arrayprint", "scipy.sparse"),
 )
+# Nothing that these give is computed on.
+_ONLY_LOOKING = ("matplotlib.pyplot", "matplotlib.axes", "numpy.testing")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LIBRARIES = ("numpy", "scipy")
 # They look at their caller's frame, or at no element of an array.
@@ -47,6 +59,7 @@ _DIRECT = frozenset({
 _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.OrderedDict, collections.defaultdict})
 _ATOMS = frozenset({bool, int, float, complex, str, type(None), np.ndarray, np.float64, np.int64, slice, range, type})
 _WRITING_METHODS = frozenset({"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
+_STOOD_FOR = (np.ndarray, np.generic, float, complex)
 _DISPATCHER, _MEMOISED = type(np.sum), type(functools.cache(len))
 _FOLLOWED, _LIBRARY, _OWN, _FOREIGN = range(4)
 # By the id of a function's code: that code, which keeps the id its own, and what it was rewritten to.
@@ -115,8 +128,8 @@ def follow(callee: Any) -> Any:
     kind = type(callee)
     if kind is FunctionType:
         treatment = _treatment(str(callee.__globals__.get("__name__")))
-        if treatment == _LIBRARY and is_rewritten(callee.__code__):
-            return callee
+        if treatment == _LIBRARY and (is_rewritten(callee.__code__) or _treatment(str(callee.__module__)) != _LIBRARY):
+            treatment = _FOLLOWED  # it has a user's function inside, as that of a decorator does
         if treatment == _FOLLOWED:
             return from_source(callee) or MethodType(_foreign, callee)
         if callee in _DIRECT:
@@ -125,6 +138,8 @@ def follow(callee: Any) -> Any:
     if kind is MethodType:
         if isinstance(callee.__self__, logging.Logger):
             return callee
+        if isinstance(callee.__self__, GENERATORS):
+            return MethodType(_draw, callee)
         return MethodType(follow(callee.__func__), callee.__self__)
     if kind is np.ufunc:
         return MethodType(_ufunc, callee)
@@ -140,6 +155,8 @@ def follow(callee: Any) -> Any:
         return MethodType(_memoised, callee)
     if kind is MethodWrapperType and callee.__name__ == "__call__" and isinstance(callee.__self__, type):
         return MethodType(_construct, callee.__self__)
+    if kind in (MethodDescriptorType, WrapperDescriptorType) and issubclass(callee.__objclass__, _STOOD_FOR):
+        return MethodType(_unbound_method, callee)
     if kind is np.vectorize and callee.signature is None and callable(callee.pyfunc):
         return MethodType(REPLACEMENTS[np.vectorize.__call__], callee)
     method = member(kind, "__call__")
@@ -156,6 +173,8 @@ def _follow_builtin(callee: Any) -> Any:
         return MethodType(_array_method, callee)
     if type(owner) is np.ufunc:
         return MethodType(_ufunc, callee)
+    if isinstance(owner, GENERATORS):
+        return MethodType(_draw, callee)
     if callee in _DIRECT:
         return callee
     is_library = _treatment(str(callee.__module__)) == _LIBRARY
@@ -291,6 +310,20 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(array, name)(*args, **kwargs)
 
 
+def _unbound_method(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As in `type(x).sum(x)`."""
+    if isinstance(x, LooseTensor) or type(x) is np.ndarray:
+        return follow(getattr(shadows.current(x), method.__name__))(*args, **kwargs)
+    return _foreign(method, x, *args, **kwargs)
+
+
+def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    if method.__name__ in DRAWS and holds_live((args, *kwargs.values())):
+        return DRAWS[method.__name__](method.__self__, *args, **kwargs)
+    return _foreign(method, *args, **kwargs)
+
+
 def as_array(array: Any) -> Array:
     """A copy of a real ndarray."""
     return array_like(array, current_context().constant(array))
@@ -307,10 +340,16 @@ def _real(x: Any, copies: list[tuple[Array, Any]]) -> Any:
     return copies[-1][1]
 
 
+def _looked_at(x: Any) -> Any:
+    return x.handle.numpy()[()] if isinstance(x, LooseTensor) and x.handle.is_concrete else x
+
+
 def _foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Code that cannot be followed. It gets real arrays where it can, and what it writes into those is kept."""
     if shadows.by_owner:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    if str(getattr(callee, "__module__", None)).startswith(_ONLY_LOOKING):
+        args, kwargs = tree_map(_looked_at, (args, kwargs))
     copies: list[tuple[Array, Any]] = []
     if not _ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
         args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}

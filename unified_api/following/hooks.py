@@ -6,6 +6,7 @@ And where Python would call a method of a user's class, that call is followed.
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -16,9 +17,9 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.errors import Error, TracedValueError
-from unified_api.following import replacements  # noqa: F401
 from unified_api.following.calls import as_array, is_followed_class, member
 from unified_api.following.calls import follow as follow
+from unified_api.following.replacements import example_of
 from unified_api.ops.ndarray import arithmetic, shadows
 from unified_api.ops.ndarray.array import Array, python_number
 from unified_api.ops.ndarray.shadows import by_owner, current_in
@@ -117,7 +118,11 @@ for _name in arithmetic.UNARY:
 
 def attribute(x: Any, name: str) -> Any:
     kind = type(x)
-    if kind is ModuleType or kind is Array or kind in _CONTAINERS:
+    if kind is ModuleType or kind in _CONTAINERS:
+        return getattr(x, name)
+    if kind in _STAND_INS and name in ("__class__", "__array_namespace__"):
+        return getattr(example_of(x), name)
+    if kind is Array:
         return getattr(x, name)
     if kind is np.ndarray:
         return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
@@ -141,7 +146,7 @@ def _getter(x: Any, descriptor: Any, name: str) -> Callable[[], Any] | None:
         return None
     get = member(type(descriptor), "__get__")
     if isinstance(descriptor, property) and type(get) is not FunctionType:
-        return descriptor.fget and (lambda: follow(descriptor.fget)(x))
+        return None if descriptor.fget is None else functools.partial(follow(descriptor.fget), x)
     if type(get) is FunctionType and (hasattr(descriptor, "__set__") or name not in getattr(x, "__dict__", ())):
         return lambda: follow(get)(descriptor, x, type(x))
     return None

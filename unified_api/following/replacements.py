@@ -157,6 +157,7 @@ def _iterating(original: Function, *, calls_first: bool = False) -> Function:
     return replacement
 
 
+_original: Function
 for _original in (enumerate, zip, list, tuple, sorted):
     REPLACEMENTS[_original] = _iterating(_original)
 for _original in (map, filter, itertools.starmap):

@@ -115,8 +115,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
-        if all(isinstance(x, ast.Tuple | ast.List) for x in node.targets):
-            node.value = _current(node.value)
+        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = _iterated(node.value)
         return node
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
@@ -127,13 +127,18 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_comprehension = visit_For
 
-    def visit_Starred(self, node: ast.Starred | ast.YieldFrom | ast.FormattedValue) -> ast.AST:
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.AST:
         self.generic_visit(node)
         if isinstance(getattr(node, "ctx", _LOAD), ast.Load):
-            node.value = _current(node.value)
+            node.value = _iterated(node.value)
         return node
 
-    visit_YieldFrom = visit_FormattedValue = visit_Starred
+    visit_YieldFrom = visit_Starred
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        node.value = _current(node.value)
+        return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         self.generic_visit(node)

@@ -11,6 +11,7 @@ import numpy as np
 
 from unified_api import ops
 from unified_api.core import dtypes
+from unified_api.core.conditions import note_capture
 from unified_api.core.context import current_context
 from unified_api.core.dtypes import DType
 from unified_api.core.errors import bad_type, bad_value
@@ -187,7 +188,8 @@ class Tensor(Operators):
         return numpy_functions.to_array(self, dtype, copy, sys._getframe(1))
 
     def __bool__(self) -> bool:
-        return bool(_single(self.handle))
+        note_capture(handle := self.handle)
+        return bool(_single(handle))
 
     def __float__(self) -> float:
         return float(_number(self, "float"))
@@ -612,7 +614,7 @@ class WeakTensor(LooseTensor):
 def _is_basic(key: Any) -> bool:
     """Whether NumPy would answer this key with a view."""
     for item in key if type(key) is tuple else (key,):
-        if type(item) is not slice and (isinstance(item, list | tuple) or getattr(item, "ndim", 0)):
+        if type(item) is not slice and (isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0):
             return False
     return True
 

@@ -69,6 +69,7 @@ _LOOKING = frozenset(
 )
 
 
+_GIVING_INDICES = ("numpy.arg", "numpy.count_nonzero", "numpy.nonzero", "numpy.searchsorted")
 # Of a result with no axis, NumPy makes a scalar; but not of these.
 _GIVING_ARRAYS = frozenset({"numpy.where", "numpy.select", "numpy.full"})
 
@@ -83,7 +84,9 @@ def path_of(original: Any) -> str:
     module, name = str(original.__module__), getattr(original, "__qualname__", original.__name__)
     public = module.split("._")[0]
     is_public = getattr(sys.modules.get(public), name, None) is original
-    return f"{public if is_public else module}.{name}"
+    # What a decorator has wrapped has the name of the wrapper, and must not be taken for it.
+    is_wrapped = not is_public and module == public and "." not in name and hasattr(sys.modules.get(public), name)
+    return f"{public if is_public else module}.{name}{'.__wrapped__' * (is_wrapped and type(original) is FunctionType)}"
 
 
 def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -219,6 +222,7 @@ def _as_ops(
 ) -> Any:
     """Numbers and integers become float64, as in NumPy, unless they are beside a narrower tensor."""
     is_narrow = any(dtypes.is_inexact(x.dtype) and not dtypes.is_wide(x.dtype) for x in tensors)
+    is_narrow = is_narrow and not path.startswith(_GIVING_INDICES)
     try:
         with dtypes.default_dtype(dtypes.default_float() if is_narrow else dtypes.float64):
             result = _computed(path, original, args, dict(kwargs), method)

@@ -51,6 +51,12 @@ COMPARISONS = {
 }  # fmt: skip
 UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _KEEPING_BOOLEANS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS.values())
+_RAISING: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.power: operator.pow,
+}
 # These ask only whether an element is zero.
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
@@ -152,12 +158,20 @@ def _operator_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         return as_left_would(tables[0], result)
     if not takes_numpys_rules(inputs):
         return NotImplemented
+    if ufunc is np.multiply and any(type(x) in (list, tuple) for x in inputs):
+        items, count = sorted(inputs, key=lambda x: isinstance(x, ops.Tensor))
+        if isinstance(count, ops.ScalarStandIn) and dtypes.is_integer(count.dtype):
+            return items * operator.index(count)
     if not all(type(x) in _NUMBERS or type(x) is ops.ScalarStandIn for x in inputs):
         return ufunc_result(ufunc, inputs)
     if not all(type(x) in _NUMBERS or x.dtype in _FULL_WIDTH for x in inputs):
         return NotImplemented
     if ufunc not in _KEEPING_BOOLEANS:
         inputs = [_counted(x) for x in inputs]
+    if ufunc in _RAISING and all(type(x) in _NUMBERS or x.handle.is_concrete for x in inputs):
+        # Python raises where NumPy gives infinity, and its power of a negative number may be complex.
+        value = _RAISING[ufunc](*[x if type(x) in _NUMBERS else x.handle.numpy().item() for x in inputs])
+        inputs = [inputs[0] + 0j, inputs[1]] if type(value) is complex else inputs
     result = ufunc_result(ufunc, inputs)
     return tuple([ops.ScalarStandIn(y.handle) for y in result]) if ufunc.nout > 1 else ops.ScalarStandIn(result.handle)
 
@@ -196,10 +210,12 @@ def _fast(op_type: str, general: Callable[..., Any], *, reflected: bool) -> Call
             b = literal(float(other), dtype)
         else:
             return general(self, other)
+        is_python = type(self) is ops.ScalarStandIn and (kind is type(self) or kind is float or kind is int)
+        if is_python and op_type == "Div":
+            return general(self, other)
         y = (_chosen() or backend.default_context).run(op, (b, a) if reflected else (a, b))[0]
         ndim = y.spec.ndim
         if not ndim:
-            is_python = type(self) is ops.ScalarStandIn and (kind is type(self) or kind is float or kind is int)
             return ops.ScalarStandIn(y) if is_python else numpy_value(y)
         result = ops.array.array_of(y)
         return ops.array.laid_out_like(result, (self, other)) if ndim > 1 and is_elementwise else result

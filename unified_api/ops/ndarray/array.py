@@ -53,7 +53,7 @@ class Array(NumPyStandIn):
 
     def __init__(self, handle: Handle) -> None:
         self._value, self._buffer = handle, None
-        if not handle.is_concrete and handle.spec.is_known:
+        if handle.spec.is_known:
             self._own(Buffer(handle, is_argument=True))
 
     def _own(self, buffer: Buffer) -> Buffer:
@@ -80,18 +80,18 @@ class Array(NumPyStandIn):
 
     @property
     def shape(self) -> Shape:
-        return self._value.spec.shape if self._buffer is None else self._layout[1]  # type: ignore[no-any-return]
+        return self._value.spec.shape if self._buffer is None else self._layout[1]
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        view = self.reshape(shape)
+        view: Any = self.reshape(shape)
         if view._buffer is not self._buffer:
             raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
         self._layout, self._read_from = view._layout, -1
 
     @property
     def ndim(self) -> int:
-        return self._value.spec.ndim if self._buffer is None else len(self._layout[1])  # type: ignore[no-any-return]
+        return self._value.spec.ndim if self._buffer is None else len(self._layout[1])
 
     @property
     def size(self) -> int:
@@ -114,7 +114,7 @@ class Array(NumPyStandIn):
         buffer = self._buffer or self._own(Buffer(self._value))
         items = key if type(key) is tuple else (key,)
         layout = layouts.indexed(self._layout, items) or _indexed_by_scalars(self._layout, items)
-        if buffer.is_argument:
+        if buffer.is_argument and current_context().is_tracing:
             refuse_traced_write()
         if type(value) is Array and value._buffer is buffer and value._layout == layout:
             return  # the last step of `x[i] += v`
@@ -237,6 +237,11 @@ class Array(NumPyStandIn):
     def _part(self, *, is_real: bool) -> Array:
         buffer = ComplexPart(self._buffer or self._own(Buffer(self._value)), is_real=is_real)
         return view_of(buffer, self._layout, self._is_writeable)
+
+    @property
+    def base(self) -> Array | None:
+        buffer = self._buffer
+        return None if buffer is None or self._layout is buffer.layout else view_of(buffer, buffer.layout, True)
 
     @property
     def flags(self) -> Any:

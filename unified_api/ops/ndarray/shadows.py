@@ -46,7 +46,7 @@ class _Shadow:
     def release(self) -> None:
         """Gives the ndarray the numbers that it would have had, or those that it had."""
         owner, handle = self.owner(), self.buffer.handle
-        if owner is not None and by_owner.pop(id(owner), None):
+        if owner is not None and by_owner.pop(id(owner), None) is not None:
             owner.setflags(write=True)
             if self.before is not None:
                 owner[...] = self.before

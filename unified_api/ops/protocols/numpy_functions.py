@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
+from unified_api.core.conditions import note_capture
 from unified_api.core.context import current_context
 from unified_api.core.errors import FailedPreconditionError, InvalidTypeError, UnimplementedError
 from unified_api.core.handle import NDArray
@@ -127,6 +128,7 @@ def to_array(x: Any, dtype: Any, copy: bool | None, caller: FrameType) -> NDArra
             "Call the code that does so through ua.from_numpy, which records np.asarray, np.array([a, b]), "
             "`buffer[i] = x` and SciPy; or use ua.numpy and ua.scipy. To leave the tape on purpose, call .numpy()."
         )
+    note_capture(handle)
     return np.array(handle.numpy(), dtype=dtype, copy=copy)
 
 
