@@ -20,6 +20,7 @@ import unified_api as ua
 
 FEWEST_TOKENS = 16
 PROMPT_TOKENS = 8
+PRECISIONS = {"float32": None, "bfloat16": ua.bfloat16, "float16": ua.float16}
 # Their bytes leave no doubt, so they are not worth a message.
 UNMISTAKABLE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 # Byte-order marks where files were joined, and a terminal's colours.
@@ -66,16 +67,19 @@ def tokenize(tokenizer, text):
     return tokens
 
 
-def train(weights, tokens, *, steps, batch_size, length, learning_rate, seed):
+def train(weights, tokens, *, steps, batch_size, length, learning_rate, seed, precision="float32", label_smoothing=0.0):
     """Trains on random passages of `length` tokens, and returns the loss of each step."""
     schedule = optax.cosine_decay_schedule(learning_rate, steps, alpha=0.1)
-    optimizer = ua.Optimizer(optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule)), weights)
+    transform = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule))
+    # bfloat16 has the range of float32. In float16, small gradients would be lost.
+    optimizer = ua.Optimizer(transform, weights, loss_scale="dynamic" if precision == "float16" else None)
 
     @ua.function
     def step(batch):
-        with ua.GradientTape() as tape:
-            loss = gpt2.loss(weights, batch, dropout=0.1)
-        optimizer.apply_gradients(tape.gradient(loss, weights))
+        with ua.GradientTape() as tape, ua.autocast(PRECISIONS[precision]):
+            loss = gpt2.loss(weights, batch, dropout=0.1, label_smoothing=label_smoothing)
+            scaled = optimizer.scale_loss(loss)
+        optimizer.apply_gradients(tape.gradient(scaled, weights))
         return loss
 
     passages = np.lib.stride_tricks.sliding_window_view(tokens, min(length + 1, len(tokens)))
@@ -95,6 +99,8 @@ def parse_arguments(arguments):
     parser.add_argument("--batch-size", type=int, default=2, help="passages in a step (default: %(default)s)")
     parser.add_argument("--length", type=int, default=64, help="tokens in a passage (default: %(default)s)")
     parser.add_argument("--learning-rate", type=float, default=1e-4, help="at the start (default: %(default)s)")
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32", help="of products (default: %(default)s)")
+    parser.add_argument("--label-smoothing", type=float, default=0.0, help="from 0 to 1 (default: %(default)s)")
     parser.add_argument("--prompt", help="how the samples begin (default: as the text does)")
     parser.add_argument("--sample-length", type=int, default=40, help="tokens to draw (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="of passages, dropout and samples (default: %(default)s)")
@@ -105,6 +111,8 @@ def parse_arguments(arguments):
             parser.error(f"--{name.replace('_', '-')} must be positive")
     if options.length > gpt2.MOST_TOKENS or options.sample_length >= gpt2.MOST_TOKENS:
         parser.error(f"the model sees {gpt2.MOST_TOKENS} tokens at most; lower --length or --sample-length")
+    if not 0 <= options.label_smoothing <= 1:
+        parser.error("--label-smoothing must be from 0 to 1")
     if not 0 <= options.seed < 2**64:
         parser.error("--seed must be from 0 to 2**64 - 1")
     return options
@@ -132,8 +140,8 @@ def main(arguments=None):
         print(f"\n{title}:\n{sample.encode(encoding, 'replace').decode(encoding)}\n", flush=True)
 
     show_sample("Before")
-    settings = {name: getattr(options, name) for name in ("steps", "batch_size", "length", "learning_rate", "seed")}
-    losses = train(weights, tokens, **settings)
+    names = ("steps", "batch_size", "length", "learning_rate", "seed", "precision", "label_smoothing")
+    losses = train(weights, tokens, **{name: getattr(options, name) for name in names})
     print(f"Loss: {losses[0]:.3f} at the first step, {losses[-1]:.3f} at the last")
     if options.save:
         ua.save_checkpoint(options.save, weights)

@@ -132,6 +132,39 @@ def test_gpt2(example):
         assert_agree(on_backend(mode, step)(tokens[None]), {"logits": logits, **gradients})
 
 
+def tiny_gpt2(gpt2, monkeypatch):
+    """Random weights of one layer, with 20 words."""
+    monkeypatch.setattr(gpt2, "LAYERS", 1)
+    rng, width = np.random.default_rng(0), 24
+    shapes = {"h.0.ln_1": (width,), "h.0.ln_2": (width,), "ln_f": (width,), "wte": (20, width), "wpe": (16, width)}
+    shapes |= {"h.0.attn.c_attn": (width, 3 * width), "h.0.attn.c_proj": (width, width)}
+    shapes |= {"h.0.mlp.c_fc": (width, 8), "h.0.mlp.c_proj": (8, width)}
+    arrays = {f"{name}.weight": rng.normal(size=shape) / 2 for name, shape in shapes.items()}
+    arrays |= {f"{name}.bias": rng.normal(size=shape[-1]) / 4 for name, shape in shapes.items() if name[0] != "w"}
+    return ua.variables({name: x.astype(np.float32) for name, x in arrays.items()})
+
+
+def test_sampling_with_the_cache_draws_what_the_whole_model_would(example, monkeypatch):
+    gpt2 = example("gpt2")
+    weights, tokens, generator = tiny_gpt2(gpt2, monkeypatch), [3, 1, 4], ua.random.Generator(0)
+    for _ in range(9):
+        tokens.append(generator.categorical(gpt2.logits(weights, np.array([tokens]))[0, -1] / 0.7).item())
+    assert gpt2.sample(weights, tokens[:3], 9, ua.random.Generator(0)) == tokens and len(set(tokens)) > 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_training_in_mixed_precision_follows_float32(example, monkeypatch, precision):
+    script = example("finetune_gpt2")
+    options = {"steps": 40, "batch_size": 2, "length": 8, "learning_rate": 2e-2, "seed": 0, "label_smoothing": 0.1}
+    mixed, plain = (
+        script.train(tiny_gpt2(script.gpt2, monkeypatch), np.arange(40) % 5, precision=name, **options)
+        for name in (precision, "float32")
+    )
+    assert mixed[0] != plain[0] and mixed[0] == pytest.approx(plain[0], rel=0.02)
+    assert mixed[-1] < mixed[0] / 3 and mixed[-1] == pytest.approx(plain[-1], rel=0.2)
+
+
 @pytest.mark.model
 def test_fine_tuning_lowers_the_loss(example, tmp_path, capsys):
     downloaded(example("gpt2").load_tokenizer), downloaded(example("gpt2").download)

@@ -45,6 +45,7 @@ PRODUCTS = {
     "matmul": ua.matmul,
     "a NumPy array on the left": lambda x, w: X @ w,
     "a list": lambda x, w: w @ [1.0, 2.0, 3.0, 4.0],
+    "bias_add": lambda x, w: ua.nn.bias_add(x @ w, w[0]),
     "dot": ua.dot,
     "einsum": lambda x, w: ua.einsum("ij,jk,kl->il", x, w, w),
     "tensordot": lambda x, w: ua.tensordot(x, w, 1),

@@ -10,6 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.core.op import IDENTITY, op_of
 from unified_api.ops.arguments import one_axis
+from unified_api.ops.autocasting import autocast_dtype, product_operands
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, cast, promote, widened
 from unified_api.ops.elementwise import abs, clip, divide
 from unified_api.ops.factories import unary
@@ -53,7 +54,9 @@ def bias_add(x: ArrayLike, bias: ArrayLike, *, data_format: str = "NHWC") -> Ten
     Tensor([[1., 2.]], dtype=float32)
     """
     is_plain = type(x) is Tensor and isinstance(bias, Tensor) and x.handle.spec.dtype is bias.dtype
-    return apply(op_of("BiasAdd", data_format=data_format), *((x, bias) if is_plain else promote(x, bias)))
+    # Under autocast, the bias of a narrow product is narrowed too.
+    operands = product_operands if type(x) is Tensor and x.dtype is autocast_dtype() else promote
+    return apply(op_of("BiasAdd", data_format=data_format), *((x, bias) if is_plain else operands(x, bias)))
 
 
 def identity(x: ArrayLike) -> Tensor:
