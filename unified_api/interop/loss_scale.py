@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.ops.variable import Variable
@@ -21,11 +22,11 @@ _SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-14, 2.0**64
 
 class LossScale:
     def __init__(self, choice: Any) -> None:
-        problem = f'loss_scale must be "dynamic", a positive number that float32 holds, or None; got {choice!r}.'
+        problem = f'loss_scale must be "dynamic", a number from 2**-14 to 2**64, or None; got {choice!r}.'
         if isinstance(choice, bool) or not isinstance(choice, str | Real):
             raise bad_type(problem)
-        is_dynamic, limits = choice == "dynamic", np.finfo(np.float32)
-        if not is_dynamic and (isinstance(choice, str) or not float(limits.tiny) <= float(choice) <= float(limits.max)):
+        is_dynamic = choice == "dynamic"
+        if not is_dynamic and (isinstance(choice, str) or not _SMALLEST_SCALE <= float(choice) <= _LARGEST_SCALE):
             raise bad_value(problem)
         self.scale = Variable(np.array(_FIRST_SCALE if is_dynamic else choice, np.float32), False, name="loss_scale")
         # What a checkpoint holds. A fixed scale is a setting, as the learning rate is.
@@ -40,10 +41,10 @@ class LossScale:
 
         def scaled_update(gradients: list[Any], values: list[Any], extra: dict[str, Any]) -> list[Any]:
             values, own = values[:-count], values[-count:]
-            gradients = [(g / own[0]).astype(g.dtype) for g in gradients]
-            is_finite = jnp.stack([jnp.isfinite(g).all() for g in gradients]).all()
-            pairs = zip(update(gradients, values, extra), values, strict=True)
-            kept = [jnp.where(is_finite, new, old) for new, old in pairs]
+            unscaled = lambda: [(g * (1 / own[0])).astype(g.dtype) for g in gradients]
+            is_finite = jnp.stack([jnp.isfinite(g).all() for g in unscaled()]).all()
+            # With `where`, or with the unscaled gradients made outside the branch, XLA would hold copies of them all.
+            kept: list[Any] = lax.cond(is_finite, lambda: update(unscaled(), values, extra), lambda: values)
             return kept + (_adapted(is_finite, *own) if is_dynamic else own)
 
         return scaled_update
