@@ -62,6 +62,14 @@ def test_a_buffer_is_read_at_each_call_and_traced_once(make, wrap, xp):
     assert len(traces) == 1
 
 
+def test_a_change_to_one_that_a_trace_closed_over_is_seen(make):
+    buffer = make([1, 2])
+    total = ua.function(lambda: ua.sum(buffer))
+    assert (total(), total(), total.trace_count) == (3, 3, 1)
+    buffer[0] = 10
+    assert total() == 12
+
+
 def test_it_becomes_a_variable_of_its_own(make):
     buffer = make([1, 2])
     w = ua.variables({"w": buffer})["w"]
