@@ -1,13 +1,17 @@
 """The checker accuses no right rule, and passes no wrong one, where differences have a hard time."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 from jax import lax
 from jax.experimental.ode import odeint
 
 import unified_api as ua
+from unified_api.tape import TapeContext
 
 
 def verdict(report):
@@ -117,7 +121,7 @@ def test_numpy_code_must_give_its_own_values():
     x = np.array([0.3, 1.1])
 
     def differs(x):
-        return np.sum(x * (2 if type(x).__module__ == "numpy" else 3))
+        return np.sum(x * (3 if isinstance(ua.current_context(), TapeContext) else 2))
 
     report = ua.check_gradients(differs, x)
     assert not report.ok and "plain NumPy arrays" in str(report)
@@ -127,3 +131,31 @@ def test_numpy_code_must_give_its_own_values():
         return np.exp(x)
 
     assert ua.check_gradients(clears_first, x).ok and x[0] == 0.3
+
+
+def test_the_calls_of_numpy_code_are_followed():
+    def helper(u, v):
+        u += np.asarray(v) * math.exp(v[0])
+
+    def f(x, scale):
+        u = np.zeros(2)
+        helper(u, x)
+        return u * math.sin(scale) + scipy.optimize.rosen(x)
+
+    assert verdict(ua.check_gradients(f, np.array([0.3, 1.1]), 0.7, order=2)) == "ok"
+
+
+@pytest.mark.parametrize("factor", [1, 1.2])
+@pytest.mark.parametrize("solver", ["solve_ivp", "brentq"])
+def test_a_rule_in_what_scipy_solves(solver, factor):
+    @ua.custom_gradient
+    def sine(x):
+        return ua.sin(x), lambda g: factor * g * ua.cos(x)
+
+    def f(p):
+        if solver == "brentq":
+            return scipy.optimize.brentq(lambda u: u + sine(p[0] * u) - p[1], 0, 2, xtol=1e-3)
+        return scipy.integrate.solve_ivp(lambda t, u: p[1] - sine(p[0] * u), (0, 2), [1.0]).y[0, -1]
+
+    report = ua.check_gradients(f, np.array([1.1, 0.4]))
+    assert (report.ok, report.culprit) == ((True, None) if factor == 1 else (False, "sine")), report

@@ -107,4 +107,4 @@ def test_an_error_is_that_of_the_kind_of_function_it_is():
     with pytest.raises(ua.errors.InvalidArgumentError):
         ua.check_gradients(lambda x: ua.reshape(x, (3,)), X)
     with pytest.raises(TypeError, match="cut its gradient"):
-        ua.check_gradients(lambda x: ua.sum(x) + np.asarray(x).sum(), X)
+        ua.check_gradients(lambda x: ua.sum(x) + np.asarray(x).sum(), ua.asarray(X))

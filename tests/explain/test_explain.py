@@ -241,3 +241,17 @@ def test_an_explanation_does_not_depend_on_a_cache():
         loss = w * 0.125
     ua.clear_caches()
     assert tape.explain(loss, unused).cause == "unconnected"
+
+
+@pytest.mark.parametrize("is_watched_late", [False, True])
+def test_the_advice_for_an_activation_of_a_frozen_model_can_be_followed(is_watched_late):
+    model = ua.variables({"table": np.float32([[1, 2], [3, 4]])}, trainable=False)
+    forward = ua.from_jax(lambda model, ids: (((h := model["table"][ids]) ** 2).sum(), h))
+    with ua.GradientTape() as tape:
+        score, h = forward(model, np.int32([1]))
+        tape.watch([h] * is_watched_late)
+    assert "tape.watch(model)" in tape.explain(score, h)
+    with ua.GradientTape() as tape:
+        tape.watch(model)
+        score, h = forward(model, np.int32([1]))
+    assert tape.gradient(score, h).tolist() == [[6, 8]] and not model["table"].trainable

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _ONLY_VARIABLES = frozenset({Variable}).issuperset
 _first = itemgetter(0)
+_compute_gradient = without_autocast(lambda tape, *args: tape.compute_gradient(*args))
 
 
 class GradientTape(Recorder):
@@ -205,7 +206,7 @@ class GradientTape(Recorder):
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
             require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
-        found = without_autocast(tape.compute_gradient)(self._backward_context(), ends, starts, seeds)
+        found = _compute_gradient(tape, self._backward_context(), ends, starts, seeds)
         results: list[Any] = boxes(found)
         if len(present) < len(wanted):
             results = spread(results, [source is not None for source in wanted])

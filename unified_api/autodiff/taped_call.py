@@ -55,13 +55,13 @@ class TapedCall:
         registry = self.registry = linear_only(default_registry()) if forward else default_registry()
         tape = self.tape = Tape(persistent, watch_accessed_variables=False)
         self.primals, self.inputs = pick_primals(primals)
-        self.sources = [ctx.run(IDENTITY, (_source_of(leaf),))[0] for leaf in self.primals]
+        self.sources = [ctx.run(IDENTITY, (source_handle(leaf),))[0] for leaf in self.primals]
         for source in self.sources:
             if not (source.spec.is_inexact or allow_int):
                 raise bad_type(f"derivatives need floating inputs; got {source.dtype}. Pass floats, or allow_int=True.")
             tape.watch(source)
         with Wrapping(lambda outside: keeping_precision(TapeContext(outside, tape, registry))):
-            given = list(map(_stand_in, self.primals, self.sources))
+            given = list(map(stand_in, self.primals, self.sources))
             is_numpy_code = not {Tensor}.issuperset(map(type, given))
             arguments = self.inputs.fill(given)
             models = ModelChanges("The function", arguments) if self.inputs.structure.has_models else None
@@ -119,7 +119,7 @@ def _is_python_float(leaf: Any) -> bool:
     return type(leaf) is float or type(leaf) is complex
 
 
-def _source_of(leaf: Any) -> Handle:
+def source_handle(leaf: Any) -> Handle:
     """Python and NumPy compute with all the digits of a scalar."""
     if isinstance(leaf, Tensor):
         return leaf.handle
@@ -128,7 +128,7 @@ def _source_of(leaf: Any) -> Handle:
     )
 
 
-def _stand_in(leaf: Any, source: Handle) -> Tensor:
+def stand_in(leaf: Any, source: Handle) -> Tensor:
     """What the function is given for a primal: a value with the same meaning."""
     if isinstance(leaf, np.ndarray | Array):
         refuse_subclass(leaf)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jax.tree_util import keystr, tree_flatten_with_path, tree_leaves
 
 from unified_api.autodiff.gradient_tape import GradientTape
+from unified_api.autodiff.taped_call import source_handle, stand_in
 from unified_api.backends.compiler.signatures import is_wide
 from unified_api.backends.jax_interop.reference import JaxOpinion, jax_derivatives
 from unified_api.backends.kernels.lowering import lower
@@ -23,14 +24,18 @@ from unified_api.compiling.decorator import function as compiled
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.errors import bad_type, bad_value
+from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, NDArray
+from unified_api.core.scopes import Choice
 from unified_api.explain.sandbox import Sandbox
+from unified_api.following.boundary import at_full_width, call_followed
 from unified_api.interop.jax_arguments import NARROWER, may_fit_32_bits
-from unified_api.ops.convert import as_tensor, asarray
+from unified_api.ops.convert import as_tensor, asarray, to_handle
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
+from unified_api.scientific.solvers.closures import Closure, noted_closures
 from unified_api.tape import GradientRegistry
 
 # The values of a function, and for each order the gradient of each source.
@@ -63,7 +68,9 @@ class CheckedCall:
         leaves, self._structure = tree_flatten(list(args))
         with use_context(self.base):
             settings = floats_in_models(args) if is_jax_code else set()
-            self._leaves = [leaf if id(leaf) in settings else _as_argument(leaf) for leaf in leaves]
+            self._leaves = [leaf if id(leaf) in settings else _as_argument(leaf, has_reference) for leaf in leaves]
+        # As in a transform, NumPy's and Python's values keep their meaning, and the function's calls are followed.
+        self._originals = {} if is_jax_code else {at: x for at, x in enumerate(leaves) if _is_numpys(x)}
         named = {id(x): (x, name) for x, name in zip(self._leaves, _leaf_names(fn, args), strict=True) if _is_source(x)}
         self.sources: list[Tensor] = [x for x, _ in named.values()]
         self.names = [name for _, name in named.values()]
@@ -90,10 +97,17 @@ class CheckedCall:
     def _call(self, leaves: Sequence[Any]) -> list[Tensor]:
         # New boxes, since the function may do `x[i] = v`.
         given = [Tensor(x.handle) if type(x) is Tensor else x for x in leaves]
-        return _floating_leaves(self._fn(*self._structure.unflatten(given)), as_tensor)
+        if not self._originals:
+            return _floating_leaves(self._fn(*self._structure.unflatten(given)), as_tensor)
+        for at, original in self._originals.items():
+            given[at] = stand_in(original, leaves[at].handle)
+        result = call_followed(self._fn, self._structure.unflatten(given), {}, self.base)
+        return _floating_leaves(result, lambda y: Tensor(to_handle(at_full_width(y))))
 
     def _first_run(self) -> list[Tensor]:
-        self.outputs = self._call(self._leaves)
+        self._closures: list[Closure] = []
+        with Choice(noted_closures, self._closures):
+            self.outputs = self._call(self._leaves)
         if not self.outputs:
             raise bad_value("the function gave no floating tensor, so there is no gradient to check.")
         self._step_count, self._escapes = len(self._recorder.steps), list(self._recorder.escapes)
@@ -115,6 +129,9 @@ class CheckedCall:
         self.program = self._recorder.between([self._first_value(x) for x in self.sources], results, self._step_count)
         tracked = self.program.descendants()
         self.escapes = [(at, line) for at, x, line in self._escapes if x.id in tracked and x.spec.is_inexact]
+        solvers = {step.line for step in self.program.steps if step.op.type == "Solved"}
+        # Where the function itself, and not a solver, has taken a value off the tape.
+        self.lines_read_out = [line for _, line in self.escapes if line not in solvers]
         self.point = [x.numpy() for x in self.program.values(self.program.inputs)]
         self._values = [y.numpy() for y in results]
         rng = np.random.default_rng(0)
@@ -152,6 +169,25 @@ class CheckedCall:
         with use_context(_CompilingSandbox(self.base)):
             values, gradients = compiled(checked)(*[self._leaves[at] for at in positions])
         return [y.handle.numpy() for y in values], _as_arrays(gradients)
+
+    def solved_functions(self) -> Iterator[KeptRun]:
+        """A run of each function that SciPy was given to solve, at the arguments of its last call."""
+        for closure in self._closures:
+            recorder = Recorder(self.base)
+            try:
+                pairs = zip(closure.last_arguments or [0.5] * len(closure.specs), closure.specs, strict=True)
+                arrays = [np.full(x.shape, np.reshape(a, x.shape) if np.ndim(a) else a, x.dtype) for a, x in pairs]
+                inputs = [*map(self.base.constant, arrays), *[x.handle for x in closure.parameters]]
+                with use_context(recorder):
+                    model = closure.body.model
+                    outputs = (
+                        model.call(recorder, inputs)
+                        if isinstance(model, GraphFunction)
+                        else [y.handle for y in model(*map(Tensor, inputs))]
+                    )
+            except Exception:
+                continue
+            yield recorder.between([x for x in inputs if x.spec.is_inexact], outputs)
 
     def on_plain_arrays(self) -> Derivatives | None:
         """The values of NumPy code with nothing recording. None for a function that needs or gives tensors."""
@@ -244,13 +280,20 @@ def name_of_function(fn: Callable[..., Any]) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
-def _as_argument(leaf: Any) -> Any:
+def _is_numpys(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | float | complex)
+
+
+def _as_argument(leaf: Any, has_reference: bool) -> Any:
+    """To JAX a Python float has the default width."""
+    if isinstance(leaf, float | complex) and not has_reference:
+        return asarray(Tensor(source_handle(leaf)), copy=True)
     is_value = (is_array(leaf) or isinstance(leaf, float | complex)) and not isinstance(leaf, Variable)
     return asarray(leaf, copy=True) if is_value else leaf
 
 
 def _is_plain(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | np.generic) or not is_array(leaf)
+    return _is_numpys(leaf) or not is_array(leaf)
 
 
 def _as_jax(leaf: Any) -> Any:

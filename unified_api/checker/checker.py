@@ -34,6 +34,7 @@ _EXCUSES = {
     RANDOM_DRAW: "random draw: a gradient goes through a sample drawn by rejection. It holds the sample's quantile "
     "still and differences do not, so they cannot judge it. Check the rest with the samples as an argument.",
 }
+_TOO_COARSE = "A solver on the way may be too far from its solution: check again at a tighter tolerance."
 _NOTES = {
     "kink": "kink: the function is not smooth at this point, so differences cannot judge it. Check another point too.",
     "stop_gradient": "stop_gradient: the function cuts part of its gradient, by stop_gradient or by an assignment, "
@@ -115,7 +116,7 @@ class Check:
         self._culprit: Culprit | None = None
         self._line: SourceLine | None = None
         self._search = Search(program, registry, [at for at, _ in checked.escapes])
-        self._find_culprit = functools.cache(self._search.find)
+        self._find_culprit = functools.cache(lambda k: self._search.find(k) or self._culprit_in_a_solver(k))
         self._find_custom_rule = functools.cache(self._search.find_custom_rule)
         self._find_traced_culprit = functools.cache(lambda k: Search(checked.traced_program(), registry).find(k))
         self._wide_gradients = functools.cache(self._compute_wide_gradients)
@@ -130,6 +131,13 @@ class Check:
             self.jax = self._attempt(self._own_opinion.derivatives, "JAX was left out, since jax.grad fails")
         else:
             self.jax = self._attempt(checked.by_jax, "JAX was left out, since it cannot differentiate these kernels")
+
+    def _culprit_in_a_solver(self, order: int) -> Culprit | None:
+        solvers = [suspect for suspect in self._search.undecided if suspect.excuse == SOLVER]
+        for run in self.checked.solved_functions() if solvers else ():
+            if found := Search(run, self._registry).find_custom_rule(order):
+                return found._replace(line=solvers[0].line, within=("a solver's function", *found.within))
+        return None
 
     def _attempt(self, compute: Callable[[], Derivatives], note: str) -> Derivatives | None:
         try:
@@ -240,11 +248,14 @@ class Check:
         if (found.from_jax <= tolerance or self.checked.escapes) and self._agrees_in_float64(found, stops=False):
             return "stop_gradient"
         suspects = [culprit for culprit in self._search.undecided if culprit.order == found.order]
+        if any(culprit.is_built_in for culprit in suspects) and not self.checked.lines_read_out:
+            self._notes += [_TOO_COARSE] * (_TOO_COARSE not in self._notes)
+            return "mismatch"
         if suspects and (found.from_jax > tolerance or not self.checked.escapes):
             self._culprit = self._culprit or min(suspects, key=lambda culprit: culprit.error is None)
             return "wrong rule"
-        if self.checked.escapes:
-            self._line = self._line or self.checked.escapes[0][1]
+        if self.checked.lines_read_out:
+            self._line = self._line or self.checked.lines_read_out[0]
             note = "\n".join(
                 ["Part of the gradient is missing: a value leaves the tape for NumPy.", *quoted(self._line)]
             )
@@ -265,7 +276,8 @@ class Check:
             if suspect.excuse is None or suspect.order != found.order or reached.isdisjoint(suspect.outputs):
                 continue
             if suspect.excuse == SOLVER and not (
-                error <= _MOST_ERROR_OF_A_SOLVER and error <= _ERROR_PER_ROUGHNESS * found.roughness
+                error <= _MOST_ERROR_OF_A_SOLVER
+                and (suspect.is_built_in or error <= _ERROR_PER_ROUGHNESS * found.roughness)
             ):
                 continue
             note = "\n".join([_EXCUSES[suspect.excuse].format(name=suspect.name), *quoted(suspect.line)])

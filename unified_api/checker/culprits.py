@@ -51,6 +51,8 @@ class Culprit(NamedTuple):
     # Why a right rule of this kind may yet differ from the differences: `SOLVER` or `RANDOM_DRAW`.
     excuse: str | None = None
     outputs: Sequence[int] = ()
+    # Whether it is one of this library's solvers, whose rule is not in doubt.
+    is_built_in: bool = False
 
 
 def wide_gradients(
@@ -109,8 +111,10 @@ class Search:
             error = None if is_opaque else self._error(unit, order)
             if error == 0:
                 continue
-            excuse = _excuse_of(unit) or (SOLVER if is_opaque and step.op.type == "CustomGradient" else None)
-            culprit = Culprit(name_of(step.op), step.line, order, error, excuse=excuse, outputs=step.outputs)
+            excuse = _excuse_of(unit) or (SOLVER if is_opaque and step.op.type not in _REDIRECTING else None)
+            is_built_in = step.op.type == "Solved" and self._is_trusted(step.op)
+            name = step.op.attrs["name"] if is_built_in else name_of(step.op)
+            culprit = Culprit(name, step.line, order, error, (), excuse, step.outputs, is_built_in)
             if error is not None and excuse is None:
                 return self._inside(unit, culprit, Search.find) or culprit
             if not is_opaque and (inner := self._custom_rule_inside(unit, culprit)):

@@ -60,6 +60,15 @@ class Ancestry:
     def block(self) -> int | None:
         return next((at for at in self.marks if self.events[at].op is history.ENTER), None)
 
+    def advice_for_an_activation(self, source: Value) -> str:
+        """A function may have used a value before it returns it, and then the caller cannot watch it in time."""
+        if not any(source.id in event.outputs and event.op not in history.NOT_OPS for event in self.events):
+            return ""
+        return (
+            " If a function such as a frozen model returns it, watch what it is computed from, before the call: "
+            "tape.watch(x) for a floating input, or tape.watch(model), which leaves the model frozen."
+        )
+
     def first_use(self, source: Value) -> int | None:
         candidates = [*self.positions, *range(len(self.events))]
         return next((at for at in candidates if source.id in self.events[at].inputs), self.block())
@@ -97,7 +106,8 @@ class Flowing:
         if self.watched_at is None or at < self.watched_at:
             watch = "" if self.watched_at is None else f" (at {location(self.ancestry.events[self.watched_at].line)})"
             what = f"it was watched too late{watch}, after it had been used here."
-            return finding("watched_late", what, "move tape.watch above its first use.", at)
+            fix = "move tape.watch above its first use." + self.ancestry.advice_for_an_activation(self.source)
+            return finding("watched_late", what, fix, at)
         if op is history.ASSIGN or (op.type == "ReadAfterAssign" and event.inputs[0] in self.live):
             if op is not history.ASSIGN and event.inputs[1] in self.live:
                 self.live.update(event.outputs)
@@ -194,6 +204,7 @@ def _slip(ancestry: Ancestry, source: Value) -> Finding | None:
     is_variable = isinstance(source, StateCell)
     if _is_unwatched(tape, source) and not is_variable:
         fix = "call tape.watch on it before its first use, or make it a ua.Variable."
+        fix += ancestry.advice_for_an_activation(source)
         return ancestry.finding("never_watched", "it was never watched.", fix, ancestry.first_use(source))
     if not ancestry.positions and all(ancestry.is_from_outside(target.id) for target in ancestry.targets):
         what = "the target was computed outside the tape's `with` block, which starts here."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import CellType, FunctionType
 from typing import Any
 
@@ -25,6 +26,9 @@ from unified_api.ops.convert import as_tensor, cast
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import mapped
 from unified_api.scientific.solvers.bodies import Body, specs_of
+
+# While the gradient checker runs a function, the closures that its solvers make, so that it can look into them.
+noted_closures: ContextVar[list[Closure] | None] = ContextVar("noted_closures", default=None)
 
 
 def wide(value: Any) -> Tensor:
@@ -149,6 +153,9 @@ class Closure:
         self._on_arrays: Callable[..., Any] | None = None
         self._last_call: tuple[list[Any], Any] | None = None
         self.trace_error: Exception | None = None
+        self.last_arguments: Sequence[Any] = ()
+        if (noted := noted_closures.get()) is not None:
+            noted.append(self)
 
     def trace(self) -> bool:
         """Tries once. Gives whether there is a graph."""
@@ -167,6 +174,7 @@ class Closure:
         return self._traced is not None
 
     def __call__(self, *arguments: Any) -> Any:
+        self.last_arguments = arguments
         if self._on_arrays is None:
             if self._traced is None:
                 try:
