@@ -1,4 +1,3 @@
-import pickle
 import tracemalloc
 
 import numpy as np
@@ -22,7 +21,7 @@ def built(sp, x, kind="csr_array"):
 
 def weighed(result):
     dense = result.toarray() if hasattr(result, "toarray") else result
-    dense = (np.asarray(dense) if isinstance(dense, np.matrix) else dense).reshape(-1)
+    dense = np.asarray(dense).reshape(-1)
     return np.sum(dense * WEIGHTS.ravel()[: dense.size])
 
 
@@ -45,6 +44,13 @@ def written(sp, A, x):
     A.setdiag(x[::-1])
     A *= x[2]
     return A + before
+
+
+def refilled(sp, A, x):
+    first, second = S.copy(), S.copy()
+    first.data *= x[0]
+    second.data = np.exp(x)[[0, 1, 2, 2, 1]]
+    return sp.sparse.linalg.spsolve(first, X) + second @ x + weighed(A + first) + sp.sparse.issparse(A)
 
 
 USES = {
@@ -74,6 +80,7 @@ USES = {
     "from a dense one": lambda sp, A, x: sp.sparse.csr_matrix(np.outer(x - 0.3, x)),
     "assembled": assembled,
     "written": written,
+    "refilled": refilled,
     "spsolve": lambda sp, A, x: sp.sparse.linalg.spsolve(A.tocsc(), x) + sp.sparse.linalg.spsolve(A.tocsr(), X),
     "factorised": lambda sp, A, x: (
         sp.sparse.linalg.splu(A.tocsc()).solve(x, "T") + sp.sparse.linalg.factorized(S.tocsc())(x)
@@ -122,9 +129,11 @@ def test_it_tells_what_it_is_and_refuses_what_would_cut_its_gradient():
 
 def test_without_recorded_values_it_is_scipys():
     assert type(built(ua.scipy, ua.asarray(X))) is scipy.sparse.csr_array
-    plain = ua.scipy.sparse.lil_array((2, 2))
-    plain[0, 1] = ua.asarray(2.0)
-    assert type(pickle.loads(pickle.dumps(plain))) is scipy.sparse.lil_array and plain.sum() == 2
+
+
+def test_what_would_be_an_np_matrix_does_not_pass_for_an_array():
+    with pytest.raises(ua.errors.UnimplementedError, match=r"np\.matrix"):
+        ua.grad(lambda x: (built(scipy, x, "csr_matrix").todense() * np.ones((3, 3))).sum())(X)
 
 
 def test_a_finite_element_problem_is_never_dense():

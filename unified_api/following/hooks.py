@@ -24,7 +24,13 @@ from unified_api.ops.ndarray import arithmetic, shadows
 from unified_api.ops.ndarray.array import Array, python_number
 from unified_api.ops.ndarray.shadows import by_owner, current_in
 from unified_api.ops.ndarray.shadows import current as current
-from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, holds_live
+from unified_api.ops.protocols.numpy_functions import (
+    RecordedValueError,
+    UnsupportedCallError,
+    holds_live,
+    is_sparse,
+    numpy_support,
+)
 from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WeakTensor
 
 slice_ = slice
@@ -73,6 +79,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
 
 def _leaves_it_to(a: Any, b: Any, method: str) -> bool:
     """Whether Python would turn to the reflected method of `b`, an object of a user's class."""
+    if isinstance(a, Tensor) and is_sparse(b):
+        return False
     if isinstance(a, np.generic | np.ndarray | Tensor):
         priority = getattr(b, "__array_priority__", 0) > 0 and not hasattr(b, "__array_ufunc__")
         return priority or getattr(b, "__array_ufunc__", True) is None
@@ -93,6 +101,7 @@ def _in_place(name: str, binary: Callable[[Any, Any], Any]) -> Callable[[Any, An
             ours = _taking(a, b)
             result = function(ours, b)
             return a if result is ours else result
+        _prepare_sparse(a, b)
         method = _method(a, special)
         result = NotImplemented if method is None else method(a, b)
         return function(a, b) if result is NotImplemented else result
@@ -195,6 +204,11 @@ def _taking(array: Any, value: Any, key: Any = None) -> Any:
     return current(array)
 
 
+def _prepare_sparse(x: Any, value: Any) -> None:
+    if is_sparse(x) and (holds_live((value,)) or hasattr(value, "places")):
+        numpy_support.start_recording(x)
+
+
 def set_item(x: Any, key: Any, value: Any) -> None:
     if type(x) is np.flatiter and (by_owner or holds_live((value,))):
         x = _taking(x.base, value := current_in(value)).flat
@@ -206,6 +220,8 @@ def set_item(x: Any, key: Any, value: Any) -> None:
             and dtypes.kind(x.dtype) in (dtypes.BOOLEAN, dtypes.INTEGER)
         ):
             value = np.asarray(value, x.dtype)
+    elif is_sparse(x):
+        _prepare_sparse(x, value := current_in(value))
     elif (method := _method(x, "__setitem__")) is not None:
         return method(x, key, value)  # type: ignore[no-any-return]
     x[key] = value

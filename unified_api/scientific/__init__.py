@@ -24,6 +24,7 @@ def install() -> None:
         function=_on_first_call("dispatch", "function"),
         ufunc=_on_first_call("dispatch", "ufunc"),
         sparse_operator=_on_first_call("sparse.operators", "sparse_operator"),
+        start_recording=_on_first_call("sparse.operators", "start_recording"),
         labelled=_on_first_call("tables", "labelled"),
         replacement=_on_first_call("dispatch", "replacement"),
     )

@@ -42,7 +42,8 @@ from unified_api.scientific.operands import (
     on_values,
     tensors_in,
 )
-from unified_api.scientific.takeovers import TAKEN_OVER, takeover_of
+from unified_api.scientific.solvers.calls import SciPyCall
+from unified_api.scientific.takeovers import path_taken_over, takeover_of
 from unified_api.scientific.ufunc_methods import ufunc_call, write
 from unified_api.scientific.views import SHARING, as_read_only_array
 
@@ -139,8 +140,8 @@ def _is_replaced(original: Any) -> bool:
 
 def replacement(original: Any) -> Callable[..., Any]:
     """What followed code calls for a function or a class of NumPy's or SciPy's, when an argument may be recorded."""
-    if path_of(original) in TAKEN_OVER:
-        return functools.partial(_solved, takeover_of(path_of(original), original))
+    if (path := path_taken_over(original)) is not None:
+        return taken_over(path, original)
     is_local = "<locals>" in getattr(original, "__qualname__", "")
     return (
         functools.partial(_replaced, original)
@@ -149,9 +150,15 @@ def replacement(original: Any) -> Callable[..., Any]:
     )
 
 
-def _solved(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = mapped(_followed_callback, (args, kwargs))
-    return _like_numpys(solver(*args, **kwargs))
+def taken_over(path: str, original: Any, *, gives_tensors: bool = False) -> Callable[..., Any]:
+    """With `gives_tensors`, so are the arrays of a result that nothing records."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if is_following():
+            args, kwargs = mapped(_followed_callback, (args, kwargs))
+        return _like_numpys(takeover_of(path)(SciPyCall(original, args, kwargs)), gives_tensors)
+
+    return function
 
 
 def _replaced(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -182,13 +189,13 @@ def _any_floating(tensors: list[Tensor]) -> bool:
     return any(dtypes.is_inexact(x.dtype) for x in tensors)
 
 
-def _like_numpys(result: Any) -> Any:
+def _like_numpys(result: Any, arrays_too: bool = False) -> Any:
     """The tensors of a result stand for the ndarrays and scalars that NumPy would have given."""
 
     def converted(y: Any) -> Any:
         if isinstance(y, dict) and not is_sparse(y):  # a solver's result
-            y.update(_like_numpys(dict(y)))
-        return as_numpy_result(y) if isinstance(y, Tensor) else y
+            y.update(_like_numpys(dict(y), arrays_too))
+        return as_numpy_result(y) if arrays_too or isinstance(y, Tensor) else y
 
     return mapped(converted, result)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.scientific.takeovers import TAKEN_OVER, takeover_of
+from unified_api.scientific.takeovers import TAKEN_OVER, standing_for
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 # Members that are no plain functions, with the file and the function that make each one's mirror.
@@ -45,22 +45,6 @@ def mirror_of(path: str, original: Any, method: str | None = None) -> Callable[.
     return functools.update_wrapper(mirror, original, updated=())
 
 
-def _with_tensors(solver: Callable[..., Any]) -> Callable[..., Any]:
-    """A solver gives SciPy's own result if nothing is recorded. Its arrays become tensors, in result objects too."""
-    operands = _part("operands")
-
-    def of_leaf(leaf: Any) -> Any:
-        if isinstance(leaf, dict) and not hasattr(leaf, "format"):  # a sparse matrix may be a dict too
-            leaf.update(operands.mapped(of_leaf, dict(leaf)))
-        return operands.as_result(leaf)
-
-    @functools.wraps(solver)
-    def mirror(*args: Any, **kwargs: Any) -> Any:
-        return operands.mapped(of_leaf, solver(*args, **kwargs))
-
-    return mirror
-
-
 def _member(module: str, name: str) -> Any:
     original, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
     if path in _OBJECTS:
@@ -68,17 +52,14 @@ def _member(module: str, name: str) -> Any:
         return getattr(_part(file), maker)(original)
     if module == "scipy.stats" and type(original).__name__.endswith("_gen"):
         return _part("stats").Distribution(name, original)
-    if path in TAKEN_OVER and isinstance(original, type):
-        return takeover_of(path, original)
+    if path in TAKEN_OVER:
+        return standing_for(original, _part("dispatch").taken_over(path, original, gives_tensors=True))
     is_function = isinstance(original, np.ufunc) or inspect.isroutine(original)
     if not is_function or path in _UNCHANGED or name.startswith("_"):
         return original
     # One function may have several names; it is listed under its own.
     is_alias = getattr(sys.modules[module], original.__name__, None) is original
-    if path in TAKEN_OVER:
-        mirror = _with_tensors(takeover_of(path, original))
-    else:
-        mirror = mirror_of(f"{module}.{original.__name__}" if is_alias else path, original)
+    mirror = mirror_of(f"{module}.{original.__name__}" if is_alias else path, original)
     mirror.__module__, mirror.__qualname__ = f"unified_api.{module}", name
     return mirror
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
+
+from unified_api.core.caches import cached
 
 _FORMATS = " ".join(f"{x}_array {x}_matrix" for x in ("bsr", "coo", "csc", "csr", "dia", "lil"))
 _BLOCKS = "block_array block_diag bmat hstack vstack"
@@ -44,22 +47,29 @@ TAKEN_OVER = {
 }
 
 
-def takeover_of(path: str, original: Any) -> Callable[..., Any]:
-    """It gives SciPy's own result unless something that it reads is recorded or traced."""
-    from unified_api.scientific.solvers.calls import SciPyCall
+@cached(4096)
+def path_taken_over(original: Any) -> str | None:
+    for path in TAKEN_OVER:
+        module, _, name = path.rpartition(".")
+        if name == getattr(original, "__name__", None) and getattr(sys.modules.get(module), name, None) is original:
+            return path
+    return None
 
+
+def takeover_of(path: str) -> Callable[..., Any]:
+    """It takes a `SciPyCall`, and gives SciPy's own result unless something that it reads is recorded or traced."""
     file, _, name = TAKEN_OVER[path].rpartition(".")
-    function = getattr(importlib.import_module(f"{__package__}.{file}"), name)
+    return getattr(importlib.import_module(f"{__package__}.{file}"), name)  # type: ignore[no-any-return]
 
-    def takeover(*args: Any, **kwargs: Any) -> Any:
-        return function(SciPyCall(original, args, kwargs))
 
+def standing_for(original: Any, function: Callable[..., Any]) -> Any:
+    """The function with the original's name and docstring. For a class, it is one that `isinstance` takes."""
     if not isinstance(original, type):
-        return functools.update_wrapper(takeover, original, updated=())
+        return functools.update_wrapper(function, original, updated=())
 
     class StandingFor(type(original)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return takeover(*args, **kwargs)
+            return function(*args, **kwargs)
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(getattr(instance, "places", instance), original)

@@ -14,12 +14,12 @@ def differences(f, x, h):
     return np.stack([(np.asarray(f(x + step)) - f(x - step)) / (2 * h) for step in h * np.eye(len(x))], -1)
 
 
-def ours(program):
-    return lambda x: program(ua.scipy, x)
+def ours(program, module=scipy):
+    return lambda x: program(module, x)
 
 
-def assert_as_in_scipy(program, wrap=lambda f: f, x=X, h=1e-4, rtol=1e-5, atol=1e-7):
-    value, gradient = wrap(ua.value_and_grad(ours(program)))(x.copy())
+def assert_as_in_scipy(program, wrap=lambda f: f, x=X, h=1e-4, rtol=1e-5, atol=1e-7, module=scipy):
+    value, gradient = wrap(ua.value_and_grad(ours(program, module)))(x.copy())
     assert_close(value, program(scipy, x), rtol=1e-6, atol=1e-8)
     assert_close(gradient, differences(lambda x: program(scipy, x), x, h), rtol=rtol, atol=atol)
 

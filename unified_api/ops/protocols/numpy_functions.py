@@ -27,6 +27,8 @@ class NumPySupport:
     ufunc: Callable[..., Any]
     # `(name, x1, x2)`: an operator between a tensor and a sparse matrix.
     sparse_operator: Callable[..., Any]
+    # `(matrix)`: makes a sparse matrix of SciPy's, in place, one that can take recorded values.
+    start_recording: Callable[[Any], None]
     # `(result, table)`: the result of `table - x` or its kin, made to behave as pandas' would.
     labelled: Callable[..., Any]
     # `(original)`: what followed code calls in place of a function or a class of NumPy's or SciPy's.

@@ -21,8 +21,11 @@ from unified_api.core.function import GraphFunction
 from unified_api.core.handle import Handle, Literal, next_id
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.spec import Spec, spec_of
+from unified_api.following.boundary import call_followed
 from unified_api.ops.callbacks import have_values
 from unified_api.ops.convert import as_tensor, cast
+from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.shadows import is_following
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import mapped
 from unified_api.scientific.solvers.bodies import Body, specs_of
@@ -145,7 +148,7 @@ class Closure:
     def __init__(
         self, function: Callable[..., Any], specs: Sequence[Spec], convert: Callable[[Any], list[Tensor]] | None = None
     ) -> None:
-        self._function, self.specs = function, list(specs)
+        self._function, self.specs, self._follows = function, list(specs), is_following()
         self._convert = convert or (lambda result: [wide(result)])
         self._outer = current_context()
         self._watching = _Watching(self._outer)
@@ -157,6 +160,12 @@ class Closure:
         if (noted := noted_closures.get()) is not None:
             noted.append(self)
 
+    def _call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Each argument is a handle or a plain value. A backward pass is followed if the solver's call was."""
+        wrap = numpy_value if self._follows else box
+        given = [wrap(x) if isinstance(x, Handle) else x for x in arguments]
+        return call_followed(function, given, {}) if self._follows else function(*given)
+
     def trace(self) -> bool:
         """Tries once. Gives whether there is a graph."""
         if self._watching.stops_at_first:
@@ -165,8 +174,8 @@ class Closure:
             tracing.test_values()
             try:
                 with tracing.active(), use_context(_Separating(tracing, self._outer)):
-                    arguments = [as_argument(tracing.add_input(spec)) for spec in self.specs]
-                    function = tracing.finalize([y.handle for y in self._convert(self._function(*arguments))])
+                    result = self._call(self._function, [tracing.add_input(spec) for spec in self.specs])
+                    function = tracing.finalize([y.handle for y in self._convert(result)])
             except Exception as error:
                 self.trace_error = error
             else:
@@ -201,7 +210,7 @@ class Closure:
         watching, given = self._watching, [np.array(x) for x in arguments]
         watching.dependent.clear()
         with use_context(watching):
-            result = mapped(_read_out, self._function(*arguments))
+            result = mapped(_read_out, self._call(self._function, arguments))
         self._last_call = given, result
         return result
 
@@ -235,7 +244,7 @@ class Closure:
         def call(arguments: Sequence[Any], parameters: Sequence[Tensor]) -> list[Tensor]:
             replaced = {identity: x.handle for identity, x in zip(captures, parameters, strict=True)}
             with use_context(Substituting(current_context(), replaced, reads)) as ctx:
-                results = zip(convert(function(*arguments)), expected, strict=True)
+                results = zip(convert(self._call(function, arguments)), expected, strict=True)
                 return [cast(box(ctx.run(IDENTITY, (y.handle,))[0]), like.dtype) for y, like in results]
 
         def model(*inputs: Tensor) -> list[Tensor]:
@@ -246,16 +255,15 @@ class Closure:
                 is_checked = True
             # An argument with no gradient stays plain, so that it can go to compiled code, as a time does to a table.
             ctx, handles = current_context(), [x.handle for x in inputs[:count]]
-            return call(
-                [as_argument(x) if ctx.is_recording(x) else np.array(x.numpy())[()] for x in handles], inputs[count:]
-            )
+            return call([x if ctx.is_recording(x) else np.array(x.numpy())[()] for x in handles], inputs[count:])
 
         own_parameters = self.parameters
         return Body(model, [*self.specs, *specs_of(own_parameters)], specs_of(expected))
 
 
-def as_argument(handle: Handle) -> Tensor:
-    return box(handle)
+def as_argument(handle: Handle) -> Any:
+    """In code that is followed, a value has NumPy's meaning, as that which SciPy passes does."""
+    return numpy_value(handle) if is_following() else box(handle)
 
 
 def _read_out(value: Any) -> Any:

@@ -14,6 +14,7 @@ from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.callbacks import callback
 from unified_api.ops.convert import cast
 from unified_api.ops.manipulation import broadcast_to, concat, reshape, stack
+from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import mapped, value_of
@@ -111,14 +112,14 @@ class DenseSolution:
             raise AttributeError(name)
         return getattr(self._solution, name)
 
-    def __call__(self, t: Any) -> Tensor:
+    def __call__(self, t: Any) -> Any:
         given, spec = wide(t), self._problem.spec
         if given.ndim > 1:
             raise bad_value(f"t must be a number or a vector; got shape {given.shape}.")
         times = reshape(given, (-1,))
         specs = [spec_of((times.size, spec.size), spec.dtype)]
         rows = self._problem.states(callback(lambda t: [self._solution(t).T], [times], specs)[0], times)
-        return rows.T if given.ndim else rows[0]
+        return numpy_value((rows.T if given.ndim else rows[0]).handle)
 
 
 def _event_times(event: Callable[..., Any], path: DenseSolution, found: Any) -> Tensor:
@@ -155,7 +156,7 @@ def solve_ivp(call: SciPyCall) -> Any:
     function = functools.partial(_with_args, call["fun"], args)
     is_vectorized = call.pop("vectorized", False)
     closure = call["fun"] = _right_side(
-        lambda t, y: np.ravel(function(t, y[:, None])) if is_vectorized else function(t, y), spec
+        lambda t, y: wide(function(t, y[:, None])).ravel() if is_vectorized else function(t, y), spec
     )
     call.close("jac", [NUMBER, spec], args)
     events = [call["events"]] if callable(call["events"]) else call["events"]

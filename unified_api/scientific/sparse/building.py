@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from unified_api.core.caches import cached
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import as_numpy_would, mapped, on_values, value_of
 from unified_api.scientific.solvers.calls import SciPyCall
-from unified_api.scientific.sparse.recorded import RecordedSparse, as_sparse, is_sparse
+from unified_api.scientific.sparse.recorded import RecordedSparse, as_sparse, is_sparse, stored_values
 
 
 def holds_recorded(value: Any) -> bool:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
         return any(map(holds_recorded, value))
-    return isinstance(value, RecordedSparse) or holds_live([value])
+    return isinstance(value, RecordedSparse) or holds_live([stored_values(value) if is_sparse(value) else value])
 
 
 def _with_dtype(matrix: RecordedSparse, dtype: Any) -> RecordedSparse:
@@ -31,7 +29,7 @@ def construct(call: SciPyCall) -> Any:
     """Any of the classes."""
     kind, given, dtype = call.original, call.pop("arg1"), call["dtype"]
     if not holds_recorded(given):
-        return on_values(_awaiting_writes(kind) if call.name.startswith("lil") else kind, (given,), dict(call))
+        return on_values(kind, (given,), dict(call))
     model, format = kind((1, 1)), call.name[:3]
     if not isinstance(given, tuple):
         matrix = as_sparse(given, model, format)
@@ -44,43 +42,6 @@ def construct(call: SciPyCall) -> Any:
         return _with_dtype(RecordedSparse.summed(values, listed.row, listed.col, model, format, listed.shape), dtype)
     options = {**call, "dtype": None, "copy": True}
     return _with_dtype(RecordedSparse(kind((places, *structure), **options), [reshape(values, (-1,))]), dtype)
-
-
-@cached(2)
-def _awaiting_writes(kind: Any) -> Any:
-    """A `lil` matrix of SciPy's, which turns into a recorded one when a recorded value is written into it."""
-
-    def writing(name: str, position: int) -> Callable[..., None]:
-        def write(self: Any, *args: Any, **kwargs: Any) -> None:
-            if not holds_recorded([*args[position:], *kwargs.values()]):
-                return on_values(getattr(kind, name), (self, *args), kwargs)  # type: ignore[no-any-return]
-            state = vars(RecordedSparse.of(self))
-            self.__class__, self.__dict__ = RecordedSparse, state
-            return getattr(self, name)(*args, **kwargs)  # type: ignore[no-any-return]
-
-        return write
-
-    def reduce(self: Any, protocol: int) -> Any:
-        return kind, (self.tocsr(),)
-
-    def add(self: Any, other: Any) -> Any:
-        if not holds_recorded(other):
-            return kind.__iadd__(self, other)
-        self[:, :] = self + other
-        return self
-
-    def part(self: Any, index: Any) -> Any:
-        found = kind.__getitem__(self, mapped(value_of, index))
-        if type(found) is kind:
-            found.__class__ = type(self)
-        return found
-
-    members = {"__getitem__": part, "__setitem__": writing("__setitem__", 1), "setdiag": writing("setdiag", 0)}
-    return type(
-        kind.__name__,
-        (kind,),
-        {**members, "__iadd__": add, "__isub__": lambda self, other: add(self, -other), "__reduce_ex__": reduce},
-    )
 
 
 def rearrange(call: SciPyCall) -> Any:

@@ -17,6 +17,7 @@ from unified_api.ops.convert import as_floating, cast
 from unified_api.ops.indexing.indexing import take
 from unified_api.ops.linalg import linalg
 from unified_api.ops.manipulation import reshape
+from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.sparse import SparseMatrix, sparse_solve
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import as_numpy_would, mapped, on_values, value_of
@@ -32,6 +33,7 @@ def _operands(matrix: Any, b: Any) -> tuple[SparseMatrix, Tensor]:
             raise UnimplementedError("A recorded sparse system takes a dense right side; pass b.toarray().")
         b = b.toarray()
     b = as_floating(as_numpy_would(b))
+    matrix = RecordedSparse.of(matrix) if holds_recorded(matrix) else matrix
     dtype = dtypes.promote(b.dtype, np.result_type(matrix.dtype, np.float32))
     return matrix.operand(dtype) if isinstance(matrix, RecordedSparse) else constant_operand(matrix, dtype), cast(
         b, dtype
@@ -63,13 +65,15 @@ class Factors:
         if trans not in ("N", "T", "H"):
             raise bad_value(f"trans must be 'N', 'T' or 'H'; got {trans!r}.")
         matrix, b = _operands(self._matrix, rhs)
-        return sparse_solve(matrix if trans == "N" else matrix.transposed() if trans == "T" else matrix.adjoint(), b)
+        matrix = matrix if trans == "N" else matrix.transposed() if trans == "T" else matrix.adjoint()
+        return numpy_value(sparse_solve(matrix, b).handle)
 
 
 def splu(call: SciPyCall) -> Factors:
     """Also `factorized`, which gives only the method."""
     matrix = call["A"] if is_sparse(call["A"]) or not holds_recorded(call["A"]) else as_sparse(call["A"], None, "csc")
     is_recorded = holds_recorded(matrix)
+    matrix = RecordedSparse.of(matrix) if is_recorded else matrix
     own = None if is_recorded else on_values(sparse.linalg.splu, (), dict(call))
     factors = Factors(matrix.tocsr(copy=True) if is_sparse(matrix) else sparse.csr_array(value_of(matrix)), own)
     return factors if call.name == "splu" else factors.solve  # type: ignore[return-value]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ from unified_api.ops.protocols.numpy_functions import is_sparse
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul
 from unified_api.ops.tensor import Tensor, box
-from unified_api.scientific.sparse.recorded import RecordedSparse
+from unified_api.scientific.sparse.recorded import RecordedSparse, stored_values
+
+_OPERATORS = {"divide": "truediv", "multiply": "mul", "subtract": "sub"}
 
 
 class _Entries(NamedTuple):
@@ -77,6 +80,10 @@ def sparse_operator(name: str, x1: Any, x2: Any) -> Any:
     from scipy.sparse import isspmatrix
 
     matrix, x = (x1, x2) if is_sparse(x1) else (x2, x1)
+    if isinstance(stored_values(matrix), Tensor):
+        return getattr(operator, _OPERATORS.get(name, name))(
+            *[RecordedSparse.of(y) if y is matrix else y for y in (x1, x2)]
+        )
     if name == "matmul" or (name == "multiply" and isspmatrix(matrix) and x.ndim):
         return staying_loose(_product)(x1, x2)
     if name in ("add", "subtract") and x.ndim:
@@ -84,3 +91,10 @@ def sparse_operator(name: str, x1: Any, x2: Any) -> Any:
     if name in ("multiply", "divide") and (x1 is matrix or name == "multiply"):
         return RecordedSparse.of(matrix).multiply(x) if name == "multiply" else RecordedSparse.of(matrix) / x
     raise bad_type(f"{name} of a sparse matrix and a recorded or traced tensor would be dense; use S.toarray().")
+
+
+def start_recording(matrix: Any) -> None:
+    """Turns one of SciPy's matrices, into which followed code is about to write a recorded value, into one of ours."""
+    if matrix.format != "dok":  # that one is a dict, whose class cannot change
+        state = vars(RecordedSparse.of(matrix))
+        matrix.__class__, matrix.__dict__ = RecordedSparse, state

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -18,10 +19,14 @@ from unified_api.ops.convert import cast, promote
 from unified_api.ops.creation import zeros
 from unified_api.ops.indexing.indexing import segment_sum, take
 from unified_api.ops.manipulation import concat, reshape
+from unified_api.ops.ndarray import shadows
+from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.array import array_of
 from unified_api.ops.protocols.numpy_functions import RecordedValueError
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import as_numpy_would, mapped, value_of
+from unified_api.scientific.sparse.dense_matrix import DenseMatrix
 
 _STRUCTURE = frozenset({
     "blocksize", "col", "coords", "format", "get_shape", "getformat", "getnnz", "has_canonical_format",
@@ -35,6 +40,11 @@ _MOVING = frozenset({
 
 def is_sparse(value: Any) -> bool:
     return isinstance(value, RecordedSparse) or bool(sparse.issparse(value))
+
+
+def stored_values(matrix: Any) -> Any:
+    """Followed code may have written recorded values into the `data` of one of SciPy's own matrices."""
+    return shadows.current(vars(matrix).get("data"))
 
 
 def _like(model: Any, listed: Any, format: str) -> Any:
@@ -54,7 +64,7 @@ class RecordedSparse:
 
     def __init__(self, places: Any, parts: Sequence[Tensor]) -> None:
         # The values are these vectors end to end. A write adds one, and so costs only what it writes.
-        self.places, self._parts = places, [box(part.handle) for part in parts]
+        self.places, self._parts = places, [array_of(part.handle) for part in parts]
         self._ends = np.cumsum([0, *[part.size for part in parts]]).tolist()
         self.dtype = functools.reduce(dtypes.promote, [part.dtype for part in parts])
         self._listing: tuple[NDArray, NDArray, NDArray | None] | None = None
@@ -63,6 +73,10 @@ class RecordedSparse:
     def of(matrix: Any) -> RecordedSparse:
         if isinstance(matrix, RecordedSparse):
             return matrix
+        if isinstance(values := stored_values(matrix), Tensor):
+            places = copy.copy(matrix)
+            places.data = np.arange(1, values.size + 1).reshape(values.shape)
+            return RecordedSparse(places.copy(), [reshape(values, (-1,))])
         listed = matrix.tocoo()
         return RecordedSparse.summed(as_numpy_would(listed.data), listed.row, listed.col, matrix, matrix.format)
 
@@ -129,11 +143,17 @@ class RecordedSparse:
         source = self.distinct()
         places = move(source.places)
         if not sparse.issparse(places):
-            return source.gathered(places)
+            return source._dense(source.gathered(places), isinstance(places, np.matrix))
         # SciPy's result may share its arrays with the original, whose numbers a write would change.
         if places.nnz < len(source._parts) or places.ndim == 1:
             return source._compact(places)
         return RecordedSparse(places.copy(), source._parts)
+
+    def _dense(self, result: Tensor, is_matrix: bool = True) -> Any:
+        """A dense result, of the kind that SciPy's would be."""
+        if is_matrix and result.ndim == 2 and sparse.isspmatrix(self.places):
+            return DenseMatrix(result.handle)
+        return numpy_value(result.handle)
 
     def _compact(self, places: Any) -> Any:
         """A small piece of a matrix that has had many writes, or a sparse vector."""
@@ -169,9 +189,7 @@ class RecordedSparse:
             raise RecordedValueError(
                 "This sparse matrix has recorded values; use .toarray(), or leave the tape with .plain()."
             )
-        opaque = np.empty((), object)
-        opaque[()] = [self]
-        return opaque
+        return np.empty((), object)
 
     @property
     def data(self) -> Tensor:
@@ -184,7 +202,7 @@ class RecordedSparse:
         in_order = np.arange(1, places.size + 1).reshape(places.shape)
         if len(self._parts) > 1 or self._ends[-1] != places.size or not np.array_equal(places, in_order):
             self.data = self.gathered(places)
-        return self._parts[0] if places.ndim == 1 else reshape(self._parts[0], places.shape)
+        return self._parts[0].reshape(places.shape)
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -209,7 +227,7 @@ class RecordedSparse:
             values = as_numpy_would(value)
             places = (np.arange(values.size) + start + 1).reshape(values.shape)[()]
         write(places)
-        self._parts.append(cast(reshape(values, (-1,)), self.dtype))
+        self._parts.append(array_of(cast(reshape(values, (-1,)), self.dtype).handle))
         self._ends.append(start + values.size)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -257,33 +275,23 @@ class RecordedSparse:
     def __abs__(self) -> RecordedSparse:
         return self._mapped(abs)
 
-    def toarray(self) -> Tensor:
+    def toarray(self) -> Any:
         values, rows, columns = self.entries()
-        width = self.shape[-1]
-        return reshape(
-            segment_sum(values, rows.astype(np.int64) * width + columns, int(np.prod(self.shape))), self.shape
-        )
+        flat = segment_sum(values, rows.astype(np.int64) * self.shape[-1] + columns, int(np.prod(self.shape)))
+        return numpy_value(reshape(flat, self.shape).handle)
 
-    def todense(self) -> Tensor:
-        self._refuse_np_matrix("todense()", "toarray()")
-        return self.toarray()
+    def todense(self) -> Any:
+        return self._dense(self.toarray())
 
-    def _refuse_np_matrix(self, call: str, instead: str) -> None:
-        if sparse.isspmatrix(self.places):
-            raise UnimplementedError(
-                f"Of a sparse matrix, {call} is an np.matrix, which cannot be recorded. Use {instead}, or a sparse "
-                "array such as csr_array."
-            )
-
-    def sum(self, axis: int | None = None) -> Tensor:
+    def sum(self, axis: int | None = None) -> Any:
         values, rows, columns = self.entries()
         if axis is None or self.ndim == 1:
-            return values.sum()
+            return self._dense(values.sum())
         kept = 1 - np.lib.array_utils.normalize_axis_index(axis, 2)
         sums = segment_sum(values, (rows, columns)[kept], self.shape[kept])
-        return sums if not sparse.isspmatrix(self.places) else sums[None] if kept else sums[:, None]
+        return self._dense(sums if not sparse.isspmatrix(self.places) else sums[None] if kept else sums[:, None])
 
-    def mean(self, axis: int | None = None) -> Tensor:
+    def mean(self, axis: int | None = None) -> Any:
         return self.sum(axis) / int(np.prod(self.shape) if axis is None else self.shape[axis])
 
     def trace(self, offset: int = 0) -> Any:
@@ -295,7 +303,7 @@ class RecordedSparse:
     def __add__(self, other: Any) -> Any:
         if not is_sparse(other):
             if np.ndim(other):
-                return self.toarray() + as_numpy_would(other)
+                return self._dense(self.toarray() + as_numpy_would(other))
             if isinstance(other, Tensor) or other != 0:
                 raise UnimplementedError("Adding a number to a sparse matrix would make it dense; use .toarray().")
             return self.copy()
@@ -369,13 +377,13 @@ class RecordedSparse:
         x = as_numpy_would(other)
         dtype = dtypes.promote(self.dtype, x.dtype)
         product = sparse_matmul(self.operand(dtype), cast(x, dtype))
-        return product if self.ndim == 2 else product[0]
+        return self._dense(product if self.ndim == 2 else product[0], isinstance(other, np.matrix | DenseMatrix))
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return RecordedSparse.of(other) @ self
         x = as_numpy_would(other)
-        return self.T @ x if x.ndim < 2 else (self.T @ x.mT).mT
+        return self.T @ x if x.ndim < 2 else (self.T @ x.mT).swapaxes(-1, -2)
 
     def _times_sparse(self, other: RecordedSparse) -> RecordedSparse:
         """Each entry meets those of one row of the other matrix."""
