@@ -81,6 +81,8 @@ def test_transforms_and_operators_take_it(make):
     x = make([1, 2])
     assert_close(ua.grad(lambda p: ua.sum(p["x"] ** 2))({"x": x}), {"x": [2, 4]})
     assert_close([ua.vmap(ua.square)(x), ua.ones(2) * x, ua.asarray([x, x])], [[1, 4], [1, 2], [[1, 2]] * 2])
+    assert_close(ua.scan(lambda total, item: (total + item, None), x, x)[0], [4, 5])
+    assert ua.function(ua.sum).get_concrete_function(x)(x) == 3
 
 
 def test_it_is_neither_static_nor_a_source(make):

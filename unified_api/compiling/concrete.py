@@ -11,6 +11,7 @@ from unified_api.compiling.call_signature import Placeholder, TensorSpec, spec_o
 from unified_api.core.errors import UnknownShapeError, bad_type
 from unified_api.core.function import GraphFunction
 from unified_api.ops.convert import to_handle
+from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable
 from unified_api.pytrees.trees import is_array, leaves_like, pick, tree_flatten, tree_map
@@ -23,6 +24,7 @@ def _is_input(leaf: Any) -> bool:
 def _as_spec(leaf: Any) -> Any:
     if isinstance(leaf, TensorSpec) or not _is_input(leaf):
         return leaf
+    leaf = plain_array(leaf)
     return TensorSpec(leaf.handle.shape if isinstance(leaf, Tensor) else leaf.shape, leaf.dtype)
 
 

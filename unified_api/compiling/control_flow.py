@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from unified_api.compiling.bodies import Values, require_alike, trace_body
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE
@@ -20,11 +18,12 @@ from unified_api.core.overwrites import pass_on_marks
 from unified_api.following.boundary import call_as_given
 from unified_api.ops.arguments import as_int
 from unified_api.ops.convert import box_type, cast_handle, to_handle
+from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.logic import logical_not, where
 from unified_api.ops.steering import require, unless_failed
 from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, box
 from unified_api.ops.variable import Variable
-from unified_api.pytrees.trees import is_array, is_foreign_array, is_numeric, pick, tree_map
+from unified_api.pytrees.trees import is_array, is_numeric, pick, tree_map
 
 _NO_OPERAND: Any = object()
 
@@ -193,7 +192,7 @@ def scan(
     (6.0, [1.0, 3.0, 6.0])
     """
     ctx, carry = current_context(), Values(init)
-    sequences = Values(tree_map(lambda x: np.asarray(x) if is_foreign_array(x) else x, xs))
+    sequences = Values(tree_map(plain_array, xs))
     lengths = {spec.shape[0] if spec.shape else None for spec in sequences.specs}
     lengths |= set() if length is None else {as_int(length, "length")}
     if len(lengths) != 1 or (steps := lengths.pop()) is None or steps < 0:

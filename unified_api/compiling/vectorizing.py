@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+import jax
 from jax.tree_util import tree_leaves
 
 from unified_api.compiling.bodies import trace_body
@@ -107,7 +108,7 @@ def vmap(
 def _axis_per_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
     found: list[Any] = []
     try:
-        tree_map(
+        jax.tree.map(
             lambda axis, part: found.extend([axis] * len(tree_leaves(part))), axes, tree, is_leaf=lambda x: x is None
         )
     except ValueError as error:

@@ -15,7 +15,7 @@ from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.ops.convert import asarray
-from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
+from unified_api.ops.foreign_arrays import is_foreign_array
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, assignable, cell_of
 from unified_api.pytrees.flax_objects import Owner, loaded_nnx, owners
