@@ -113,6 +113,10 @@ class TracingContext(AbstractTracingContext):
         if parent is None:
             self.test_values()
 
+    @property
+    def tests_values(self) -> bool:
+        return self._tested is not None
+
     def test_values(self) -> None:
         """Makes the function fail where an op would raise without a trace, as for an index out of range.
 

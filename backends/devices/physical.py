@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from unified_api.backends.compiler.executable import default_device as default_device
 from unified_api.backends.compiler.programs import program_of
-from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.compiler.signatures import KernelSignature, signature_of
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices.meshes import automatic, explicit_mesh_of, on_mesh
 from unified_api.backends.devices.routing import HandleAtPlace, RunningPlace, alias, move
@@ -19,11 +19,12 @@ from unified_api.backends.queueing.handles import ImmediateHandle, argument_of, 
 from unified_api.backends.queueing.queue import Queues
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
+from unified_api.core.cell import FAILURE, failure_code, raise_failure
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import FailedPreconditionError, bad_value
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, Literal, NDArray
-from unified_api.core.op import Op
+from unified_api.core.op import Op, op_of
 from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.core.spec import Spec
 
@@ -125,6 +126,8 @@ class DevicePlace(RunningPlace):
     def run(self, ctx: AbstractContext, op: Op, inputs: Sequence[Handle], is_placed: bool) -> Sequence[Handle]:
         signature = signature_of(op, [handle.spec for handle in inputs])
         signature.check_values(inputs, lambda handle: handle.is_readable)
+        if signature.checked and not all(inputs[at].is_readable for at in signature.checked):
+            _test_across_processes(ctx, signature, inputs)
         if signature.has_effects and len(self.devices) > 1:
             # JAX keeps effects in order on one device only.
             outputs = ctx.run(op, [move(ctx, handle, DEFAULT_ANCHOR) for handle in inputs])
@@ -251,3 +254,10 @@ def adopt_placed(spec: Spec, array: Any, anchor: Handle) -> Handle:
     elif not array.committed:
         array = transfer(array, array.sharding)
     return anchor.place.hold(holding(spec, array))
+
+
+def _test_across_processes(ctx: AbstractContext, signature: KernelSignature, inputs: Sequence[Handle]) -> None:
+    """No process can read all the indices, but each can read whether they are valid, and so all raise together."""
+    for positions, holds, error, message in signature.kernel.requires(*signature.input_specs, **signature.op.attrs):
+        op = op_of("Require", code=failure_code(error, message), holds=holds)
+        raise_failure(int(ctx.run(op, [ctx.read(FAILURE), *[inputs[at] for at in positions]])[0].numpy()))

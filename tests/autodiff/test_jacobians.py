@@ -128,3 +128,16 @@ def test_the_result_has_the_inputs_dtype_in_either_mode():
 def test_empty_jacobians():
     assert ua.jacrev(lambda x: x[:0])(P).shape == (0, 3)
     assert ua.jacfwd(lambda x: ua.sum(x) * ua.ones(2))(P[:0]).shape == (2, 0)
+
+
+@pytest.mark.parametrize("mix", [lambda x: x - x.mean(0), lambda x: ua.cumsum(x, axis=0), lambda x: x[::-1]])
+@pytest.mark.parametrize("batch", [2, 9])
+def test_a_batch_jacobian_refuses_examples_that_depend_on_one_another(mix, batch, run):
+    def program(x):
+        with ua.GradientTape() as tape:
+            tape.watch(x)
+            y = ua.sin(mix(x))
+        return tape.batch_jacobian(y, x)
+
+    with pytest.raises(ua.errors.InvalidArgumentError, match="depends on other examples"):
+        run(program, ua.ones((batch, 2)))

@@ -129,7 +129,7 @@ def test_a_refused_draw_leaves_the_stream_alone(call, words):
 
 def test_bad_tensors_give_no_plausible_draw():
     bad = ua.asarray([-1.0, np.nan])
-    assert np.isnan(ua.random.gamma(bad).numpy()).all() and ua.random.poisson(bad).tolist() == [-1, -1]
+    assert np.isnan(ua.random.gamma(bad).numpy()).all()
     assert np.isnan(ua.random.truncated_normal(0.0, bad).numpy()).all()
 
 

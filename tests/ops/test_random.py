@@ -172,3 +172,21 @@ def test_a_signal_handler_that_draws_repeats_no_number():
         draw(3)
         assert len({x.item() for x in drawn}) == 6, point
     assert point > 50
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: ua.random.uniform((2,), minval=x),
+        lambda x: ua.random.randint((2,), x.astype(ua.int32), 2),
+        ua.random.bernoulli,
+        lambda x: ua.random.poisson(1 - x),
+        lambda x: ua.random.choice(2, p=1 - x),
+    ],
+    ids=["uniform", "randint", "bernoulli", "poisson", "choice"],
+)
+def test_a_tensor_of_bad_parameters_raises(draw, backend):
+    draw = backend(draw)
+    draw(ua.asarray([0.0, 1.0]))
+    with pytest.raises(ua.errors.InvalidArgumentError, match="must"):
+        draw(ua.asarray([0.0, 2.0]))

@@ -279,7 +279,7 @@ class GradientTape(Recorder):
     ) -> Any:
         """The Jacobian of each example along axis 0: shape `target.shape + source.shape[1:]`.
 
-        As upstream, the examples must not depend on one another. `unconnected_gradients`, `parallel_iterations`
+        It raises if the examples depend on one another. `unconnected_gradients`, `parallel_iterations`
         and `experimental_use_pfor` are as for `jacobian`.
 
         >>> x = ua.Variable([[1.0], [2.0]])

@@ -22,7 +22,7 @@ from unified_api.ops.creation import zeros_like
 from unified_api.ops.joining import concat, stack
 from unified_api.ops.logic import logical_not
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
-from unified_api.ops.steering import require
+from unified_api.ops.steering import require, require_of_arguments
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape import GradientRegistry, Tape
 from unified_api.tape.forward_mode import jacobian_row, tangents
@@ -38,6 +38,10 @@ _Pass: TypeAlias = Callable[[AbstractContext, Handle], Gradients]
 _MOST_PASSES_UNMAPPED = 16
 # A tangent is the gradient of a backward pass, so it costs about as much as this many of those.
 _COST_OF_A_COLUMN = 3
+_EXAMPLES_MEET = (
+    "an example of the target depends on other examples of the source, as after a batch normalisation, so it has no "
+    "Jacobian of its own. Use tape.jacobian, or keep the examples apart."
+)
 _NOT_HOLOMORPHIC = (
     "The target is complex and not holomorphic in a complex source, so no one complex Jacobian describes it. "
     "Take the Jacobians of ua.real(target) and ua.imag(target)."
@@ -58,6 +62,8 @@ def jacobians(
     if batched and any(not shape or source.spec.shape[:1] != shape[:1] for source in sources):
         shapes = " and ".join(str(source.spec.shape) for source in sources)
         raise bad_value(f"the target and the source must share their first axis; got {shape} and {shapes}.")
+    if batched and shape[0] > 1:
+        _require_independent_examples(tape, target, sources)
     if dtypes.is_complex(target.spec.dtype):
         blocks = of_both_parts(tape, target, sources, batched, at_once)
     elif not shape:
@@ -70,6 +76,20 @@ def jacobians(
     if not tape.persistent:
         tape.spend()
     return blocks
+
+
+def _require_independent_examples(tape: Tape, target: Value, sources: Sequence[Value]) -> None:
+    """All examples share each backward pass, which adds up their rows. Two more passes show whether they meet."""
+    if not target.spec.is_inexact:
+        return
+    rng, shape = np.random.default_rng(0), target.spec.shape
+    half = np.array([True, False, *(rng.random(shape[0] - 2) < 0.5)])
+    for chosen in (half, ~half):
+        weights = rng.uniform(1, 2, shape) * chosen.reshape(-1, *[1] * (len(shape) - 1))
+        seed = asarray(weights, dtype=target.spec.dtype).handle
+        for gradient in boxes(jacobian_row(current_context(), tape, target, sources, seed)):
+            if gradient is not None:
+                require_of_arguments(logical_not(abs(gradient[np.flatnonzero(~chosen)]) > 0), _EXAMPLES_MEET)
 
 
 def is_tall(targets: Sequence[Value], sources: Sequence[Value]) -> bool:

@@ -28,6 +28,7 @@ from unified_api.ops.powers import sqrt, square
 from unified_api.ops.reductions import cumsum
 from unified_api.ops.sorting import searchsorted
 from unified_api.ops.special import erfinv, expit, log_ndtr, logsumexp
+from unified_api.ops.steering import require_of_arguments
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, expm1, log, log1p
 
@@ -60,8 +61,9 @@ class Distributions(ABC):
         axis, shape = one_axis(axis, 1 if source is None else source.ndim), as_shape(shape)
         size, count = as_int(a, "a 0-d a") if source is None else source.shape[axis], math.prod(shape)
         weights = None if p is None else widened(as_floating(p))
-        available = size if weights is None else _count_of_possible(weights, size)
-        if available < (min(count, 1) if replace else count):
+        least = min(count, 1) if replace else count
+        available = size if weights is None else _count_of_possible(weights, size, least)
+        if available < least:
             raise bad_value(
                 f"{available} choices are too few for {count} draws{'' if replace else ' without replacement'}."
             )
@@ -122,8 +124,11 @@ class Distributions(ABC):
         if dtype not in dtypes.SIGNED:
             raise bad_type(f"dtype must be a signed integer one; got {dtype}.")
         limit = np.iinfo(dtype).max / 2
-        _require(lambda x: (x >= 0) & (x <= limit), f"lam must be from 0 to {limit:.3g} for {dtype}", lam)
+        rule, is_on_host = f"lam must be from 0 to {limit:.3g} for {dtype}", _is_on_host(lam)
+        _require(lambda x: (x >= 0) & (x <= limit), rule, lam)
         (lam,), shape, _ = _parameters(shape, None, lam)
+        if not is_on_host:  # an integer has no NaN to show it
+            require_of_arguments((lam >= 0) & (lam <= limit), f"{rule}.")
         return apply(op_of("PoissonQuantile", dtype=dtype), broadcast_to(lam, shape), self.normal(shape, lam.dtype))
 
     def gamma(self, a: ArrayLike, shape: Any = None, dtype: Any = None) -> Tensor:
@@ -216,10 +221,14 @@ def _is_on_host(value: ArrayLike) -> bool:
     return isinstance(value, int | float | np.generic | np.ndarray)
 
 
-def _count_of_possible(weights: Tensor, size: int) -> int:
+def _count_of_possible(weights: Tensor, size: int, least: int) -> int:
     if weights.shape != (size,):
         raise bad_value(f"p must have a weight for each of the {size} choices; got shape {weights.shape}.")
     if not weights.handle.is_concrete:
+        are_valid = (weights >= 0) & (weights < np.inf) & ((weights > 0).sum() >= least)
+        require_of_arguments(
+            are_valid, f"the weights in p must be finite, none negative, and at least {least} positive."
+        )
         return size
     values = weights.handle.numpy()
     if not (np.isfinite(values) & (values >= 0)).all():

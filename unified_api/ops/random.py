@@ -22,6 +22,7 @@ from unified_api.core.upstream import stateful_op
 from unified_api.ops.arguments import as_int, as_shape, one_axis
 from unified_api.ops.convert import ArrayLike, apply, as_floating, as_tensor, as_weak_as, to_handle
 from unified_api.ops.distributions import Distributions
+from unified_api.ops.steering import require_of_arguments
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import Variable, cell_of, variable_of
 
@@ -103,7 +104,10 @@ class Generator(Distributions):
         if _is_number(minval) and _is_number(maxval) and not minval <= maxval:
             raise bad_value(f"minval must not exceed maxval; got {minval} and {maxval}.")
         op = op_of("StatelessRandomUniform", shape=as_shape(shape))
-        return self._draw(op, to_handle(minval, dtype), to_handle(maxval, dtype))
+        low, high = to_handle(minval, dtype), to_handle(maxval, dtype)
+        if not (_is_number(minval) and _is_number(maxval)):
+            require_of_arguments(box(low) <= box(high), "minval must not exceed maxval.")
+        return self._draw(op, low, high)
 
     def randint(self, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Tensor:
         """Integers of this `shape` and `dtype`, drawn evenly from `[minval, maxval)`.
@@ -117,7 +121,10 @@ class Generator(Distributions):
         if _is_number(minval) and _is_number(maxval) and not minval < maxval:
             raise bad_value(f"minval must be less than maxval, which is excluded; got {minval} and {maxval}.")
         op = op_of("StatelessRandomUniformInt", shape=as_shape(shape), dtype=dtype)
-        return self._draw(op, _integer_bound(minval, dtype), _integer_bound(maxval, dtype))
+        low, high = _integer_bound(minval, dtype), _integer_bound(maxval, dtype)
+        if not (_is_number(minval) and _is_number(maxval)):
+            require_of_arguments(box(low) < box(high), "minval must be less than maxval, which is excluded.")
+        return self._draw(op, low, high)
 
     def bernoulli(self, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
         """Booleans that are true with probability `p`, by default in its `shape`. Under about 1e-5, use `mode="high"`.
@@ -128,7 +135,10 @@ class Generator(Distributions):
         if _is_number(p) and not 0 <= p <= 1:
             raise bad_value(f"p must be a probability, from 0 to 1; got {p}.")
         op = op_of("StatelessRandomBernoulli", shape=_optional_shape(shape), mode=_checked_mode(mode))
-        return self._draw(op, to_handle(p, dtypes.float32))
+        chance = to_handle(p, dtypes.float32)
+        if not _is_number(p):
+            require_of_arguments((box(chance) >= 0) & (box(chance) <= 1), "p must be a probability, from 0 to 1.")
+        return self._draw(op, chance)
 
     def categorical(
         self, logits: ArrayLike, axis: int = -1, shape: Any = None, replace: bool = True, mode: str | None = None

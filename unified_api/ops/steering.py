@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from unified_api.core.cell import FAILURE, failure_code
 from unified_api.core.context import current_context
-from unified_api.core.errors import Error
+from unified_api.core.errors import Error, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
 from unified_api.ops.tensor import Tensor, box
@@ -19,6 +19,14 @@ def require(condition: Tensor, error: type[Error], message: str) -> None:
         return
     op = op_of("Require", code=failure_code(error, message))
     ctx.assign(FAILURE, ctx.run(op, (ctx.read(FAILURE), condition.handle))[0])
+
+
+def require_of_arguments(condition: Tensor, message: str) -> None:
+    """`require` for each element, where indices are checked too: not on traced values inside a JAX transform."""
+    base = current_context().base()
+    if getattr(base, "tests_values", False) if base.is_tracing else condition.handle.is_concrete:
+        error = bad_value(message)
+        require(condition.all(), type(error), str(error))
 
 
 def unless_failed(predicate: Handle, failure: Handle) -> Handle:

@@ -40,6 +40,9 @@ def train():
     with pytest.raises(ua.errors.FailedPreconditionError, match="replicate"):
         spread.numpy()
     assert ua.distributed.replicate(spread).tolist() == spread.to_device("cpu:0").tolist() == [0, 2, 4, 6]
+    for lookup in (ua.take, ua.function(ua.take)):
+        with pytest.raises(ua.errors.OutOfRangeError):
+            ua.sum(lookup(ua.ones(3), ua.distributed.shard(np.arange(4, dtype=np.int32)))).item()
     with pytest.raises(ua.errors.FailedPreconditionError, match="already"):
         ua.distributed.initialize(address, 2, rank)
     ua.distributed.shutdown()
