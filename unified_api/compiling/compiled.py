@@ -40,6 +40,7 @@ from unified_api.following.boundary import at_full_width, call_as_given, call_fo
 from unified_api.ops.convert import is_weak, to_handle, weak_box
 from unified_api.ops.tensor import ScalarStandIn, Tensor, boxes
 from unified_api.ops.variable import Variable
+from unified_api.pytrees.flax_objects import note_models_named_by
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.trees import Skeleton, is_array, pick
 
@@ -257,6 +258,7 @@ class Function(Wrapped[P, R_co, F_co]):
             )
             kinds = {kind for _, kind in arguments.places}
             call = call_as_given if kinds <= {Tensor} else call_followed
+            note_models_named_by(self.python_function)
             models = ModelChanges(self._name, (args, kwargs))
             result = call(self.python_function, args, kwargs)
             models.require_kept(result)

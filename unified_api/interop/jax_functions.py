@@ -43,7 +43,7 @@ from unified_api.ops.convert import as_tensor
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.tensor import Tensor, WeakTensor, boxes
 from unified_api.ops.variable import Variable, cell_of
-from unified_api.pytrees.flax_objects import is_model
+from unified_api.pytrees.flax_objects import is_model, note_models_named_by
 from unified_api.pytrees.model_changes import ModelChanges, draw_counters
 from unified_api.pytrees.trees import Skeleton, is_array, pick, tree_leaves, tree_map, unwrap
 
@@ -330,6 +330,7 @@ class ImportedFunction:
         inputs = [abstract(spec, is_weak=is_weak(leaf)) for spec, leaf in zip(specs, call.arrays, strict=True)]
         inputs += [*[number] * len(changing), *[abstract(cell.spec) for cell in cells]]
         with conditions.noting():
+            note_models_named_by(self._function)
             closed = make_closed(flat, inputs, is_wide=is_wide)
         if len(values) > len(cells):
             return self._trace(call, specs, changing, is_sharded, list(values))

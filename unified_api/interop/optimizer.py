@@ -8,7 +8,7 @@ from operator import attrgetter, is_
 from typing import Any
 
 import jax.numpy as jnp
-from jax.tree_util import tree_map
+from jax.tree_util import tree_leaves, tree_map
 
 from unified_api.autodiff.pauses import stop_recording
 from unified_api.compiling.assumptions import assume_trainability
@@ -164,7 +164,7 @@ class _Step:
         trained = list(filter(_is_trainable, weights.all))
         moments, state_skeleton = state.part_for(trained)
         self._weights, self._cells = weights, list(map(cell_of, trained))
-        self._state_leaves = trees.tree_leaves(state.tree)
+        self._state_leaves = tree_leaves(state.tree)
         self._variables = [*trained, *moments]
         update = _as_flat_function(transform, weights.skeleton_of(trained), state_skeleton)
         if scale is not None:
@@ -177,7 +177,7 @@ class _Step:
         self._places: list[list[int]] = []
 
     def is_for(self, state: OptimizerState) -> bool:
-        return _are_same(trees.tree_leaves(state.tree), self._state_leaves)
+        return _are_same(tree_leaves(state.tree), self._state_leaves)
 
     def take(self, ctx: AbstractContext, leaves: list[Any], given: list[Any], extra: dict[str, Any]) -> None:
         if not _are_same(leaves, self._leaves):
@@ -224,7 +224,7 @@ def _as_flat_function(transform: Any, parameters: trees.Skeleton, state: trees.S
         weights, slopes = parameters.fill(values[:count], keep_rest=False), parameters.fill(gradients, keep_rest=False)
         before = state.fill(values[count:])
         steps, after = transform.update(slopes.fast if _is_lookahead(slopes) else slopes, before, weights, **extra)
-        moved = trees.tree_leaves(tree_map(_moved, weights, steps))
+        moved = tree_leaves(tree_map(_moved, weights, steps))
         pairs = zip(
             values[count:], state.pick(trees.leaves_like(before, after, "Optax's state", "its first")), strict=True
         )

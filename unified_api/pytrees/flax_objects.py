@@ -6,11 +6,13 @@ is a parameter. Flax is no dependency, so it is never imported here: whoever has
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from operator import is_
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from operator import is_, methodcaller
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +22,7 @@ from unified_api.core.conditions import noted_conditions
 from unified_api.core.errors import bad_type
 
 _flatten: Callable[..., tuple[list[Any], Any]] = jax.tree_util.default_registry.flatten
+_raw_value = methodcaller("get_raw_value")
 _SETTINGS = (bool, int, float, str)
 _copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -145,6 +148,16 @@ def note_models(nodes: Sequence[Any]) -> None:
                 conditions[id(reference)] = _Unchanged(model)
 
 
+def note_models_named_by(function: Any) -> None:
+    """`note_models` for those that a function closes over or has among its globals, whatever it does with them."""
+    if loaded_nnx() is None:
+        return
+    with contextlib.suppress(TypeError, ValueError):  # it is not written in Python, or a name has no value yet
+        names = inspect.getclosurevars(function)
+        for model in filter(is_model, (*names.nonlocals.values(), *names.globals.values())):
+            note_models([node for _, node in loaded_nnx().iter_graph(model)])
+
+
 def note_copies(tree: Any) -> None:
     """Says that the models in `tree` were made for one call, so that no trace depends on them."""
     nodes: list[Any] = []
@@ -157,27 +170,25 @@ class _Unchanged:
 
     def __init__(self, model: Any) -> None:
         self.model = weakref.ref(model)
-        self._contents = _contents(vars(model), [])
+        # Live views of its attributes and of the lists and dicts in them, which go no further than the next model.
+        self._containers: list[Iterable[Any]] = [vars(model).values()]
+        self._variables: list[Any] = []
+        for container in self._containers:
+            for value in container:
+                if type(value) in (list, dict, tuple):
+                    self._containers.append(value.values() if type(value) is dict else value)
+                elif is_nnx(value, "Variable"):
+                    self._variables.append(value)
+        self._seen = self._contents()
+
+    def _contents(self) -> list[Any]:
+        return [*chain.from_iterable(self._containers), *map(_raw_value, self._variables)]
 
     def __call__(self) -> bool:
-        model, before = self.model(), self._contents
-        if model is None:
-            before.clear()  # so that its parts die too
-            return True
-        now = _contents(vars(model), [])
-        return len(now) == len(before) and (all(map(is_, now, before)) or all(map(_is_same, now, before)))
-
-
-def _contents(container: Any, found: list[Any]) -> list[Any]:
-    """What a container holds, through lists, dicts and `nnx.Variable`s, and no further than the next model."""
-    for value in container.values() if type(container) is dict else container:
-        found.append(value)
-        kind = type(value)
-        if kind is list or kind is dict or kind is tuple:
-            _contents(value, found)
-        elif _is_subclass(kind, "Variable"):
-            found.append(value.get_raw_value())
-    return found
+        if self.model() is None:
+            self._containers = self._variables = self._seen = []  # so that its parts die too
+        now, seen = self._contents(), self._seen
+        return len(now) == len(seen) and (all(map(is_, now, seen)) or all(map(_is_same, now, seen)))
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -148,6 +148,14 @@ def test_a_replaced_parameter_reaches_a_compiled_function():
     assert_close(forward(), model(X))
 
 
+def test_a_change_reaches_a_jax_function_that_closes_over_the_model():
+    model = nnx.Sequential(nnx.Linear(4, 1, rngs=nnx.Rngs(0)))
+    forward = ua.function(ua.from_jax(lambda x: model(x)))
+    forward(X)
+    model.layers[0].bias[...] += 1
+    assert_close([forward(X), forward(X), forward.trace_count], [model(X), model(X), 2])
+
+
 def sows(model, x):
     model.mean = nnx.Intermediate(x.mean())
 
