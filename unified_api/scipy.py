@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from unified_api.scientific.mirrors import fill as _fill
 
-__all__ = ["fft", "integrate", "linalg", "ndimage", "optimize", "signal", "sparse", "spatial", "special", "stats"]  # noqa: F822
+__all__ = [  # noqa: F822
+    "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "spatial", "special",
+    "stats",
+]  # fmt: skip
 
 if TYPE_CHECKING:
 

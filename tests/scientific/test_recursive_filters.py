@@ -20,6 +20,9 @@ FILTERS = {
     "shorter than its state": lambda sp, x: squares(sp.signal.lfilter(x, [2, x[0], 0, 0.1], x[:1], zi=x)),
     "many taps": lambda sp, x: squares([sp.signal.lfilter(np.sin(x[0] * np.arange(40)), 2, SIGNAL.T)]),
     "complex": lambda sp, x: squares([sp.signal.lfilter(x + 1j, [1, 0.5j * x[0]], SIGNAL * x[2])]),
+    "both ways": lambda sp, x: squares([sp.signal.filtfilt(x[:2], [2, x[2], 0.1], SIGNAL * x, axis=0)]),
+    "by Gustafsson's method": lambda sp, x: squares([sp.signal.filtfilt([1, 2], [1, 0.3], x, method="gust")]),
+    "sections both ways": lambda sp, x: squares([sp.signal.sosfiltfilt(SOS, SIGNAL * x, 0)]),
     "sections": lambda sp, x: squares([sp.signal.sosfilt(SOS, x)]),
     "sections by everything": lambda sp, x: squares(
         sp.signal.sosfilt(SOS + np.array([1, 0, 2, 0, 1, 1]) * x[0] / 9, SIGNAL * x, 0, np.ones((2, 2, 1)) * x)
@@ -34,6 +37,7 @@ def test_against_scipy(name):
 
 def test_to_second_order_and_compiled():
     assert_every_order(FILTERS["by everything"])
+    assert_as_in_scipy(FILTERS["both ways"], ua.function, module=ua.scipy)
     assert_as_in_scipy(FILTERS["sections by everything"], ua.function)
 
 

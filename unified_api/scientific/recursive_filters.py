@@ -1,4 +1,4 @@
-"""`lfilter` and `sosfilt`. SciPy runs the recursion, and the gradient is the same filter run backwards in time."""
+"""`lfilter` and its kin. SciPy runs the recursion, and the gradient is the same filter run backwards in time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from unified_api.core.errors import InvalidArgumentError, bad_value
 from unified_api.ops import fft
 from unified_api.ops.arguments import one_axis
 from unified_api.ops.callbacks import Incoming, callback, solved
-from unified_api.ops.convert import as_floating, cast
+from unified_api.ops.convert import cast
 from unified_api.ops.creation import ones
 from unified_api.ops.manipulation import broadcast_to, flip, moveaxis, pad, reshape, stack
 from unified_api.ops.protocols.numpy_functions import holds_live
@@ -75,7 +75,8 @@ def _final_state(b: Tensor, a: Tensor, x: Tensor, y: Tensor, state: Tensor) -> T
 def _in_one_dtype(*values: Any) -> list[Any]:
     tensors = [None if value is None else as_numpy_would(value) for value in values]
     dtype = np.result_type(*[x.dtype for x in tensors if x is not None])
-    return [None if x is None else cast(as_floating(x), dtype) for x in tensors]
+    dtype = dtype if dtypes.is_inexact(dtype) else dtypes.float64
+    return [None if x is None else cast(x, dtype) for x in tensors]
 
 
 def _require_state(state: Tensor, shape: tuple[int, ...], broadcasts: bool) -> None:
@@ -86,15 +87,21 @@ def _require_state(state: Tensor, shape: tuple[int, ...], broadcasts: bool) -> N
         raise bad_value(f"zi must have shape {shape}; got {state.shape}.")
 
 
+def _coefficients(b: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    """As vectors, with `a[0] == 1`."""
+    if b.ndim > 1 or a.ndim > 1 or not (b.size and a.size):
+        raise bad_value(f"b and a must be vectors with elements; got shapes {b.shape} and {a.shape}.")
+    b, a = reshape(b, (-1,)), reshape(a, (-1,))
+    require(a[0] != 0, InvalidArgumentError, "A filter's a[0] must not be zero.")
+    return b / a[0], a / a[0]
+
+
 def lfilter(call: SciPyCall) -> Any:
     if not holds_live(call.values()):
         return on_values(call.original, (), dict(call))
     b, a, x, state = _in_one_dtype(call["b"], call["a"], call["x"], call["zi"])
-    if b.ndim > 1 or a.ndim > 1 or not (b.size and a.size and x.ndim):
-        raise bad_value(f"b and a must be vectors with elements, and x an array; got {b.shape}, {a.shape}, {x.shape}.")
-    axis, b, a = one_axis(call["axis"], x.ndim), reshape(b, (-1,)), reshape(a, (-1,))
-    require(a[0] != 0, InvalidArgumentError, "lfilter: a[0] must not be zero.")
-    b, a, signal = b / a[0], a / a[0], moveaxis(x, axis, -1)
+    (b, a), axis = _coefficients(b, a), one_axis(call["axis"], x.ndim)
+    signal = moveaxis(x, axis, -1)
     if state is None:
         return moveaxis(_filtered(b, a, signal), -1, axis)
     shape = (*x.shape[:axis], max(a.size, b.size) - 1, *x.shape[axis + 1 :])
@@ -123,3 +130,12 @@ def sosfilt(call: SciPyCall) -> Any:
         if state is not None:
             finals.append(moveaxis(_final_state(b, a, signal, y, state), -1, axis))
     return moveaxis(y, -1, axis) if states is None else (moveaxis(y, -1, axis), stack(finals))
+
+
+def lfilter_zi(call: SciPyCall) -> Any:
+    """The state after a long run of ones, from which `filtfilt` starts."""
+    if not holds_live(call.values()):
+        return on_values(call.original, (), dict(call))
+    b, a = _coefficients(*_in_one_dtype(call["b"], call["a"]))
+    size = max(a.size, b.size)
+    return flip(flip(_resized(b, size) - b.sum() / a.sum() * _resized(a, size)).cumsum())[1:]

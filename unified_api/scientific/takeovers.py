@@ -35,8 +35,16 @@ _BY_FUNCTION = {
     "sparse.building.ask_kind": "sparse: issparse isspmatrix isspmatrix_coo isspmatrix_csc isspmatrix_csr",
     "sparse.linalg.spsolve": "sparse.linalg: spsolve",
     "sparse.linalg.splu": "sparse.linalg: factorized splu",
-    "sparse.linalg.iterative": "sparse.linalg: bicgstab cg gmres minres",
+    "sparse.linalg.iterative": "sparse.linalg: bicg bicgstab cg cgs gcrotmk gmres lgmres minres",
+    "splines.piecewise_polynomial": "interpolate: PPoly.__call__",
+    "splines.polynomial_antiderivative": "interpolate: PPoly.antiderivative",
+    "splines.integral": "interpolate: BSpline.integrate PPoly.integrate",
+    "splines.b_spline": "interpolate: BSpline.__call__",
+    "splines.splev": "interpolate: _fitpack_impl.splev",
+    "splines.make_interp_spline": "interpolate: make_interp_spline",
+    "splines.on_a_grid": "interpolate: RegularGridInterpolator.__call__",
     "recursive_filters.lfilter": "signal: lfilter",
+    "recursive_filters.lfilter_zi": "signal: lfilter_zi",
     "recursive_filters.sosfilt": "signal: sosfilt",
 }
 # By the original's dotted path. No file is imported until its function is asked for.
@@ -50,9 +58,12 @@ TAKEN_OVER = {
 @cached(4096)
 def path_taken_over(original: Any) -> str | None:
     for path in TAKEN_OVER:
-        module, _, name = path.rpartition(".")
-        if name == getattr(original, "__name__", None) and getattr(sys.modules.get(module), name, None) is original:
-            return path
+        names = path.split(".")
+        if names[-1] == getattr(original, "__name__", None):
+            # A part of SciPy that is not imported yet cannot be where the original is from.
+            found = sys.modules.get(".".join(names[:2]))
+            if functools.reduce(lambda owner, name: getattr(owner, name, None), names[2:], found) is original:
+                return path
     return None
 
 
