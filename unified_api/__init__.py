@@ -10,6 +10,7 @@ from unified_api.autodiff.custom_gradients import custom_gradient, grad_pass_thr
 from unified_api.autodiff.gradient_tape import GradientTape
 from unified_api.autodiff.pauses import stop_gradient, stop_recording
 from unified_api.autodiff.recomputing import recompute_grad
+from unified_api.autodiff.sparsity.transforms import sparse_hessian, sparse_jacobian
 from unified_api.autodiff.transforms import grad, hessian, jacfwd, jacobian, jacrev, jvp, value_and_grad, vjp
 from unified_api.autodiff.unconnected import UnconnectedGradients
 from unified_api.backends.compiler.statistics import stats
@@ -98,7 +99,7 @@ __all__ = [
     "positive", "pow", "power", "print", "prod", "profile", "random", "real", "reciprocal", "recompute_grad",
     "register_custom_device", "register_op", "remainder", "repeat", "reshape", "restore_checkpoint", "result_type",
     "right_shift", "roll", "round", "rsqrt", "run_functions_eagerly", "save_checkpoint", "scan", "searchsorted",
-    "segment_max", "segment_sum", "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "special", "split",
+    "segment_max", "segment_sum", "sign", "signbit", "sin", "sinh", "solve_triangular", "sort", "sparse_hessian", "sparse_jacobian", "special", "split",
     "sqrt", "square", "squeeze", "stack", "stats", "std", "stop_gradient", "stop_recording", "subtract", "sum",
     "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "testing", "tile", "to_device", "to_jax",
     "top_k", "transpose", "tril", "triu", "true_divide", "trunc", "uint16", "uint32", "uint64", "uint8", "unique_all",

@@ -37,7 +37,7 @@ _Pass: TypeAlias = Callable[[AbstractContext, Handle], Gradients]
 # Up to this many passes run one by one, which needs no compilation.
 _MOST_PASSES_UNMAPPED = 16
 # A tangent is the gradient of a backward pass, so it costs about as much as this many of those.
-_COST_OF_A_COLUMN = 3
+COST_OF_A_COLUMN = 3
 _EXAMPLES_MEET = (
     "an example of the target depends on other examples of the source, as after a batch normalisation, so it has no "
     "Jacobian of its own. Use tape.jacobian, or keep the examples apart."
@@ -97,7 +97,7 @@ def is_tall(targets: Sequence[Value], sources: Sequence[Value]) -> bool:
     if not all(dtypes.kind(x.spec.dtype) == dtypes.FLOATING for x in (*targets, *sources)):
         return False
     rows, columns = sum(y.spec.size for y in targets), sum(x.spec.size for x in sources)
-    return rows > max(_COST_OF_A_COLUMN * columns, _MOST_PASSES_UNMAPPED)
+    return rows > max(COST_OF_A_COLUMN * columns, _MOST_PASSES_UNMAPPED)
 
 
 def has_only_derivatives(tape: Tape, registry: GradientRegistry) -> bool:
