@@ -28,7 +28,8 @@ SURFACE = {
         ones_like outer pad permute_dims pi positive pow power print prod profile random real reciprocal recompute_grad
         register_custom_device register_op remainder repeat reshape restore_checkpoint result_type right_shift roll
         round rsqrt run_functions_eagerly save_checkpoint scan searchsorted segment_max segment_sum sign signbit sin
-        sinh solve_triangular sort special split sqrt square squeeze stack stats std stop_gradient stop_recording
+        sinh solve_triangular sort sparse_hessian sparse_jacobian
+        special split sqrt square squeeze stack stats std stop_gradient stop_recording
         subtract sum swapaxes take take_along_axis tan tanh tensordot testing tile to_device to_jax top_k transpose
         tril triu true_divide trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values
         unstack unwrap use_context value_and_grad var variables vecdot vjp vmap where while_loop zeros zeros_like

@@ -69,7 +69,7 @@ class SparseDerivative:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         from unified_api.autodiff.sparsity.evaluation import sparse_derivative
 
-        arrays = (at for at, x in enumerate(args) if isinstance(x, list | tuple) or getattr(x, "ndim", 0))
+        arrays = (at for at, x in enumerate(args) if isinstance(x, list | tuple) or getattr(x, "shape", None))
         function, argument = of_arguments(
             self._fun, next(arrays, 0) if self._argnums is None else self._argnums, args, kwargs
         )
