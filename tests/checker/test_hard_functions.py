@@ -159,3 +159,7 @@ def test_a_rule_in_what_scipy_solves(solver, factor):
 
     report = ua.check_gradients(f, np.array([1.1, 0.4]))
     assert (report.ok, report.culprit) == ((True, None) if factor == 1 else (False, "sine")), report
+
+
+def test_a_solver_that_gives_a_python_float_is_checked_in_float64():
+    assert verdict(ua.check_gradients(lambda a: scipy.optimize.brentq(lambda u: u**3 - a, 0, 5), np.array(2.0))) == "ok"

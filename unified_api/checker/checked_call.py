@@ -98,11 +98,11 @@ class CheckedCall:
         # New boxes, since the function may do `x[i] = v`.
         given = [Tensor(x.handle) if type(x) is Tensor else x for x in leaves]
         if not self._originals:
-            return _floating_leaves(self._fn(*self._structure.unflatten(given)), as_tensor)
+            return _floating_leaves(self._fn(*self._structure.unflatten(given)), _as_result)
         for at, original in self._originals.items():
             given[at] = stand_in(original, leaves[at].handle)
         result = call_followed(self._fn, self._structure.unflatten(given), {}, self.base)
-        return _floating_leaves(result, lambda y: Tensor(to_handle(at_full_width(y))))
+        return _floating_leaves(result, lambda y: Tensor(to_handle(_as_result(at_full_width(y)))))
 
     def _first_run(self) -> list[Tensor]:
         self._closures: list[Closure] = []
@@ -294,6 +294,11 @@ def _as_argument(leaf: Any, has_reference: bool) -> Any:
 
 def _is_plain(leaf: Any) -> bool:
     return _is_numpys(leaf) or not is_array(leaf)
+
+
+def _as_result(leaf: Any) -> Tensor:
+    """With nothing recording, a solver gives a Python float, and differences need all its digits."""
+    return asarray(leaf, dtype=np.result_type(leaf)) if isinstance(leaf, float | complex) else as_tensor(leaf)
 
 
 def _as_jax(leaf: Any) -> Any:
