@@ -190,6 +190,7 @@ def test_tracebacks_and_profiles_have_the_users_lines():
         ua.grad(f)(POINT)
     own = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
     assert (own[-1].name, own[-1].line) == ("f", "return y[5]")
+    assert not [frame for frame in traceback.extract_tb(caught.tb) if frame.filename.endswith(("hooks.py", "calls.py"))]
 
     def cut(x):
         u = np.zeros(4)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import TracebackType
 from typing import Any, ParamSpec
 
 from unified_api.core import dtypes
@@ -28,11 +29,24 @@ def call_followed(
 ) -> Any:
     """`function(*args, **kwargs)`, followed. `outside` is the context that the result is for, if it is another."""
     with Scope((*args, *kwargs.values())) as scope:
-        result = follow(function)(*args, **kwargs)
+        try:
+            result = follow(function)(*args, **kwargs)
+        except Exception as error:
+            _drop_hooks(error.__traceback__)
+            raise
         if scope.outermost.has_made_shadows:
             result = tree_map(current, result)
             scope.check(tree_leaves(result), outside or current_context())
         return result
+
+
+def _drop_hooks(entry: TracebackType | None) -> None:
+    """Takes the frames that only pass calls on out of a traceback, so that it reads as it would without following."""
+    while entry is not None and (after := entry.tb_next) is not None:
+        if after.tb_next is not None and after.tb_frame.f_globals.get("__package__") == __package__:
+            entry.tb_next = after.tb_next
+        else:
+            entry = after
 
 
 def call_as_given(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:

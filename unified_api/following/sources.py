@@ -7,8 +7,8 @@ import ast
 import copy
 import dis
 import linecache
-from collections.abc import Container, Iterator
-from types import CodeType
+from collections.abc import Container, Iterable, Iterator
+from types import CodeType, ModuleType
 from typing import Any, TypeAlias
 
 from unified_api.core.caches import cached
@@ -29,7 +29,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def compiled(definition: Definition, like: CodeType) -> CodeType:
+def compiled(definition: Definition, like: CodeType, imported: Iterable[str] = ()) -> CodeType:
     """The code of a definition, as if it stood where `like` was defined: in that class, and with those free names."""
     path = like.co_qualname.split(".")
     classes = [name for name, after in zip(path, path[1:], strict=False) if "<locals>" not in (name, after)]  # noqa: RUF007
@@ -42,6 +42,7 @@ def compiled(definition: Definition, like: CodeType) -> CodeType:
     holder.body[-1] = (
         ast.copy_location(ast.Expr(definition), definition) if type(definition) is ast.Lambda else definition
     )
+    module.body += ast.parse("".join([f"import {name}\n" for name in imported if name.isidentifier()])).body
     flags = like.co_flags & __future__.annotations.compiler_flag
     code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(3 if owner else 2):
@@ -81,8 +82,10 @@ def _outline(code: CodeType) -> list[Any]:
     ]
 
 
-def _is_source_of(definition: Definition, code: CodeType) -> bool:
-    again = compiled(definition, code)
+def _is_source_of(definition: Definition, code: CodeType, namespace: dict[str, Any]) -> bool:
+    # With the imports guessed right the bytes are equal, and comparing those takes a tenth of the time.
+    modules = {name for part in codes_in(code) for name in part.co_names if type(namespace.get(name)) is ModuleType}
+    again = compiled(definition, code, modules)
     if _outline(again) == _outline(code):
         return True
     if any("@pytest_ar" in x.co_names for x in codes_in(code)):
@@ -140,7 +143,7 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition | Non
         for definition in _candidates(code, lines):
             _strip(definition)
             try:
-                if _is_source_of(definition, code):
+                if _is_source_of(definition, code, namespace):
                     return definition
             except SyntaxError:
                 continue
