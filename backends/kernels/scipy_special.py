@@ -15,20 +15,22 @@ from unified_api.core.handle import NDArray
 from unified_api.core.spec import Spec, spec_of
 
 
-def _evaluated(name: str, dtype: DType, *arrays: NDArray) -> NDArray:
+def _function(name: str) -> Any:
     from scipy import special
 
+    return getattr(special._ufuncs if name.startswith("_") else special, name)
+
+
+def _evaluated(name: str, dtype: DType, *arrays: NDArray) -> NDArray:
     wide = [x.astype(np.complex128 if dtypes.is_complex(x.dtype) else np.float64, copy=False) for x in arrays]
     with np.errstate(all="ignore"):
-        return np.asarray(getattr(special, name)(*wide), dtype)
+        return np.asarray(_function(name)(*wide), dtype)
 
 
 def _result_dtype(name: str, *inputs: Any) -> DType:
     for x in inputs:
         require_inexact(x)
-    from scipy import special
-
-    if len(inputs) > getattr(getattr(special, name), "nin", len(inputs)):
+    if len(inputs) > getattr(_function(name), "nin", len(inputs)):
         raise TypeError(f"{name} takes fewer inputs")  # it would write its result into the next one
     dtype = functools.reduce(dtypes.promote, [x.dtype for x in inputs])
     # SciPy refuses here, rather than inside a compiled program, what it has no loop for.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from unified_api.core.errors import UnimplementedError
-from unified_api.ops.elementwise import maximum, sign
+from unified_api.ops.elementwise import divide_no_nan, maximum, sign
 from unified_api.ops.logic import isinf, where
 from unified_api.ops.powers import square
 from unified_api.ops.scipy_special import scipy_special as f
@@ -59,6 +60,16 @@ def _f_by_degrees(position: int, y: Tensor, m: Tensor, n: Tensor, x: Tensor) -> 
     return by_shape + where((x == 0) | isinf(x), 0, x * _f_density(y, m, n, x) / (-n if position else m))
 
 
+def _ellipkinc_by_m(y: Tensor, phi: Tensor, m: Tensor) -> Tensor:
+    edge = sin(2 * phi) / (4 * (1 - m * square(sin(phi))) ** 0.5)
+    return (f("ellipeinc", phi, m) / (2 * m) - edge) / (1 - m) - y / (2 * m)
+
+
+def _binomial_step(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    """How fast the chance of more than `k` successes grows with `p`."""
+    return where((k >= 0) & (k < n), n * f("_binom_pmf", k, n - 1, p), 0)
+
+
 def _of_complement(slopes: Sequence[Slope]) -> tuple[Slope, ...]:
     return tuple([lambda *values, slope=slope: -slope(*values) for slope in slopes])
 
@@ -86,6 +97,11 @@ _BETA: tuple[Slope, ...] = (
 _GAMMA: tuple[Slope, ...] = (lambda y, a, x: shape_derivative((1,), a, x), lambda y, a, x: gamma_density(a, x))
 _STUDENT: tuple[Slope, ...] = (_t_by_degrees, lambda y, df, t: _t_density(df, t))
 _FISHER: tuple[Slope, ...] = (functools.partial(_f_by_degrees, 0), functools.partial(_f_by_degrees, 1), _f_density)
+_NEGATIVE_BINOMIAL: tuple[Any, ...] = (
+    None,
+    lambda y, k, n, p: shape_derivative((1, 0), n, k + 1, p),
+    lambda y, k, n, p: beta_density(n, k + 1, p),
+)
 
 # The slope by each argument; None where none is known, as by the order of a Bessel function.
 SLOPES: dict[str, tuple[Slope | None, ...]] = {
@@ -126,14 +142,45 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "erfcinv": (lambda y, x: -exp(square(y)) / _ERF_SLOPE_AT_ZERO,),
     "dawsn": (lambda y, z: 1 - 2 * z * y,),
     "wofz": (lambda y, z: 1j * _ERF_SLOPE_AT_ZERO - 2 * z * y,),
-    "lambertw": (lambda y, z: exp(-y) / (1 + y),),
+    "lambertw": (lambda y, z, k: exp(-y) / (1 + y), None),
+    "ndtri_exp": (lambda y, x: exp(x + square(y) / 2) * math.sqrt(2 * math.pi),),
+    "owens_t": (
+        lambda y, h, a: -exp(-square(h) / 2) * f("erf", a * h / math.sqrt(2)) / math.sqrt(8 * math.pi),
+        lambda y, h, a: exp(-square(h) * (1 + square(a)) / 2) / (2 * math.pi * (1 + square(a))),
+    ),
+    "cosm1": (lambda y, x: -sin(x),),
+    "powm1": (lambda y, x, p: p * x ** (p - 1), lambda y, x, p: xlogy(y + 1, x)),
+    "pseudo_huber": (lambda y, d, r: square(y / d) / (d + y / d), lambda y, d, r: r * d / (d + y / d)),
     "expi": (lambda y, x: exp(x) / x,),
     "exp1": (lambda y, x: -exp(-x) / x,),
     "expn": (None, lambda y, n, x: -where(n < 1, y * (1 + 1 / x), f("expn", maximum(n - 1, 0), x))),
+    "ellipkinc": (lambda y, phi, m: (1 - m * square(sin(phi))) ** -0.5, _ellipkinc_by_m),
+    "ellipeinc": (
+        lambda y, phi, m: (1 - m * square(sin(phi))) ** 0.5,
+        lambda y, phi, m: (y - f("ellipkinc", phi, m)) / (2 * m),
+    ),
     "ellipk": (lambda y, m: math.pi / 8 * f("hyp2f1", 1.5, 1.5, 2, m),),
     "ellipe": (lambda y, m: -math.pi / 8 * f("hyp2f1", 0.5, 1.5, 2, m),),
     "hyp1f1": (None, None, lambda y, a, b, x: a / b * f("hyp1f1", a + 1, b + 1, x)),
     "hyp2f1": (None, None, None, lambda y, a, b, c, x: a * b / c * f("hyp2f1", a + 1, b + 1, c + 1, x)),
+    # Those with which `scipy.stats` computes.
+    "_beta_pdf": (
+        lambda y, x, a, b: y * (divide_no_nan(a - 1, x) - divide_no_nan(b - 1, 1 - x)),
+        lambda y, x, a, b: xlogy(y, x) + y * (digamma(a + b) - digamma(a)),
+        lambda y, x, a, b: xlogy(y, 1 - x) + y * (digamma(a + b) - digamma(b)),
+    ),
+    "_binom_pmf": (None, None, lambda y, k, n, p: _binomial_step(k - 1, n, p) - _binomial_step(k, n, p)),
+    "_binom_cdf": (None, None, lambda y, k, n, p: -_binomial_step(k, n, p)),
+    "_binom_sf": (None, None, lambda y, k, n, p: _binomial_step(k, n, p)),
+    "_nbinom_pmf": (
+        None,
+        lambda y, k, n, p: xlogy(y, p) + y * (digamma(n + k) - digamma(n)),
+        lambda y, k, n, p: n / p * (y - where(k > 0, f("_nbinom_pmf", maximum(k - 1, 0), n + 1, p), 0) / p),
+    ),
+    "_nbinom_cdf": _NEGATIVE_BINOMIAL,
+    "_nbinom_sf": (None, *_of_complement(_NEGATIVE_BINOMIAL[1:])),
+    "_cauchy_ppf": (lambda y, p, loc, scale: math.pi * (scale + square(y - loc) / scale), None, None),
+    "_cauchy_isf": (lambda y, p, loc, scale: -math.pi * (scale + square(y - loc) / scale), None, None),
 }
 
 

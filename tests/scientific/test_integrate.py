@@ -13,5 +13,5 @@ def test_a_quadrature_records_what_its_integrand_reads():
 
 
 def test_a_quadrature_refuses_an_infinite_limit():
-    with pytest.raises(ValueError, match="limits must be finite"):
+    with pytest.raises(ValueError, match="finite limits"):
         ua.scipy.integrate.fixed_quad(np.exp, -np.inf, 0)

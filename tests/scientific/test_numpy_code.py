@@ -349,9 +349,8 @@ def test_noise_is_added_to_a_diagonal_through_flat():
 
 
 @pytest.mark.parametrize("call", [lambda special, x: special.lambertw(x).real, lambda special, x: special.zeta(2, x)])
-def test_a_scipy_function_around_a_private_ufunc_is_named_with_its_mirror(call):
-    with pytest.raises(TypeError, match=r"Write ua\.scipy\.special\.(lambertw|zeta)"):
-        recorded(lambda x: call(scipy.special, x), np.float64(2))
+def test_a_scipy_function_around_a_private_ufunc_records(call):
+    assert_close(recorded(lambda x: call(scipy.special, x), np.float64(2)), call(scipy.special, 2.0))
     slope = (call(scipy.special, 2 + 1e-6) - call(scipy.special, 2 - 1e-6)) / 2e-6
     assert_close(ua.grad(lambda x: call(ua.scipy.special, x))(np.float64(2)), slope)
     assert_close(ua.grad(lambda x: call(scipy.special, x))(np.float64(2)), slope)

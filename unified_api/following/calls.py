@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dis
 import functools
 import importlib
 import inspect
@@ -60,6 +61,7 @@ _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.
 _ATOMS = frozenset({bool, int, float, complex, str, type(None), np.ndarray, np.float64, np.int64, slice, range, type})
 _WRITING_METHODS = frozenset({"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
 _STOOD_FOR = (np.ndarray, np.generic, float, complex)
+_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _DISPATCHER, _MEMOISED = type(np.sum), type(functools.cache(len))
 _FOLLOWED, _LIBRARY, _OWN, _FOREIGN = range(4)
 # By the id of a function's code: that code, which keeps the id its own, and what it was rewritten to.
@@ -123,6 +125,23 @@ def from_source(function: Any) -> Function | None:
     return twin
 
 
+def _with_callees_followed(function: FunctionType) -> Function:
+    """Decorators make wrappers from text, to keep a signature. One has no source, but the function inside it does."""
+    code, names = function.__code__, function.__globals__
+    callees = {
+        name: _followed_when_called(names[name]) for name in code.co_names if type(names.get(name)) is FunctionType
+    }
+    if not callees or _STORE_GLOBAL in code.co_code[::2] or CodeType in map(type, code.co_consts):
+        return function
+    twin = FunctionType(code, names | callees, function.__name__, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(twin, function)
+
+
+def _followed_when_called(callee: Function) -> Function:
+    return functools.wraps(callee)(lambda *args, **kwargs: follow(callee)(*args, **kwargs))
+
+
 def follow(callee: Any) -> Any:
     """What to call in place of `callee`, with the same arguments. It gives the same, and records what it can."""
     kind = type(callee)
@@ -131,7 +150,7 @@ def follow(callee: Any) -> Any:
         if treatment == _LIBRARY and (is_rewritten(callee.__code__) or _treatment(str(callee.__module__)) != _LIBRARY):
             treatment = _FOLLOWED  # it has a user's function inside, as that of a decorator does
         if treatment == _FOLLOWED:
-            return from_source(callee) or MethodType(_foreign, callee)
+            return from_source(callee) or MethodType(_foreign, _with_callees_followed(callee))
         if callee in _DIRECT:
             return callee
         return MethodType(_library if treatment == _LIBRARY else _own if treatment == _OWN else _foreign, callee)
@@ -159,6 +178,8 @@ def follow(callee: Any) -> Any:
         return MethodType(_unbound_method, callee)
     if kind is np.vectorize and callee.signature is None and callable(callee.pyfunc):
         return MethodType(REPLACEMENTS[np.vectorize.__call__], callee)
+    if "cython_function" in kind.__name__ and _treatment(str(callee.__module__)) == _LIBRARY:
+        return MethodType(_library, callee)
     method = member(kind, "__call__")
     if type(method) is FunctionType:
         return MethodType(follow(method), callee)

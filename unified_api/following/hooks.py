@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.core.errors import Error, TracedValueError
+from unified_api.core.errors import Error, InvalidArgumentError, TracedValueError
+from unified_api.core.source_lines import user_line
 from unified_api.following.calls import as_array, is_followed_class, member
 from unified_api.following.calls import follow as follow
 from unified_api.following.replacements import example_of
@@ -31,7 +32,8 @@ from unified_api.ops.protocols.numpy_functions import (
     is_sparse,
     numpy_support,
 )
-from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WeakTensor
+from unified_api.ops.steering import require
+from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WeakTensor, box
 
 slice_ = slice
 _STAND_INS = frozenset({Array, NumPyScalar, ScalarStandIn, WeakTensor})
@@ -302,6 +304,16 @@ class _Iterable:
 
     def __iter__(self) -> Any:
         return self._iterator
+
+
+def guard(test: Any, usual: bool, complaint: str) -> Any:
+    """For `if test: raise ...`. A trace goes on as if all were well, and each of its calls checks that it is."""
+    if not isinstance(test, Tensor) or test.handle.is_concrete or test.size != 1:
+        return test
+    if complaint:
+        holds = box(test.handle).reshape(()).astype(bool) == usual
+        require(holds, InvalidArgumentError, f"the code at {user_line()} comes to `{complaint}`.")
+    return usual
 
 
 def catching(classes: Any = BaseException) -> Any:

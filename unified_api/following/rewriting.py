@@ -54,7 +54,44 @@ def _is_mangled(name: str) -> bool:
     return name.startswith("__") and not name.endswith("__")
 
 
+def _complaint(node: ast.If) -> str | None:
+    """What an `if` raises, if that is all it does; "" if it only warns; else None."""
+    *before, last = node.body
+    if not all(isinstance(x, ast.Assign) and isinstance(x.value, ast.Constant | ast.JoinedStr) for x in before):
+        return None
+    if isinstance(last, ast.Raise) and "Stop" not in ast.unparse(last).partition("(")[0]:
+        return "; ".join(map(ast.unparse, node.body))
+    return "" if isinstance(last, ast.Expr) and ast.unparse(last).startswith(("warnings.warn(", "warn(")) else None
+
+
+def _guarded(test: ast.expr, usual: bool, complaint: str) -> ast.expr:
+    """`test`, in which a traced part that alone would make it other than `usual` counts as that, and is checked."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        test.operand = _guarded(test.operand, not usual, complaint)
+    elif isinstance(test, ast.BoolOp):
+        first = 0 if isinstance(test.op, ast.And) == usual or not complaint else -1
+        test.values[first:] = [_guarded(x, usual, complaint) for x in test.values[first:]]
+    else:
+        return _hook(test, "guard", test, _at(test, ast.Constant(usual)), _at(test, ast.Constant(complaint)))
+    return test
+
+
 class _Rewriter(ast.NodeTransformer):
+    _open_loops = 0
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self._open_loops += 1
+        self.generic_visit(node)
+        self._open_loops -= 1
+        return node
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        complaint = None if self._open_loops else _complaint(node)  # raising may be the only way out of a loop
+        self.generic_visit(node)
+        if complaint is not None:
+            node.test = _guarded(node.test, False, complaint)
+        return node
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         node.func = _hook(node.func, "follow", node.func)

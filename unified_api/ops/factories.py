@@ -83,6 +83,8 @@ def binary(
         if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
             if operator and not is_array_like(x1 if reflected else x2):
                 return other_operand(operator, x1, x2)
+            if operator == "multiply" and kind1 is np.matrix:
+                ops.arithmetic.refuse_subclass(x1)  # to a matrix, `*` is the product of matrices
             promoted = ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
             return as_left_would(x1, promoted) if reflected and operator != "matmul" else promoted
         result = _new(tensor)

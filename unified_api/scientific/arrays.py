@@ -1,4 +1,4 @@
-"""NumPy's array functions that are called most, as our own ops. The others are JAX's, at a trace for each shape."""
+"""NumPy's array functions that are compiled code or are called most, as our own ops."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_value
 from unified_api.ops import counting, creation, elementwise, logic, manipulation, reductions, sorting
-from unified_api.ops.arguments import Axes, as_int, many_axes, one_axis
+from unified_api.ops.arguments import Axes, as_int, many_axes
 from unified_api.ops.convert import as_floating, as_tensor, asarray, cast, promote
 from unified_api.ops.indexing import indexing
 from unified_api.ops.linalg import products
 from unified_api.ops.manipulation import broadcast_to, concat, moveaxis, reshape, stack
 from unified_api.ops.powers import pow
+from unified_api.ops.protocols.numpy_functions import UnsupportedCallError
 from unified_api.ops.protocols.ufuncs import OWN_UFUNCS
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.operands import are_concrete, on_values, tensors_in, value_of
-from unified_api.scientific.ufunc_methods import reduce
+from unified_api.scientific.operands import are_concrete, on_values, value_of
+from unified_api.scientific.ufunc_methods import reduce, write
 
 numpy = Namespace("numpy", __name__)
 
@@ -36,7 +37,7 @@ def _on_concrete_values(original: Callable[..., Any]) -> Callable[..., Any]:
 # These have no gradient, so where there are values, NumPy's own result stands.
 for _name in (
     *("allclose", "argpartition", "argwhere", "array2string", "array_equal", "array_equiv", "array_repr", "array_str"),
-    *("count_nonzero", "digitize", "flatnonzero", "isclose", "iscomplex", "isin", "isneginf", "isposinf", "isreal"),
+    *("count_nonzero", "digitize", "flatnonzero", "isclose", "iscomplex", "isin", "isreal"),
     *("lexsort", "may_share_memory", "nanargmax", "nanargmin", "searchsorted", "shares_memory", "spacing"),
 ):
     numpy.add(_name, _on_concrete_values(getattr(np, _name)))
@@ -63,14 +64,14 @@ numpy.add("fix", elementwise.trunc)
 numpy.add("ravel", lambda a: reshape(a, (-1,)))
 numpy.add("ptp", lambda a, **how: reductions.max(a, **how) - reductions.min(a, **how))
 
-for _names, _path, _function in (
-    ("sum", "numpy.add", elementwise.add),
-    ("prod", "numpy.multiply", elementwise.multiply),
-    ("max amax", "numpy.maximum", elementwise.maximum),
-    ("min amin", "numpy.minimum", elementwise.minimum),
+for _names, _ufunc, _function in (
+    ("sum", np.add, elementwise.add),
+    ("prod", np.multiply, elementwise.multiply),
+    ("max amax", np.maximum, elementwise.maximum),
+    ("min amin", np.minimum, elementwise.minimum),
 ):
     # For `where=` and `initial=`.
-    numpy.add(_names, functools.partial(reduce, _path, _function, axis=None))
+    numpy.add(_names, functools.partial(reduce, _ufunc, _function, axis=None))
 
 
 # New arrays
@@ -102,16 +103,6 @@ numpy.add("zeros_like empty_like", functools.partial(full_like, fill_value=0))
 numpy.add("ones_like", functools.partial(full_like, fill_value=1))
 
 
-@numpy
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Tensor:
-    return creation.linspace(start, stop, num, endpoint=endpoint, dtype=dtype)
-
-
-@numpy
-def meshgrid(*xi: Any, copy: bool = True, indexing: str = "xy") -> tuple[Tensor, ...]:
-    return creation.meshgrid(*[reshape(x, (-1,)) for x in xi], indexing=indexing)
-
-
 # Joining and picking
 
 
@@ -125,7 +116,6 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Tensor:
 
 
 numpy.add("stack", lambda arrays, axis=0, dtype=None: _as(dtype, stack(arrays, axis)))
-numpy.add("append", lambda arr, values, axis=None: concat([arr, values], axis))
 
 
 @numpy
@@ -168,61 +158,70 @@ def where(condition: Any, *choices: Any) -> Any:
     return logic.where(condition, *choices) if choices else sorting.nonzero(condition)
 
 
-@numpy
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
-    if not len(condlist) == len(choicelist) > 0:
-        raise bad_value(f"needs a choice for each condition; got {len(choicelist)} for {len(condlist)}.")
-    result, *choices = promote(default, *choicelist)
-    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
-        result = logic.where(condition, choice, result)
-    return result
+class _Elements(np.lib.mixins.NDArrayOperatorsMixin):
+    """An array that takes operators and ufuncs, and nothing that could combine two of its elements."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        is_elementwise = method == "__call__" and not (ufunc.signature or kwargs)
+        return _Elements(ufunc(*map(_array_in, inputs))) if is_elementwise else NotImplemented
+
+
+def _array_in(x: Any) -> Any:
+    return x.array if isinstance(x, _Elements) else x
 
 
 @numpy.always
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
-    """Each function sees all of `x`, not only its piece. What `where` discards does not reach the gradient."""
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    """A trace cannot cut out the pieces. Each function gets all of `x` there, so it must be an elementwise one."""
+    if are_concrete(condlist):
+        return NotImplemented
     x = as_tensor(x)
-    is_one = not isinstance(condlist, list | tuple) or (x.ndim and not np.ndim(condlist[0]))
-    conditions = [condlist] if is_one else condlist
+    conditions = [condlist] if isinstance(condlist, Tensor) and condlist.ndim == x.ndim else list(condlist)
     if len(funclist) - len(conditions) not in (0, 1):
         raise bad_value(f"{len(conditions)} conditions need as many functions, or one more; got {len(funclist)}.")
-    pieces = [f(x, *args, **kw) if callable(f) else f for f in funclist]
-    default = pieces.pop() if len(pieces) > len(conditions) else 0
-    return cast(broadcast_to(select(conditions[::-1], pieces[::-1], default), x.shape), x.dtype)
+    try:
+        pieces = [_array_in(f(_Elements(x), *args, **kw)) if callable(f) else f for f in funclist]
+    except (TypeError, AttributeError) as error:
+        raise UnsupportedCallError(
+            "In a trace, the functions of numpy.piecewise may use only operators and ufuncs. Write it with np.where."
+        ) from error
+    result = pieces.pop() if len(pieces) > len(conditions) else 0
+    for condition, piece in zip(conditions, pieces, strict=False):
+        result = logic.where(condition, piece, result)
+    return cast(broadcast_to(result, x.shape), x.dtype)
+
+
+@numpy
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp = [cast(as_tensor(each), dtypes.float64) for each in (x, xp)]
+    fp = promote(fp, xp)[0]
+    if xp.ndim != 1 or fp.shape != xp.shape or not xp.size:
+        raise bad_value(f"xp and fp must be vectors of one length; got shapes {xp.shape} and {fp.shape}.")
+    after = elementwise.clip(sorting.searchsorted(xp, x, side="right"), 1, len(xp) - 1)
+    start, width, level = xp[after - 1], xp[after] - xp[after - 1], fp[after - 1]
+    inside = logic.where(width == 0, fp[after], level + (fp[after] - level) / width * (x - start))
+    inside = logic.where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return logic.where(x < xp[0], fp[0] if left is None else left, inside)
+
+
+@numpy
+def roots(p: Any) -> Any:
+    """NumPy's leaves out zeros at the end, on which the roots do depend."""
+    p = as_floating(p)
+    if p.ndim != 1 or not are_concrete(p) or not value_of(p).any() or value_of(p)[-1]:
+        return NotImplemented
+    p = p[np.flatnonzero(value_of(p))[0] :]
+    if len(p) == 1:
+        return p[:0]
+    return np.linalg.eigvals(concat([-p[None, 1:] / p[0], creation.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
 
 
 @numpy.always
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Tensor:
-    lines = moveaxis(arr, axis, -1)
-    axis, batch = one_axis(axis, lines.ndim), lines.shape[:-1]
-    results = stack([func1d(line, *args, **kwargs) for line in reshape(lines, (-1, lines.shape[-1]))])
-    added = range(results.ndim - 1)
-    return moveaxis(
-        reshape(results, batch + results.shape[1:]), [len(batch) + at for at in added], [axis + at for at in added]
-    )
-
-
-def vectorizer(original: Any) -> Callable[..., Any]:
-    """`np.vectorize`, which loops over tensors too."""
-
-    @functools.wraps(original, updated=())
-    def vectorize(pyfunc: Callable[..., Any], *options: Any, **named: Any) -> Any:
-        plain = original(pyfunc, *options, **named)
-        if plain.signature or plain.excluded:
-            return plain
-
-        @functools.wraps(pyfunc)
-        def vectorized(*args: Any, **kwargs: Any) -> Any:
-            arrays = manipulation.broadcast_arrays(*[x if tensors_in([x]) else np.asarray(x) for x in args])
-            with dtypes.default_dtype(dtypes.float64):
-                results = [pyfunc(*row, **kwargs) for row in zip(*[reshape(x, (-1,)) for x in arrays], strict=True)]
-                if results and isinstance(results[0], tuple):
-                    return tuple([reshape(stack(column), arrays[0].shape) for column in zip(*results, strict=True)])
-                return reshape(stack(results), arrays[0].shape)
-
-        return vectorized
-
-    return vectorize
+def copyto(dst: Any, src: Any, where: Any = True) -> None:
+    write(dst, src, where)
 
 
 @numpy
@@ -231,15 +230,6 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 numpy.add("round around", lambda a, decimals=0: as_tensor(a).round(decimals))
-
-
-@numpy
-def real_if_close(a: Any, tol: float = 100) -> Any:
-    a = as_tensor(a)
-    if dtypes.is_complex(a.dtype) and not are_concrete(a):
-        return NotImplemented
-    is_real = not dtypes.is_complex(a.dtype) or np.isrealobj(np.real_if_close(value_of(a), tol))
-    return elementwise.real(a) if is_real else array(a)
 
 
 # Order
@@ -276,21 +266,15 @@ def unique(ar: Any, return_index: bool = False, axis: int | None = None, **optio
     return results if len(results) > 1 else results[0]
 
 
-@numpy
-def trim_zeros(filt: Any, trim: Any = "fb") -> Any:
-    if as_tensor(filt).ndim != 1 or not are_concrete(filt):
-        return NotImplemented
-    values = value_of(filt)
-    start = len(values) - len(np.trim_zeros(values, "f")) if "f" in trim.lower() else 0
-    return filt[start : start + len(np.trim_zeros(values, trim))]
-
-
 # Sums of products
 
 
 @numpy
 def einsum(subscripts: Any, *operands: Any, optimize: Any = True, dtype: Any = None, order: Any = None) -> Tensor:
-    return _as(dtype, products.einsum(subscripts, *operands))
+    given = [
+        cast(as_tensor(x), dtype) if dtype is not None and hasattr(x, "dtype") else x for x in (subscripts, *operands)
+    ]
+    return _as(dtype, products.einsum(*given))
 
 
 @numpy
@@ -302,14 +286,6 @@ def inner(a: Any, b: Any) -> Tensor:
 @numpy
 def vdot(a: Any, b: Any) -> Tensor:
     return products.vecdot(*[reshape(x, (-1,)) for x in promote(a, b)])
-
-
-@numpy
-def kron(a: Any, b: Any) -> Tensor:
-    a, b = promote(a, b)
-    left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
-    spread = reshape(a, [n for size in left for n in (size, 1)]) * reshape(b, [n for size in right for n in (1, size)])
-    return reshape(spread, [m * n for m, n in zip(left, right, strict=True)])
 
 
 # Statistics
@@ -326,13 +302,3 @@ def _spread(name: str) -> Callable[..., Any]:
 
 numpy.add("std", _spread("std"))
 numpy.add("var", _spread("var"))
-
-
-@numpy
-def average(a: Any, axis: Axes = None, weights: Any = None, keepdims: bool = False) -> Any:
-    if weights is None:
-        return reductions.mean(a, axis, keepdims=keepdims)
-    a, weights = promote(a, weights, floating=True)
-    if a.shape != weights.shape:
-        return NotImplemented
-    return reductions.sum(a * weights, axis, keepdims=keepdims) / reductions.sum(weights, axis, keepdims=keepdims)

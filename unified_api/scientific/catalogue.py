@@ -17,15 +17,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _FILES = {
     "numpy.linalg.": ("linalg",),
     "numpy.fft.": ("spectra",),
-    "numpy.polynomial.": ("polynomials",),
-    "numpy.": ("arrays", "calculus", "moving"),
-    "scipy.linalg.": ("scipy_linalg", "moving"),
+    "numpy.": ("arrays", "moving"),
+    "scipy.linalg.": ("scipy_linalg",),
     "scipy.special.": ("special", "polynomials"),
-    "scipy.stats.": ("stats", "distributions", "multivariate"),
+    "scipy.stats.": ("distributions", "multivariate"),
     "scipy.fft.": ("spectra",),
     "scipy.signal.": ("filters",),
     "scipy.ndimage.": ("filters",),
-    "scipy.integrate.": ("integrate",),
     "scipy.spatial.": ("spatial",),
 }
 _own: dict[tuple[str, str], list[Implementation]] = {}

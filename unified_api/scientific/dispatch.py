@@ -30,6 +30,7 @@ from unified_api.ops.protocols.numpy_functions import (
     numpys_own,
 )
 from unified_api.ops.tensor import LooseTensor, Tensor
+from unified_api.scientific.agreement import agreed, is_checked
 from unified_api.scientific.catalogue import ALWAYS_OWN, own_implementations
 from unified_api.scientific.imported import imported_implementation
 from unified_api.scientific.operands import (
@@ -42,6 +43,7 @@ from unified_api.scientific.operands import (
     on_values,
     tensors_in,
 )
+from unified_api.scientific.portable import portable_version
 from unified_api.scientific.solvers.calls import SciPyCall
 from unified_api.scientific.takeovers import path_taken_over, takeover_of
 from unified_api.scientific.ufunc_methods import ufunc_call, write
@@ -56,14 +58,18 @@ _FORWARDED = frozenset(
     for name in """all amax amin any argmax argmin argsort around clip cumprod cumsum imag max mean min moveaxis
     nonzero prod real repeat reshape round squeeze std sum swapaxes take transpose var""".split()  # noqa: SIM905
 )
+_KEEPING_TABLES = frozenset(
+    f"numpy.{name}" for name in ("array_split", "fix", "flip", "isneginf", "isposinf", "ptp", "split", "trim_zeros")
+)
 _UNKNOWN_TO_METHODS = frozenset({"initial", "mean", "mode", "order", "out", "where"})
 # Where an op gives NaN, these raise an error, LinAlgError above all, that callers catch.
-_RAISING = ("numpy.linalg.", "scipy.linalg.", "scipy.stats.multivariate_normal.", "scipy.stats.dirichlet.")
+_RAISING = ("numpy.linalg.", "scipy.linalg.", "scipy.stats._multivariate.")
 # Their results need not be waited for.
 _NEVER_RAISING = frozenset(
     f"numpy.linalg.{name}"
     for name in ("cross", "det", "diagonal", "matmul", "multi_dot", "norm", "outer", "slogdet", "trace", "vector_norm")
 )
+_UFUNC_MODULES = ("numpy", "scipy.special", "scipy.special._ufuncs")
 # These look only at shapes and dtypes.
 _LOOKING = frozenset(
     f"numpy.{name}" for name in ("can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type", "shape", "size")
@@ -93,6 +99,8 @@ def path_of(original: Any) -> str:
 def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
     """One of NumPy's own functions, which has been given a live tensor, or an array with NumPy's meaning."""
     path = path_of(original)
+    if _is_passed_to_a_table(path, args):
+        return call_followed(followed_original(original), args, kwargs)
     if path in SHARING and (result := SHARING[path](*args, **kwargs)) is not NotImplemented:
         return result
     if not kwargs and (result := _short_cut(original, args)) is not NotImplemented:
@@ -111,6 +119,11 @@ def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
     if path in _GIVING_ARRAYS and isinstance(result, Tensor):
         return array_of(result.handle)
     return result if "out" in kwargs else _like_numpys(result)
+
+
+def _is_passed_to_a_table(path: str, args: Arguments) -> bool:
+    """Whether NumPy would call the methods of a pandas table, or of what stands for one."""
+    return bool(args) and hasattr(type(args[0]), "iloc") and (path in _FORWARDED or path in _KEEPING_TABLES)
 
 
 def _short_cut(original: Any, args: Arguments) -> Any:
@@ -142,6 +155,8 @@ def replacement(original: Any) -> Callable[..., Any]:
     """What followed code calls for a function or a class of NumPy's or SciPy's, when an argument may be recorded."""
     if (path := path_taken_over(original)) is not None:
         return taken_over(path, original)
+    if (portable := portable_version(original)) is not None:
+        return portable
     is_local = "<locals>" in getattr(original, "__qualname__", "")
     return (
         functools.partial(_replaced, original)
@@ -171,10 +186,7 @@ def _replaced(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> Any:
     """A ufunc of NumPy's or SciPy's, or one of its methods, which has been given a live tensor."""
     name = original.__name__
-    module = next((x for x in ("numpy", "scipy.special") if getattr(sys.modules.get(x), name, None) is original), "")
-    if name.startswith("_") and is_implemented(path := f"scipy.special.{name[1:]}"):
-        # SciPy's function of that name is written in Python, and has called this with arguments of its own.
-        raise UnsupportedCallError(f"{path} cannot be recorded or traced. Write ua.{path}(...), which can.")
+    module = next((x for x in _UFUNC_MODULES if getattr(sys.modules.get(x), name, None) is original), "")
     tensors = tensors_in((inputs, *kwargs.values()))
     if not (module and is_implemented(f"{module}.{name}")) and (not module or any(map(is_live, tensors))):
         raise UnsupportedCallError(
@@ -204,6 +216,8 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
     """A function of `ua.numpy` or `ua.scipy`. It gives tensors, whatever it is given."""
     if path in _LOOKING:
         return original(*_with_lists_packed(args), **kwargs)
+    if _is_passed_to_a_table(path, args):
+        return mapped(as_numpy_result, function(original, args, kwargs))
     is_native = current_context().is_native
     args, kwargs = mapped(lambda x: as_tensor(x) if is_native(x) else x, (args, kwargs))
     kwargs = {name: value for name, value in kwargs.items() if name != "like"}  # the result is a tensor anyway
@@ -255,15 +269,12 @@ def _has_failed(result: Any) -> bool:
 
 def _computed(path: str, original: Any, args: Arguments, kwargs: Keywords, method: str | None) -> Any:
     if method is not None:
-        return ufunc_call(path, method, functools.partial(_elementwise, path), args, kwargs)
+        module, _, name = path.rpartition(".")
+        plain = getattr(sys.modules[module], name)
+        return ufunc_call(plain, method, lambda *inputs: _first_that_can(path, plain, inputs, {}), args, kwargs)
     out = kwargs.pop("out", None)
     result = _first_that_can(path, original, args, kwargs)
     return result if out is None else write(out, result)
-
-
-def _elementwise(path: str, *inputs: Any) -> Any:
-    module, _, name = path.rpartition(".")
-    return _first_that_can(path, getattr(sys.modules[module], name), inputs, {})
 
 
 def _is_callback(x: Any) -> bool:
@@ -299,22 +310,22 @@ def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kw
         if accepts(implementation, len(args), names):
             result = implementation(*operands, **options)
             if result is not NotImplemented:
-                return result
+                return agreed(path, result, original, args, kwargs) if is_checked(path) else result
     given = (*args, *kwargs.values())
     if not any(map(is_live, tensors_in(given))) and not any(map(_is_callback, given)):
         return on_values(original, args, kwargs)
     imported = imported_implementation(path)
     imported = imported if imported is not None and accepts(imported, len(args), names) else None
     # The real function is tried first, unless it only checks its arguments for compiled code or a method of ours.
-    is_wrapper = ".linalg." in path or (path.count(".") == 1 and hasattr(Array, path.removeprefix("numpy.")))
+    is_method = path.count(".") == 1 and hasattr(Array, path.removeprefix("numpy."))
     refusal = None
-    if has_source(original) and not (is_wrapper and (imported or ".linalg." not in path)):
+    if has_source(original) and not (is_method or (imported and path.startswith("scipy.linalg."))):
         try:
             return call_followed(followed_original(original), *mapped(as_read_only_array, (args, kwargs)))
         except (RecordedValueError, UnsupportedCallError, TracedValueError) as error:
             refusal = error
     if imported is not None and (result := imported(*operands, **options)) is not NotImplemented:
-        return result
+        return agreed(path, result, original, args, kwargs)
     if isinstance(refusal, TracedValueError):
         raise refusal
     how = f"with {', '.join(f'{name}=' for name in names)}" if names else "with these arguments"

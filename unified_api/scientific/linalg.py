@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.ops.convert import as_floating, promote
+from unified_api.ops.convert import as_floating, cast, promote
 from unified_api.ops.creation import zeros
 from unified_api.ops.elementwise import real
 from unified_api.ops.linalg import decompositions, least_squares, linalg, norms, products
@@ -33,11 +33,11 @@ def from_triangle(a: Any, lower: bool) -> Tensor:
     return where(is_lower if lower else is_lower.T, a, hermitian_transpose(a))
 
 
-def with_phases_of(reference: Any, vectors: Tensor) -> Tensor:
-    """These eigenvectors, each with the sign or phase that another of LAPACK's routines gave it."""
-    overlaps = np.sum(value_of(vectors).conj() * reference, -2, keepdims=True)
-    result: Tensor = vectors * np.where(overlaps == 0, 1, np.sign(overlaps))
-    return result
+def turned_to(reference: Any, vectors: Tensor) -> Tensor:
+    """These eigenvectors as another of LAPACK's routines gave them: its signs, and its basis where values repeat."""
+    overlaps = value_of(vectors).conj().mT @ reference
+    is_rounding = np.abs(overlaps) < np.finfo(overlaps.dtype).eps ** 0.75
+    return vectors @ np.where(is_rounding, 0, overlaps).astype(vectors.dtype)
 
 
 @numpy
@@ -52,7 +52,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
     result = decompositions.eigh(from_triangle(a, UPLO.upper() == "L"))
     if UPLO.upper() == "U" and are_concrete(result):
         reference = np.linalg.eigh(value_of(a), "U").eigenvectors
-        return result._replace(eigenvectors=with_phases_of(reference, result.eigenvectors))
+        return result._replace(eigenvectors=turned_to(reference, result.eigenvectors))
     return result
 
 
@@ -64,7 +64,10 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @numpy
 def eig(a: Any) -> Any:
     """Real where NumPy's result is, which may depend on the eigenvalues. A trace cannot know, and stays complex."""
-    result = decompositions.eig(a)
+    a = as_floating(a)
+    # NumPy computes in 64 bits, which decides the order of the values.
+    wide = decompositions.eig(cast(a, np.result_type(a.dtype, np.float64)))
+    result = type(wide)(*[cast(x, np.result_type(a.dtype, np.complex64)) for x in wide])
     may_be_real = are_concrete(result) and np.isrealobj(a) and np.isrealobj(np.linalg.eigvals(np.eye(1)))
     return type(result)(*map(real, result)) if may_be_real and not value_of(result[0]).imag.any() else result
 

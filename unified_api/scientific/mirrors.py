@@ -15,13 +15,7 @@ import numpy as np
 from unified_api.scientific.takeovers import TAKEN_OVER, standing_for
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
-# Members that are no plain functions, with the file and the function that make each one's mirror.
-_OBJECTS = {
-    "numpy.c_": ("moving", "Joiner"),
-    "numpy.r_": ("moving", "Joiner"),
-    "numpy.vectorize": ("arrays", "vectorizer"),
-    "scipy.spatial.transform.Rotation": ("spatial", "rotation_class"),
-}
+_OBJECTS = frozenset({"numpy.c_", "numpy.r_", "numpy.vectorize", "scipy.spatial.transform.Rotation"})
 # These ask what an object is, and compute nothing from it.
 _UNCHANGED = frozenset({"numpy.info", "numpy.isscalar", "numpy.iterable", "numpy.test", "scipy.test"})
 
@@ -48,10 +42,9 @@ def mirror_of(path: str, original: Any, method: str | None = None) -> Callable[.
 def _member(module: str, name: str) -> Any:
     original, path = getattr(importlib.import_module(module), name), f"{module}.{name}"
     if path in _OBJECTS:
-        file, maker = _OBJECTS[path]
-        return getattr(_part(file), maker)(original)
+        return _part("objects").Followed(original)
     if module == "scipy.stats" and type(original).__name__.endswith("_gen"):
-        return _part("stats").Distribution(name, original)
+        return _part("objects").Distribution(original)
     if path in TAKEN_OVER:
         return standing_for(original, _part("dispatch").taken_over(path, original, gives_tensors=True))
     is_function = isinstance(original, np.ufunc) or inspect.isroutine(original)

@@ -21,11 +21,8 @@ from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.operands import (
     are_concrete,
-    as_numpy_result,
-    firm,
     is_flat_list,
     mapped,
-    tensors_in,
     value_of,
 )
 from unified_api.scientific.ufunc_methods import write
@@ -97,20 +94,6 @@ _register("numpy", "ravel reshape resize rollaxis rot90 take vsplit", 0)
 _register("numpy", "atleast_1d atleast_2d atleast_3d", _ALL)
 _register("numpy", "choose compress extract", 1)
 _register("numpy", "insert", 0, 2)
-_register("numpy", "copyto fill_diagonal", 0, 1, in_place=True)
+_register("numpy", "fill_diagonal", 0, 1, in_place=True)
 _register("numpy", "place put put_along_axis putmask", 0, 2, in_place=True)
 _register("numpy.lib.stride_tricks", "sliding_window_view", 0)
-_register("scipy.linalg", "block_diag circulant hankel toeplitz", _ALL, "r")
-
-
-class Joiner:
-    """`np.r_` or `np.c_`, for tensors."""
-
-    def __init__(self, original: Any) -> None:
-        self._original, self.__doc__ = original, original.__doc__
-
-    def __getitem__(self, key: Any) -> Any:
-        items = [np.r_[x] if isinstance(x, slice) else x for x in (key if isinstance(key, tuple) else (key,))]
-        if not tensors_in(items):
-            return as_numpy_result(self._original[key])
-        return moved(lambda *numbers: self._original[numbers], (_ALL,), mapped(firm, items), {})

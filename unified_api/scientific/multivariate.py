@@ -1,4 +1,4 @@
-"""The multivariate distributions of `scipy.stats`."""
+"""`scipy.stats.multivariate_normal`. SciPy picks out eigenvalues by their sizes, which no trace can."""
 
 from __future__ import annotations
 
@@ -12,17 +12,15 @@ from unified_api.ops.creation import eye
 from unified_api.ops.linalg import decompositions
 from unified_api.ops.linalg.linalg import diagonal, solve_triangular
 from unified_api.ops.linalg.norms import vector_norm
-from unified_api.ops.logic import nan_unless, where
-from unified_api.ops.manipulation import concat, moveaxis, reshape, squeeze
+from unified_api.ops.logic import where
+from unified_api.ops.manipulation import reshape, squeeze
 from unified_api.ops.powers import square
-from unified_api.ops.special import gammaln, xlogy
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, log
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.linalg import from_triangle
 
-normal = Namespace("scipy.stats.multivariate_normal", __name__)
-dirichlet = Namespace("scipy.stats.dirichlet", __name__)
+normal = Namespace("scipy.stats._multivariate.multivariate_normal_gen", __name__)
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
@@ -49,7 +47,7 @@ def _singular_logpdf(deviations: Tensor, cov: Tensor) -> Tensor:
 
 
 @normal
-def logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Tensor:
+def logpdf(self: Any, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Tensor:
     center, matrix = _parameters(mean, cov)
     x, center, matrix = promote(x, center, matrix)
     size = len(matrix)
@@ -63,25 +61,18 @@ def logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False)
 
 
 @normal
-def entropy(mean: Any = None, cov: Any = 1) -> Tensor:
+def entropy(self: Any, mean: Any = None, cov: Any = 1) -> Tensor:
     factor = decompositions.cholesky(_parameters(mean, cov)[1])
     return len(factor) * (1 + _LOG_TWO_PI) / 2 + reductions.sum(log(diagonal(factor)))
 
 
-def _dirichlet_logpdf(x: Any, alpha: Any) -> Tensor:
-    """The components are along the first axis of `x`, and the last may be left out."""
-    x, alpha = promote(x, alpha, floating=True)
-    if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
-        raise bad_value(
-            f"x must have as many rows as alpha has elements, or one less; got {x.shape} and {alpha.shape}."
-        )
-    if len(x) < len(alpha):
-        x = concat([x, 1 - reductions.sum(x, 0, keepdims=True)])
-    inside = reductions.sum(xlogy(alpha - 1, moveaxis(x, 0, -1)) - gammaln(alpha), -1) + gammaln(reductions.sum(alpha))
-    is_valid = (abs(reductions.sum(x, 0) - 1) <= max(1e-9, 16 * decompositions.epsilon(x.dtype))) & (alpha > 0).all()
-    return squeeze(nan_unless(is_valid, inside))
+@normal
+def pdf(self: Any, x: Any, **parameters: Any) -> Any:
+    return exp(logpdf(self, x, **parameters))
 
 
-normal.add("pdf", lambda *args, **kwargs: exp(logpdf(*args, **kwargs)))
-dirichlet.add("logpdf", _dirichlet_logpdf)
-dirichlet.add("pdf", lambda x, alpha: exp(_dirichlet_logpdf(x, alpha)))
+@normal.always
+def _logpdf(self: Any, x: Any, mean: Any, cov_object: Any) -> Any:
+    """For a frozen distribution. SciPy's goes through eigenvectors, which have no gradient where variances repeat."""
+    is_plain = type(cov_object).__name__ == "CovViaPSD" and cov_object.rank == cov_object.shape[-1]
+    return logpdf(self, x[..., None, :], mean, cov_object.covariance) if is_plain else NotImplemented

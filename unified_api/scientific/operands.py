@@ -14,14 +14,14 @@ from unified_api.core.caches import cached
 from unified_api.core.context import current_context
 from unified_api.core.op import IDENTITY
 from unified_api.ops.convert import apply, asarray
-from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
 from unified_api.ops.ndarray.array import array_like
 from unified_api.ops.protocols.numpy_functions import is_of_pandas
 from unified_api.ops.tensor import LooseTensor, NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
 
 _NUMBERS = frozenset({bool, int, float, complex})
 # These say how to compute or store a result, not what it is.
-_HINTS = frozenset({"check_finite", "lapack_driver", "driver", "subok", "workers", "casting", "plan", "device"})
+_HINTS = frozenset({"check_finite", "subok", "workers", "casting", "plan", "device"})
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -60,6 +60,7 @@ def firm(value: Any) -> Any:
         return value if type(value) is Tensor or is_scalar else box(value.handle)
     if is_of_pandas(value, "Series", "DataFrame", "Index"):
         value = np.asarray(value)
+    refuse_subclass(value)
     if isinstance(value, np.ndarray) and dtypes.is_inexact(value.dtype):
         return box(current_context().constant(value))
     return value

@@ -1,4 +1,4 @@
-"""Polynomials by their recurrences: `numpy.polynomial`'s series, and `scipy.special`'s `eval_` functions."""
+"""The orthogonal polynomials of `scipy.special`, by their recurrences."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.core.errors import bad_value
-from unified_api.ops.convert import as_floating, promote
+from unified_api.ops.convert import as_floating
 from unified_api.ops.creation import ones_like
-from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.operands import are_concrete, value_of
@@ -36,23 +34,13 @@ def _of_one_degree(step: Step, n: Any, x: Any) -> Any:
     return next(islice(_degree_by_degree(step, as_floating(x)), int(value_of(n)), None))
 
 
-def _series(step: Step, x: Any, c: Any, tensor: bool = True) -> Tensor:
-    x, c = promote(x, c, floating=True)
-    c = reshape(c, (c.shape or (1,)) + (1,) * (x.ndim if tensor else 0))
-    if not len(c):
-        raise bad_value("needs at least one coefficient; got none.")
-    return functools.reduce(Tensor.__add__, map(Tensor.__mul__, c, _degree_by_degree(step, x)))
-
-
-_FAMILIES: list[tuple[str, str, Step]] = [
-    ("polynomial.polyval", "", lambda k, x, a, b: x * b),
-    ("legendre.legval", "eval_legendre", lambda k, x, a, b: ((2 * k + 1) * x * b - k * a) / (k + 1)),
-    ("chebyshev.chebval", "eval_chebyt", lambda k, x, a, b: 2 * x * b - a if k else +x),
-    ("", "eval_chebyu", lambda k, x, a, b: 2 * x * b - a),
-    ("hermite.hermval", "eval_hermite", lambda k, x, a, b: 2 * (x * b - k * a)),
-    ("hermite_e.hermeval", "eval_hermitenorm", lambda k, x, a, b: x * b - k * a),
-    ("laguerre.lagval", "eval_laguerre", lambda k, x, a, b: ((2 * k + 1 - x) * b - k * a) / (k + 1)),
-]
-for _in_numpy, _in_scipy, _step in _FAMILIES:
-    Namespace("numpy.polynomial", __name__).add(_in_numpy, functools.partial(_series, _step))
-    Namespace("scipy.special", __name__).add(_in_scipy, functools.partial(_of_one_degree, _step))
+_FAMILIES: dict[str, Step] = {
+    "eval_legendre": lambda k, x, a, b: ((2 * k + 1) * x * b - k * a) / (k + 1),
+    "eval_chebyt": lambda k, x, a, b: 2 * x * b - a if k else +x,
+    "eval_chebyu": lambda k, x, a, b: 2 * x * b - a,
+    "eval_hermite": lambda k, x, a, b: 2 * (x * b - k * a),
+    "eval_hermitenorm": lambda k, x, a, b: x * b - k * a,
+    "eval_laguerre": lambda k, x, a, b: ((2 * k + 1 - x) * b - k * a) / (k + 1),
+}
+for _name, _step in _FAMILIES.items():
+    Namespace("scipy.special", __name__).add(_name, functools.partial(_of_one_degree, _step))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
@@ -28,7 +29,7 @@ scipy = Namespace("scipy.linalg", __name__)
 scipy.borrow("cho_solve det expm inv solve_triangular", linalg)
 scipy.borrow("norm", norms)
 scipy.borrow("svdvals", decompositions)
-scipy.borrow("svd", numpys)
+scipy.add("svd", lambda a, lapack_driver=None, **options: numpys.svd(a, **options))
 scipy.add("eigvals", lambda a: decompositions.eigvals(a))
 scipy.add("pinv", lambda a, rtol=None: decompositions.pinv(a, rtol=rtol))
 # How many diagonals below and above the main one are read.
@@ -42,8 +43,13 @@ def cholesky(a: Any, lower: bool = False) -> Tensor:
 
 @scipy
 def cho_factor(a: Any, lower: bool = False) -> tuple[Tensor, bool]:
-    """SciPy says that the other triangle is arbitrary. Here it is zero."""
-    return cholesky(a, lower), lower
+    """The other triangle is that of `a`, in a SciPy that leaves it there."""
+    from scipy.linalg import cho_factor as original
+
+    factor = cholesky(a, lower)
+    if original(np.eye(2) + 1)[0][1, 0]:
+        factor = factor + (triu(a, 1) if lower else tril(a, -1))
+    return factor, lower
 
 
 @scipy
@@ -92,8 +98,7 @@ def eig(a: Any) -> tuple[Tensor, Tensor]:
     return values, real(vectors) if is_real else vectors
 
 
-def _eigenpairs(matrix: Tensor, subset_by_index: Any) -> tuple[Tensor, Tensor]:
-    values, vectors = decompositions.eigh(matrix)
+def _subset(values: Tensor, vectors: Tensor, subset_by_index: Any) -> tuple[Tensor, Tensor]:
     if subset_by_index is None:
         return values, vectors
     first, last = subset_by_index
@@ -103,28 +108,27 @@ def _eigenpairs(matrix: Tensor, subset_by_index: Any) -> tuple[Tensor, Tensor]:
 
 
 @scipy
-def eigh(a: Any, b: Any = None, lower: bool = True, eigvals_only: bool = False, subset_by_index: Any = None) -> Any:
-    matrix = numpys.from_triangle(a, lower)
+def eigh(a: Any, b: Any = None, eigvals_only: bool = False, **options: Any) -> Any:
+    if options.keys() - {"lower", "subset_by_index", "driver"}:
+        return NotImplemented
+    matrix = numpys.from_triangle(a, lower := options.get("lower", True))
     if b is not None:
         factor = decompositions.cholesky(numpys.from_triangle(b, lower))
         half = solve_triangular(factor, matrix, lower=True)
         matrix = solve_triangular(factor, hermitian_transpose(half), lower=True)
-    values, vectors = _eigenpairs(matrix, subset_by_index)
+    values, vectors = decompositions.eigh(matrix)
+    values, chosen = _subset(values, vectors, options.get("subset_by_index"))
     if eigvals_only:
         return values
-    if b is not None:
-        vectors = solve_triangular(factor, vectors, "C", lower=True)
     if are_concrete(vectors):
         from scipy.linalg import eigh as original
 
-        reference = original(value_of(a), value_of(b), lower=lower, subset_by_index=subset_by_index)[1]
-        vectors = numpys.with_phases_of(reference, vectors)
-    return values, vectors
+        reference = on_values(original, (a, b), options)[1]
+        chosen = numpys.turned_to(reference if b is None else value_of(factor).conj().mT @ reference, vectors)
+    return values, chosen if b is None else solve_triangular(factor, chosen, "C", lower=True)
 
 
-@scipy
-def eigvalsh(a: Any, b: Any = None, lower: bool = True, subset_by_index: Any = None) -> Any:
-    return eigh(a, b, lower, True, subset_by_index)
+scipy.add("eigvalsh", functools.partial(eigh, eigvals_only=True))
 
 
 def _tridiagonal(d: Any, e: Any) -> Tensor:
@@ -135,28 +139,32 @@ def _tridiagonal(d: Any, e: Any) -> Tensor:
 
 
 @scipy
-def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, select: str = "a", select_range: Any = None) -> Any:
-    if select not in ("a", "i"):
+def eigh_tridiagonal(d: Any, e: Any, eigvals_only: bool = False, **options: Any) -> Any:
+    if options.get("select", "a") not in ("a", "i") or "tol" in options:
         return NotImplemented
-    values, vectors = _eigenpairs(_tridiagonal(d, e), select_range if select == "i" else None)
+    values, vectors = decompositions.eigh(_tridiagonal(d, e))
+    values, chosen = _subset(values, vectors, options.get("select_range") if "select" in options else None)
     if eigvals_only:
         return values
     if are_concrete(vectors):
         from scipy.linalg import eigh_tridiagonal as original
 
-        vectors = numpys.with_phases_of(on_values(original, (d, e, False, select, select_range), {})[1], vectors)
-    return values, vectors
+        chosen = numpys.turned_to(on_values(original, (d, e), options)[1], vectors)
+    return values, chosen
+
+
+scipy.add("eigvalsh_tridiagonal", functools.partial(eigh_tridiagonal, eigvals_only=True))
 
 
 @scipy
-def eigvalsh_tridiagonal(d: Any, e: Any, select: str = "a", select_range: Any = None) -> Any:
-    return eigh_tridiagonal(d, e, True, select, select_range)
-
-
-@scipy
-def lstsq(a: Any, b: Any, cond: Any = None) -> Any:
+def lstsq(a: Any, b: Any, cond: Any = None, lapack_driver: str = "gelsd") -> Any:
     a, b = promote(a, b, floating=True)
+    if not a.size:
+        return NotImplemented
     x, residuals, rank, values = numpys.lstsq(a, b, decompositions.epsilon(a.dtype) if cond is None else cond)
+    if lapack_driver == "gelsy":
+        return x, np.empty(0, x.dtype), rank, None
+    residuals = residuals if residuals.size else np.empty(0, x.dtype)
     return x, residuals[0] if b.ndim == 1 and residuals.size else residuals, rank, values
 
 

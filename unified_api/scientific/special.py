@@ -11,8 +11,7 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
-from unified_api.ops import reductions, special
-from unified_api.ops.arguments import Axes
+from unified_api.ops import special
 from unified_api.ops.convert import apply, as_floating, promote
 from unified_api.ops.elementwise import abs
 from unified_api.ops.logic import nan_unless, where
@@ -20,13 +19,15 @@ from unified_api.ops.nn import activations
 from unified_api.ops.powers import pow, square
 from unified_api.ops.scipy_special import scipy_special
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.transcendental import exp, expm1, log, log1p
+from unified_api.ops.transcendental import expm1, log, log1p
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
 from unified_api.scientific.operands import are_concrete, value_of
 from unified_api.tape.rules.scipy_special import SLOPES
 
 scipy = Namespace("scipy.special", __name__)
+# The ufuncs behind `scipy.stats`, and behind the functions of `scipy.special` that are written in Python.
+private = Namespace("scipy.special._ufuncs", __name__)
 
 
 def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,6 +38,10 @@ def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _lambertw(z: Any, k: Any = 0) -> Tensor:
+    return scipy_special("lambertw", as_floating(z) + 0j, k)
+
+
 for _name in ("entr", "erf", "erfc", "erfinv", "expit", "gammaln", "log_ndtr", "logit", "ndtr", "xlogy"):
     scipy.add(_name, _if_real(getattr(special, _name)))
 scipy.add("loggamma", _if_real(lambda x: nan_unless(x >= 0, special.gammaln(x))))
@@ -44,10 +49,12 @@ scipy.add("psi", _if_real(special.digamma))
 scipy.borrow("logsumexp", special)
 
 for _name in SLOPES.keys() - {"hankel1", "hankel2", "ive", "lambertw"}:
-    scipy.add(_name, functools.partial(scipy_special, _name))
+    (private if _name.startswith("_") else scipy).add(_name, functools.partial(scipy_special, _name))
 scipy.add("hankel1", lambda v, z: scipy_special("hankel1", v, as_floating(z) + 0j))
 scipy.add("hankel2", lambda v, z: scipy_special("hankel2", v, as_floating(z) + 0j))
-scipy.add("lambertw", lambda z: scipy_special("lambertw", as_floating(z) + 0j))
+scipy.add("lambertw", _lambertw)
+private.add("_lambertw", lambda z, k, tol: _lambertw(z, k))
+private.add("_zeta", functools.partial(in_jax, "scipy.special.zeta"))
 # Scaled by the real part of its argument, it has no complex derivative.
 scipy.add("ive", _if_real(functools.partial(scipy_special, "ive")))
 for _family in "jyik":
@@ -58,24 +65,18 @@ for _family in "jyik":
 scipy.add("yn", lambda n, x: scipy_special("yv", np.trunc(n), x))
 scipy.add("kn", lambda n, x: scipy_special("kv", np.trunc(n), x))
 
+scipy.add("chdtr", lambda v, x: in_jax("scipy.special.gammainc", *[y / 2 for y in promote(v, x, floating=True)]))
+scipy.add("chdtrc", lambda v, x: in_jax("scipy.special.gammaincc", *[y / 2 for y in promote(v, x, floating=True)]))
+private.add("_beta_ppf", lambda p, a, b: scipy_special("betaincinv", a, b, p))
+scipy.add("chdtri", lambda v, p: 2 * scipy_special("gammainccinv", v / 2, p))
+scipy.add("pdtr", lambda k, m: in_jax("scipy.special.gammaincc", *promote(np.floor(k) + 1, m, floating=True)))
+scipy.add("pdtrc", lambda k, m: in_jax("scipy.special.gammainc", *promote(np.floor(k) + 1, m, floating=True)))
 scipy.add("expm1", expm1)
 scipy.add("log1p", log1p)
 scipy.add("cbrt", lambda x: in_jax("numpy.cbrt", x))
 scipy.add("exp2", lambda x: pow(2.0, x))
 scipy.add("exp10", lambda x: pow(10.0, x))
-scipy.add("softplus", lambda x: activations.softplus(x))
 scipy.add("log_expit", lambda x: -activations.softplus(-as_floating(x)))
-
-
-@scipy
-def log_softmax(x: Any, axis: Axes = None) -> Tensor:
-    return as_floating(x) - special.logsumexp(x, axis, keepdims=True)
-
-
-@scipy
-def softmax(x: Any, axis: Axes = None) -> Tensor:
-    shares = exp(log_softmax(x, axis))
-    return shares / reductions.sum(shares, axis, keepdims=True)
 
 
 @scipy

@@ -19,7 +19,7 @@ from unified_api.core.handle import Handle, literal
 from unified_api.core.op import op_of
 from unified_api.ops.factories import is_array_like, named
 from unified_api.ops.ndarray import shadows
-from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, as_left_would, is_table
+from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, numpy_support
 
 _chosen = chosen_context.get
 _new = object.__new__
@@ -57,6 +57,7 @@ _RAISING: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.remainder: operator.mod,
     np.power: operator.pow,
 }
+_CUT = frozenset({np.sqrt, np.arcsin, np.arccos, np.arcsinh, np.arccosh})
 # These ask only whether an element is zero.
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
@@ -136,11 +137,23 @@ def ufunc_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         is_number = type(x) in _NUMBERS or (type(x) is np.ndarray and not x.ndim and ufunc is np.power)
         number = np.asarray(x).item() if is_number else None
         given.append(number if is_number and dtype != dtypes.bool_ else ops.box(ops.convert.to_handle(x, dtype)))
-    result = ops.ufuncs.OWN_UFUNCS[ufunc](*given)
+    is_cut = ufunc in _CUT and dtypes.is_complex(loop[0])
+    result = _on_numpys_side(ufunc, *given) if is_cut else ops.ufuncs.OWN_UFUNCS[ufunc](*given)
     if ufunc.nout > 1:
         return tuple([numpy_value(y.handle) for y in result])
     result = numpy_value(ops.convert.cast_handle(result.handle, loop[-1]))
     return result if result.ndim < 2 or ufunc.signature else ops.array.laid_out_like(result, operands)
+
+
+def _on_numpys_side(ufunc: np.ufunc, z: Any) -> Any:
+    """On a branch cut NumPy goes by the sign of the zero, and the ops do not: `np.sqrt(-(1 + 0j))` is -1j."""
+    where, is_upright = ops.logic.where, ufunc is np.arcsinh
+    is_mirrored = ops.logic.signbit(z.real if is_upright else z.imag)
+
+    def mirrored(x: Any) -> Any:
+        return where(is_mirrored, -x.conj() if is_upright else x.conj(), x)
+
+    return mirrored(ops.ufuncs.OWN_UFUNCS[ufunc](mirrored(z)))
 
 
 def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
@@ -151,11 +164,9 @@ def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
 
 def _operator_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     """NotImplemented where the rules of tensors apply."""
-    tables = [x for x in inputs if hasattr(type(x), "iloc") and is_table(x)]
-    if tables and ufunc is not np.matmul:
+    if any(hasattr(type(x), "iloc") for x in inputs):
         # Beside an ndarray, on either side, pandas answers.
-        result = _operator_result(ufunc, [np.asarray(x) if x is tables[0] else x for x in inputs])
-        return as_left_would(tables[0], result)
+        return numpy_support.table_ufunc(ufunc, "__call__", inputs, {})
     if not takes_numpys_rules(inputs):
         return NotImplemented
     if ufunc is np.multiply and any(type(x) in (list, tuple) for x in inputs):

@@ -277,7 +277,7 @@ class Array(NumPyStandIn):
     def astype(  # type: ignore[override]
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Array:
-        dtype, handle = dtypes.as_dtype(np.dtype(dtype)), self.handle
+        dtype, handle, order = dtypes.as_dtype(np.dtype(dtype)), self.handle, order.upper()
         if not np.can_cast(handle.dtype, dtype, casting):
             raise bad_type(f"cannot cast from {handle.dtype} to {dtype} by the rule {casting!r}.")
         is_plain = order in ("C", "K", "A") and self._buffer is None
@@ -325,6 +325,9 @@ class Array(NumPyStandIn):
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out)
+
+    def __array_wrap__(self, array: Any, *how: Any) -> Any:
+        return array
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         return numpy_support.function(function, args, kwargs)

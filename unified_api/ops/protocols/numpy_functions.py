@@ -31,6 +31,8 @@ class NumPySupport:
     start_recording: Callable[[Any], None]
     # `(result, table)`: the result of `table - x` or its kin, made to behave as pandas' would.
     labelled: Callable[..., Any]
+    # `(ufunc, method, inputs, kwargs)`: a ufunc that has such a table among its inputs.
+    table_ufunc: Callable[..., Any]
     # `(original)`: what followed code calls in place of a function or a class of NumPy's or SciPy's.
     replacement: Callable[[Any], Callable[..., Any]]
 

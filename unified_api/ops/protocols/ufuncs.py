@@ -12,7 +12,7 @@ from unified_api.ops import elementwise, logic, powers, transcendental
 from unified_api.ops.factories import is_array_like
 from unified_api.ops.linalg import products
 from unified_api.ops.ndarray.arithmetic import takes_numpys_rules, ufunc_result
-from unified_api.ops.protocols.numpy_functions import as_left_would, holds_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import holds_live, is_table, numpy_support
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, Tensor
 
@@ -29,20 +29,29 @@ _OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.floor_di
 
 
 def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for each in inputs:
+        if hasattr(type(each), "iloc") and _is_for_pandas(x, ufunc, inputs):
+            return numpy_support.table_ufunc(ufunc, method, inputs, kwargs)
     function = OWN_UFUNCS.get(ufunc) if method == "__call__" and not kwargs else None
     if function is not None:
         if isinstance(x, LooseTensor) and takes_numpys_rules(inputs):
             return ufunc_result(ufunc, inputs)
         if not all(map(is_array_like, inputs)):
             return NotImplemented
-        result = (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
-        return as_left_would(inputs[0], result) if ufunc in _OPERATORS else result
+        return (staying_loose(function) if isinstance(x, LooseTensor) else function)(*inputs)
     written = (*kwargs.get("out", ()), inputs[0] if method == "at" else None)
     if holds_live((inputs, *kwargs.values())) or any(isinstance(target, NumPyStandIn) for target in written):
         return numpy_support.ufunc(ufunc, method, inputs, kwargs)
     if any(isinstance(target, Tensor) for target in written):
         raise bad_type(f"numpy.{ufunc.__name__} cannot write into a tensor; use `x[i] = v` or `x.at[i].add(v)`.")
     return getattr(ufunc, method)(*map(_on_host, inputs), **{name: _on_host(value) for name, value in kwargs.items()})
+
+
+def _is_for_pandas(x: Tensor, ufunc: np.ufunc, inputs: tuple[Any, ...]) -> bool:
+    """Whether the result is a table: beside an ndarray always, and beside a tensor if the table comes first."""
+    if isinstance(x, LooseTensor) or any(hasattr(type(each), "iloc") and isinstance(each, Tensor) for each in inputs):
+        return True
+    return is_table(inputs[0]) and (ufunc in _OPERATORS or holds_live(inputs))
 
 
 def _on_host(value: Any) -> Any:
