@@ -20,7 +20,7 @@ from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.handle import NDArray
 from unified_api.core.op import Op
-from unified_api.core.spec import Spec
+from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.callbacks import Incoming, callback, have_values, solved
 from unified_api.ops.convert import cast
 from unified_api.ops.creation import zeros
@@ -34,7 +34,9 @@ Model: TypeAlias = Callable[..., Sequence[Tensor]]
 OnArrays: TypeAlias = Callable[..., Sequence[NDArray]]
 
 # So many ops on NumPy take about as long as a compilation; and so many as the launch of what is compiled.
-_OPS_WORTH_COMPILING, _OPS_WORTH_A_LAUNCH = 100_000, 16
+_OPS_WORTH_COMPILING, _OPS_WORTH_A_LAUNCH = 50_000, 16
+# A batch is computed in parts of one size, so that one program serves them all.
+_ROWS_AT_ONCE = 256
 
 
 def specs_of(tensors: Sequence[Tensor]) -> list[Spec]:
@@ -116,6 +118,25 @@ class Body:
                 *results, code = results
                 raise_failure(int(code))
             return results  # type: ignore[no-any-return]
+
+        return run
+
+    def on_batches(self, *last: NDArray) -> Callable[..., NDArray]:
+        """As `on_arrays` for the first result, with one more axis in front of it and of each argument."""
+        count, (spec, *_) = len(self.specs) - len(last), self.result_specs
+
+        def model(*inputs: Tensor) -> list[Tensor]:
+            return [self.mapped(lambda *row: self(*row, *inputs[count:])[0], *inputs[:count])]
+
+        def run(*batches: NDArray) -> NDArray:
+            size = len(batches[0])
+            if not self.compiles or self._ops_run + size * len(self.ops or ()) < _OPS_WORTH_COMPILING:
+                each = self.on_arrays(*last)
+                return np.array([each(*[x[at, ...] for x in batches])[0] for at in range(size)])
+            *specs, result = [spec_of((_ROWS_AT_ONCE, *x.shape), x.dtype) for x in (*self.specs[:count], spec)]
+            part = self.derived("batches", model, [*specs, *self.specs[count:]], [result], None).on_arrays(*last)
+            rows = np.arange(size + -size % _ROWS_AT_ONCE).clip(max=size - 1).reshape(-1, _ROWS_AT_ONCE)
+            return np.concatenate([part(*[x[chosen] for x in batches])[0] for chosen in rows])[:size]
 
         return run
 

@@ -157,6 +157,8 @@ class Closure:
         self._last_call: tuple[list[Any], Any] | None = None
         self.trace_error: Exception | None = None
         self.last_arguments: Sequence[Any] = ()
+        # If a list is put here, it gets the first argument of each call: a solver's steps show what it found hard.
+        self.visited: list[float] | None = None
         if (noted := noted_closures.get()) is not None:
             noted.append(self)
 
@@ -184,6 +186,8 @@ class Closure:
 
     def __call__(self, *arguments: Any) -> Any:
         self.last_arguments = arguments
+        if self.visited is not None:
+            self.visited.append(arguments[0])
         if self._on_arrays is None:
             if self._traced is None:
                 try:
@@ -199,8 +203,8 @@ class Closure:
         run, specs = self.body.on_arrays(*parameters), self.specs
 
         def function(*arguments: Any) -> Any:
-            # Copies, since SciPy writes to what it passes and is given, and an op may return its input.
-            arrays = [np.array(x, spec.dtype).reshape(spec.shape) for x, spec in zip(arguments, specs, strict=True)]
+            arrays = [np.asarray(x, spec.dtype).reshape(spec.shape) for x, spec in zip(arguments, specs, strict=True)]
+            # Copies, since SciPy writes to what it is given, and an op may return its input.
             results = [np.array(y)[()] for y in run(*arrays)]
             return results[0] if len(results) == 1 else tuple(results)
 

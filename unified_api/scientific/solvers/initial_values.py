@@ -26,6 +26,8 @@ from unified_api.scientific.solvers.odes import Flow, Method
 from unified_api.scientific.solvers.roots import vector_like
 
 _ODEINT_TOLERANCE = 1.49012e-8
+# Of the times at which the solver called the right side, every so many make a first mesh for the derivatives.
+_CALLS_IN_AN_INTERVAL = 4
 
 
 class _Problem:
@@ -44,7 +46,7 @@ class _Problem:
         vector = specs_of([self._y0])
         is_complex = dtypes.is_complex(y0.dtype)
         body = own.derived("real", model, [NUMBER, *vector, *own.specs[2:]], vector, None) if is_complex else own
-        self._flow = Flow(name, body, method)
+        self._flow = Flow(name, body, method, np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL])
 
     def states(self, values: Any, times: Tensor, moving: Any = slice(None)) -> Tensor:
         """SciPy's values, a row for each time, with their derivatives."""
@@ -63,7 +65,9 @@ def _right_side(function: Callable[..., Any], spec: Spec) -> Closure:
             slope = broadcast_to(reshape(slope, (-1,)), spec.shape)
         return [cast(slope, spec.dtype) if dtypes.is_complex(spec.dtype) else slope.real]
 
-    return Closure(function, [NUMBER, spec], convert)
+    closure = Closure(function, [NUMBER, spec], convert)
+    closure.visited = []
+    return closure
 
 
 def odeint(call: SciPyCall) -> Any:

@@ -12,7 +12,7 @@ from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError
 from unified_api.core.handle import Handle, NDArray
-from unified_api.core.op import Op
+from unified_api.core.op import Op, op_of
 from unified_api.ops.convert import cast
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor, box
@@ -21,13 +21,21 @@ from unified_api.tape.selection import chosen
 
 # Their results are constant but for steps.
 _SWITCHES = frozenset(
-    "ArgMax ArgMin Ceil Floor FloorDiv Greater GreaterEqual Less LessEqual Round SearchSorted Sign Trunc".split()  # noqa: SIM905
+    """ArgMax ArgMin ArgSort Ceil Floor FloorDiv Greater GreaterEqual Less LessEqual Round SearchSorted Sign SignBit
+    Trunc""".split()  # noqa: SIM905
 )
+_KINKS = frozenset("Abs Atan2 Cond Max Maximum Min Minimum Relu Sort While".split())  # noqa: SIM905
 _HALVINGS, _MOST_EXAMINED = 40, 16
 
 
 def _is_switch(op: Op) -> bool:
-    return op.type in _SWITCHES or (op.type == "Cast" and dtypes.is_integer(op.attrs["dtype"]))
+    is_rounding = op.type == "Cast" and dtypes.is_integer(op.attrs["dtype"])
+    return op.type in _SWITCHES or op.type == "FloorMod" or is_rounding
+
+
+def is_smooth(body: Body) -> bool:
+    """Whether it is known to have no jump and no kink."""
+    return body.ops is not None and not any(_is_switch(op) or op.type in _KINKS for op in body.ops)
 
 
 class _Noting(ContextWrapper):
@@ -45,8 +53,8 @@ class _Noting(ContextWrapper):
         outputs = self.parent.run(op, inputs)
         if op.type != "StopGradient" and any(x.id in self._moving for x in inputs):
             if _is_switch(op):
-                self.switches += outputs
-            else:
+                self.switches += self.parent.run(op_of("FloorDiv"), inputs) if op.type == "FloorMod" else outputs
+            if op.type not in _SWITCHES:
                 self._moving.update([y.id for y in outputs if y.spec.is_inexact])
         return outputs
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -18,16 +19,19 @@ from unified_api.ops.callbacks import Incoming, callback, solved
 from unified_api.ops.creation import ones, zeros
 from unified_api.ops.manipulation import concat, reshape
 from unified_api.ops.tensor import Tensor
+from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, pull_back, remembering, specs_of
 from unified_api.scientific.solvers.closures import wide
 from unified_api.scientific.solvers.jacobians import MOST_UNKNOWNS_DENSE, dense_jacobian, sparse_jacobian
-from unified_api.scientific.solvers.jumps import Jumps
+from unified_api.scientific.solvers.jumps import Jumps, is_smooth
 from unified_api.tape.selection import chosen, spread
 
 # Up to so many directions, and so many sensitivities in all, solving forwards costs less than the adjoint.
 _MOST_DIRECTIONS, _MOST_SENSITIVITIES = 64, 4096
 # SciPy's implicit methods factorise a larger Jacobian faster if it is sparse.
 _MOST_STATES_DENSE = 80
+# A batched step factorises a matrix four times as wide as the Jacobian.
+_MOST_STATES_BATCHED = 24
 
 
 def _real(*shape: int) -> Spec:
@@ -97,10 +101,14 @@ class Flow:
     name: str
     body: Body
     method: Method
+    # Times that lie closer together where the solution changes faster.
+    mesh: NDArray
     # Where the state is a solution followed by its sensitivities: the body of the solution alone, whose Jacobian
     # repeats along the diagonal. That is all the Jacobian that an implicit method needs.
     original: Body | None = None
     jumps: Jumps | None = None
+    # A faster way to the states, `(y0, stops, *parameters)`, which may give None.
+    shortcut: Callable[..., NDArray | None] | None = None
     _kept: dict[Any, Any] = field(default_factory=dict)
 
     def with_derivative(
@@ -141,6 +149,8 @@ class Flow:
         stops, places = _stops(t0, times)
         if len(stops) == 1:
             return [np.tile(y0, (len(times), 1))]
+        if self.shortcut is not None and (states := self.shortcut(y0, stops, *parameters)) is not None:
+            return [states[places]]
         slope, visited = self._watched(self._slope(parameters))
         states = self.method.solve(slope, self._jacobian(parameters), y0, stops)
         self._refuse_jumps(visited, parameters)
@@ -213,10 +223,42 @@ class Flow:
         if key not in self._kept:
             jumps = Jumps.of(self.name, self.body, [False, True, *wanted], 2, registry)
             body = _with_sensitivities(self.body, wanted, count, registry)
-            self._kept[key] = Flow(self.name, body, self.method, self.original or self.body, jumps)
+            is_small = size <= _MOST_STATES_BATCHED and self.original is None and self.body.compiles
+            shortcut = (
+                functools.partial(self._batched_tangents, wanted, registry)
+                if is_small and is_smooth(self.body)
+                else None
+            )
+            self._kept[key] = Flow(self.name, body, self.method, self.mesh, self.original or self.body, jumps, shortcut)
         start = concat([y0, reshape(of_start, (-1,))])
         states = self._kept[key].states(t0, start, times, [*parameters, of_parameters])
         return reshape(states[:, size:], (times.size, count, size))
+
+    def _batched_tangents(
+        self, wanted: Sequence[bool], registry: Any, start: NDArray, stops: NDArray, *parameters: NDArray
+    ) -> NDArray | None:
+        """The solution followed by its tangents. The last parameter holds the directions of the others."""
+        *own, directions = parameters
+        size, jacobians = self.body.specs[1].size, _jacobians(self.body, wanted, registry).on_batches(*own)
+        # LSODA is compiled, and gives the solution at thousands of times for little more than it takes to find it.
+        solve = functools.partial(
+            dataclasses.replace(self.method, name="LSODA").solve, self._slope(own), self._jacobian(own)
+        )
+        at_stops = np.empty((len(stops), size))
+
+        def slopes(times: NDArray) -> NDArray | None:
+            ordered, places = _stops(stops[0], np.append(times, stops))
+            try:
+                states = solve(start[:size], ordered)[places]
+            except FailedPreconditionError:
+                return None
+            at_stops[:] = states[len(times) :]
+            found = jacobians(times, states[: len(times)])
+            return np.concatenate([found[..., :size], found[..., size:] @ directions.T], axis=2)
+
+        rtol, atol = [np.resize(x, size)[:, None] for x in (np.maximum(self.method.rtol, 1e-13), self.method.atol)]
+        found = batched.tangents(slopes, start[size:].reshape(-1, size).T, stops, self.mesh, rtol, atol)
+        return None if found is None else np.hstack([at_stops, found.mT.reshape(len(stops), -1)])
 
     def _by_adjoint(
         self, g: Tensor, t0: Tensor, y0: Tensor, times: Tensor, parameters: Sequence[Tensor], wanted: Sequence[bool],
@@ -228,7 +270,7 @@ class Flow:
         spec = _real(packing.size)
         packed = pullback.derived("packed", lambda *x: [packing.pack(pullback(*x))], pullback.specs, [spec], registry)
         jumps = Jumps.of(self.name, self.body, [False, True, *wanted], 2, registry)
-        compute = functools.partial(Flow(self.name, self.body, self.method, self.original, jumps).adjoint, packed)
+        compute = functools.partial(dataclasses.replace(self, jumps=jumps).adjoint, packed)
 
         def derivative(incoming: Incoming) -> list[Any]:
             # The gradient's product with a vector is that of `g` with the tangent along the vector.
@@ -290,6 +332,17 @@ def _stops(t0: NDArray, times: NDArray) -> tuple[NDArray, NDArray]:
     return direction * stops, places[1:]
 
 
+def _jacobians(body: Body, wanted: Sequence[bool], registry: Any) -> Body:
+    """The right side's Jacobian by the state, and beside it that by the wanted parameters."""
+    size, pull = body.specs[1].size, body.pullback([False, True, *wanted], registry)
+    packing = Packing(pull.result_specs)
+
+    def model(*inputs: Tensor) -> list[Tensor]:
+        return [body.mapped(lambda unit: packing.pack(pull(unit, *inputs)), wide(np.eye(size)))]
+
+    return body.derived(("jacobians", *wanted), model, body.specs, [_real(size, packing.size)], registry)
+
+
 def _with_sensitivities(body: Body, wanted: Sequence[bool], count: int, registry: Any) -> Body:
     """The right side for a state followed by `count` tangents. The parameters' directions are one more parameter."""
     size, moving = body.specs[1].size, [False, True, *wanted]
@@ -299,8 +352,7 @@ def _with_sensitivities(body: Body, wanted: Sequence[bool], count: int, registry
         inputs = (t, state[:size], *rest[:-1])
         directions = concat([reshape(state[size:], (count, size)), rest[-1]], axis=1)
         if size <= 2 * count:
-            pull = body.pullback(moving, registry)
-            slopes = directions @ body.mapped(lambda unit: packing.pack(pull(unit, *inputs)), wide(np.eye(size))).T
+            slopes = directions @ _jacobians(body, wanted, registry)(*inputs)[0].T
         else:
             push = body.pushforward(moving, registry)
             slopes = body.mapped(lambda direction: push(*packing.unpack(direction), *inputs)[0], directions)

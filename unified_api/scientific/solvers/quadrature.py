@@ -19,10 +19,11 @@ from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import cos, sin
 from unified_api.scientific.operands import are_concrete, mapped, value_of
+from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, remembering
 from unified_api.scientific.solvers.calls import COUNT, NUMBER, SciPyCall
 from unified_api.scientific.solvers.closures import wide
-from unified_api.scientific.solvers.jumps import Jumps
+from unified_api.scientific.solvers.jumps import Jumps, is_smooth
 
 _WEIGHTS: dict[str | None, Callable[[Tensor, Any], Any]] = {
     None: lambda s, _: 1,
@@ -35,8 +36,9 @@ _WEIGHTS: dict[str | None, Callable[[Tensor, Any], Any]] = {
 class _Integral:
     """Of `body(s, *parameters)`, a real vector, over `s`. The options are `quad`'s."""
 
-    def __init__(self, body: Body, options: dict[str, Any]) -> None:
-        self._body, self._options = body, options
+    def __init__(self, body: Body, options: dict[str, Any], mesh: NDArray | None) -> None:
+        """With a mesh, the integrand is smooth."""
+        self._body, self._options, self._mesh = body, options, mesh
         self._slopes: dict[Any, _Integral] = {}
         self._computed = remembering(self._compute)
         self.jumps: Jumps | None = None
@@ -50,7 +52,16 @@ class _Integral:
         )
 
     def _compute(self, a: NDArray, b: NDArray, *parameters: NDArray) -> list[NDArray]:
-        """One call of QUADPACK for each element. They halve the same intervals, so most points are shared."""
+        if self._mesh is not None and a != b:
+            (low, high), size = sorted([a, b]), self._body.result_specs[0].size
+            mesh = np.union1d([low, high], self._mesh[(low < self._mesh) & (self._mesh < high)])
+            found = batched.integral(self._body.on_batches(*parameters), mesh, size, min(self._options["epsrel"], 1e-3))
+            if found is not None:
+                return [found if a < b else -found]
+        return self._by_quadpack(a, b, parameters)
+
+    def _by_quadpack(self, a: NDArray, b: NDArray, parameters: Sequence[NDArray]) -> list[NDArray]:
+        """One call for each element. They halve the same intervals, so most points are shared."""
         from scipy.integrate import quad
 
         run, points = self._body.on_arrays(*parameters), dict[float, list[float]]()
@@ -95,7 +106,7 @@ class _Integral:
 
             specs = [NUMBER, g.handle.spec, *self._body.specs[1:]]
             body = pullback.derived("integrand", model, specs, [spec_of((packing.size,), dtypes.float64)], registry)
-            self._slopes[key] = _Integral(body, self._options)
+            self._slopes[key] = _Integral(body, self._options, self._mesh)
             self._slopes[key].jumps = Jumps.of("quad", self._body, wanted, 1, registry)
         # For one number, the integrals are the same whatever its gradient, and so are made once.
         seed, factor = (ones(1, dtype=dtypes.float64), g) if g.size == 1 else (g, None)
@@ -120,6 +131,7 @@ def quad(call: SciPyCall) -> Any:
     if holds_live([call["wvar"]]):
         raise UnimplementedError("quad has no derivative by wvar. Put the weight in the integrand instead.")
     closure = call.close(call.first, [NUMBER], args)
+    closure.visited = []
 
     def like() -> Any:
         (spec,) = closure.body.result_specs
@@ -143,7 +155,10 @@ def quad(call: SciPyCall) -> Any:
     options = {name: call[name] for name in ("epsabs", "epsrel", "limit", "points", "weight", "wvar")}
     if not are_concrete(options["points"]):
         options["points"] = None
-    integral = _Integral(body, mapped(value_of, options)).with_derivative(packing.pack([value]), a, b, parameters)
+    # QUADPACK has put 21 points in each of its intervals.
+    is_plain = is_smooth(own) and closure.visited and options["weight"] is None and options["points"] is None
+    mesh = np.sort(closure.visited)[10::21] if is_plain else None
+    integral = _Integral(body, mapped(value_of, options), mesh).with_derivative(packing.pack([value]), a, b, parameters)
     return packing.unpack(integral)[0], *rest
 
 
