@@ -12,7 +12,8 @@ import ast
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
-from unified_api.following.sources import compiled, definition_of
+from unified_api.core.caches import Cache
+from unified_api.following.sources import codes_in, compiled, definition_of
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _PLACEHOLDER = "\0hooks"
@@ -23,6 +24,8 @@ _OPERATORS: dict[type, str] = {
     ast.Gt: "gt", ast.GtE: "ge", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 _LOAD = ast.Load()
+# By the id of rewritten code: that code, which keeps the id its own, and the original.
+_written: Cache[tuple[CodeType, CodeType]] = Cache(16384)
 # These never give a real ndarray that has a shadow.
 _NEW_VALUES = (ast.Constant, ast.Compare, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.JoinedStr)
 
@@ -222,6 +225,22 @@ def rewritten(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> C
         definition = definition_of(code, namespace)
         if definition is None:
             return None
-        return _finished(compiled(_Rewriter().visit(definition), code), hooks, code.co_qualname)
+        new = _finished(compiled(_Rewriter().visit(definition), code), hooks, code.co_qualname)
     except RecursionError:
         return None  # an expression of hundreds of terms, as SymPy writes them
+    written = list(codes_in(code))
+    for part in codes_in(new):
+        # Two lambdas on one line may not be told apart.
+        matches = [x for x in written if _name_of(x) == _name_of(part)]
+        if len(matches) == 1:
+            _written.put(id(part), (part, matches[0]))
+    return new
+
+
+def _name_of(code: CodeType) -> tuple[Any, ...]:
+    return code.co_name, code.co_firstlineno, set(code.co_freevars), code.co_varnames[: code.co_argcount]
+
+
+def as_written(code: CodeType) -> CodeType:
+    """The code that this was rewritten from, which is faster on plain arrays; or itself, if none is known."""
+    return _written.get(id(code), (code, code))[1]

@@ -296,6 +296,7 @@ def _followed_callback(x: Any) -> Any:
 
     # An event of an ODE says in attributes what it is for.
     vars(callback).update({name: getattr(x, name) for name in ("terminal", "direction") if hasattr(x, name)})
+    vars(callback)["unfollowed"] = x
     return functools.update_wrapper(callback, x, updated=())
 
 

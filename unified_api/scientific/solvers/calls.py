@@ -75,8 +75,11 @@ class SciPyCall(dict[str, Any]):
         _each_leaf(lambda leaf: found.append(leaf) if isinstance(leaf, kind) else None, dict(self))
         return found
 
-    def sources(self) -> list[Tensor]:
-        return [*self._leaves(Tensor), *[x for closure in self._leaves(Closure) for x in closure.parameters]]
+    def sources(self) -> Iterator[Tensor]:
+        """One by one, since a closure may have to be traced to tell its own."""
+        yield from self._leaves(Tensor)
+        for closure in self._leaves(Closure):
+            yield from closure.parameters
 
     def is_live(self) -> bool:
         """After `run`: whether the result depends on anything recorded or traced."""
@@ -88,7 +91,7 @@ class SciPyCall(dict[str, Any]):
         if current_context().is_tracing or not have_values(self._leaves(Tensor)):
             closures = self._leaves(Closure)
             failed = [closure.trace_error for closure in closures if not closure.trace()]
-            if not have_values(self.sources()):
+            if not have_values(list(self.sources())):
                 if failed:
                     raise failed[0]
                 return self._run_later(like(), solve)

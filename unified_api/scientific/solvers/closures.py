@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,7 +12,7 @@ from unified_api.backends.tracing import TracingContext
 from unified_api.compiling.recording import Substituting
 from unified_api.core import dtypes
 from unified_api.core.cell import FAILURE, StateCell
-from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
+from unified_api.core.context import AbstractContext, ContextWrapper, chosen_context, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, TracedValueError
 from unified_api.core.function import GraphFunction
 from unified_api.core.handle import Handle, Literal, next_id
@@ -24,14 +21,19 @@ from unified_api.core.spec import Spec, spec_of
 from unified_api.following.boundary import call_followed
 from unified_api.ops.callbacks import have_values
 from unified_api.ops.convert import as_tensor, cast
+from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.shadows import is_following
+from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.ops.tensor import Tensor, box
-from unified_api.scientific.operands import mapped
+from unified_api.scientific.operands import mapped, tensors_in
 from unified_api.scientific.solvers.bodies import Body, specs_of
+from unified_api.scientific.solvers.function_copies import Plain, snapshot
 
 # While the gradient checker runs a function, the closures that its solvers make, so that it can look into them.
 noted_closures: ContextVar[list[Closure] | None] = ContextVar("noted_closures", default=None)
+
+_PLAIN_RESULTS = frozenset({float, np.float64, np.ndarray})
 
 
 def wide(value: Any) -> Tensor:
@@ -91,7 +93,7 @@ class _Separating(ContextWrapper):
 
 
 class _WorthTracing(BaseException):
-    """Ends a call at its first op. It is no `Exception`, which the user's code might catch."""
+    """Ends a call where it first touches a tensor. It is no `Exception`, which the user's code might catch."""
 
 
 class _Watching(ContextWrapper):
@@ -108,6 +110,8 @@ class _Watching(ContextWrapper):
         self.dependent: set[int] = set()
 
     def is_recording(self, handle: Handle) -> bool:
+        if self.stops_at_first:
+            raise _WorthTracing
         if handle.id in self.dependent or handle.id in self.captures or self._outer.is_recording(handle):
             return True
         # A later call of a traced function may be under a tape that records any tensor from before the solve.
@@ -141,8 +145,8 @@ class _Watching(ContextWrapper):
 class Closure:
     """Call it with arrays, as SciPy does. Afterwards it is `body(*arguments, *parameters)`.
 
-    A function that touches no tensor is simply called. One that does is traced, and its graph stands in for it. If
-    that fails, as where Python branches on an argument, it is called each time, with its ops hidden from the tapes.
+    SciPy gets the first of these that works: the function on real arrays, which is the fastest; the graph that it is
+    traced to; or, as where Python branches on an argument, the function on tensors, with its ops hidden from the tapes.
     """
 
     def __init__(
@@ -152,14 +156,18 @@ class Closure:
         self._convert = convert or (lambda result: [wide(result)])
         self._outer = current_context()
         self._watching = _Watching(self._outer)
+        self._plain: Plain | None = None
+        self._plain_failed = False
         self._traced: tuple[Body, list[Tensor]] | None = None
         self._on_arrays: Callable[..., Any] | None = None
         self._last_call: tuple[list[Any], Any] | None = None
         self.trace_error: Exception | None = None
+        # Those of the first call, unless the checker is looking.
         self.last_arguments: Sequence[Any] = ()
         # If a list is put here, it gets the first argument of each call: a solver's steps show what it found hard.
         self.visited: list[float] | None = None
-        if (noted := noted_closures.get()) is not None:
+        self._is_noted = (noted := noted_closures.get()) is not None
+        if noted is not None:
             noted.append(self)
 
     def _call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -185,16 +193,29 @@ class Closure:
         return self._traced is not None
 
     def __call__(self, *arguments: Any) -> Any:
-        self.last_arguments = arguments
+        if self._is_noted or not self.last_arguments:
+            # Copies, since compiled solvers only lend their arrays.
+            self.last_arguments = [np.array(x)[()] for x in arguments]
         if self.visited is not None:
             self.visited.append(arguments[0])
+        if self._watching.stops_at_first:
+            # An ndarray with a shadow has its numbers only for followed code.
+            if not shadows.by_owner:
+                self._plain = self._plain or Plain(self._function)
+                token = chosen_context.set(self._watching)
+                try:
+                    result = self._plain.function(*arguments)
+                    if type(result) in _PLAIN_RESULTS or not (hasattr(result, "places") or tensors_in([result])):
+                        return result
+                except (_WorthTracing, Exception):
+                    pass  # an error of the function's own comes again below
+                finally:
+                    chosen_context.reset(token)
+            self._plain_failed = True
+            self.trace()
         if self._on_arrays is None:
             if self._traced is None:
-                try:
-                    return self._in_python(arguments)
-                except _WorthTracing:
-                    self.trace()
-                    return self(*arguments)
+                return self._in_python(arguments)
             self._on_arrays = self.on_arrays(*[x.handle.numpy() for x in self.parameters])
         return self._on_arrays(*arguments)
 
@@ -224,10 +245,22 @@ class Closure:
             if not have_values(point):
                 assert self.trace_error is not None
                 raise self.trace_error
-            self._in_python([np.array(x.handle.numpy())[()] for x in point])
+            self._in_python(self.last_arguments or [np.array(x.handle.numpy())[()] for x in point])
+
+    @property
+    def plain(self) -> Callable[..., Any] | None:
+        """The function on real arrays, if SciPy was given that."""
+        return None if self._plain is None or self._plain_failed else self._plain.function
 
     @property
     def parameters(self) -> list[Tensor]:
+        if self._plain is not None and self._traced is None:
+            with use_context(self._outer):
+                recorded = [x.handle for x in self._plain.replaced if is_live(x)]
+            if recorded:
+                self.ensure_called(())
+                # Those on branches that only the calls on real arrays took.
+                self._watching.captures.update({x.id: x for x in recorded})
         return self._traced[1] if self._traced else list(map(box, self._watching.captures.values()))
 
     @property
@@ -237,7 +270,8 @@ class Closure:
 
     def _python_body(self) -> Body:
         """The function will be called again in the backward pass, so it must not have changed by then."""
-        function, convert, count = _snapshot(self._function, {}), self._convert, len(self.specs)
+        function, convert, count = snapshot(self._function, {}), self._convert, len(self.specs)
+        own_parameters = self.parameters
         captures, reads, root = list(self._watching.captures), dict(self._watching.reads), self._outer.root()
         assert self._last_call is not None
         example, result = self._last_call
@@ -261,7 +295,6 @@ class Closure:
             ctx, handles = current_context(), [x.handle for x in inputs[:count]]
             return call([x if ctx.is_recording(x) else np.array(x.numpy())[()] for x in handles], inputs[count:])
 
-        own_parameters = self.parameters
         return Body(model, [*self.specs, *specs_of(own_parameters)], specs_of(expected))
 
 
@@ -287,26 +320,6 @@ def _body_of(function: GraphFunction) -> Body:
         opened = GraphFunction(function.name, graph, [], function.reads, function.writes, function.op_names)
         body = graph.derived["solver's body"] = Body(opened, opened.parameter_specs, opened.result_specs)
     return body
-
-
-def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
-    """A function whose free names keep the values that they have now, as a loop's variable would not."""
-    if type(value) is functools.partial:
-        args = [_snapshot(x, copies) for x in value.args]
-        return functools.partial(_snapshot(value.func, copies), *args, **value.keywords)
-    if type(value) is not FunctionType:
-        return value
-    if id(value) not in copies:
-        originals = value.__closure__ or ()
-        fresh = [cell for cell in originals if id(cell) not in copies]
-        cells = tuple([copies.setdefault(id(cell), CellType()) for cell in originals])
-        names = copies.get(id(value.__globals__)) or copies.setdefault(id(value.__globals__), dict(value.__globals__))
-        copy = copies[id(value)] = FunctionType(value.__code__, names, value.__name__, value.__defaults__, cells)
-        copy.__kwdefaults__, copy.__dict__ = value.__kwdefaults__, value.__dict__
-        for cell in fresh:
-            with contextlib.suppress(ValueError):  # the name has no value yet
-                copies[id(cell)].cell_contents = _snapshot(cell.cell_contents, copies)
-    return copies[id(value)]
 
 
 def _require_same(found: Sequence[Tensor], expected: Sequence[Tensor]) -> None:

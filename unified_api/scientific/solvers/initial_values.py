@@ -27,7 +27,7 @@ from unified_api.scientific.solvers.roots import vector_like
 
 _ODEINT_TOLERANCE = 1.49012e-8
 # Of the times at which the solver called the right side, every so many make a first mesh for the derivatives.
-_CALLS_IN_AN_INTERVAL = 4
+_CALLS_IN_AN_INTERVAL = 3
 
 
 class _Problem:
@@ -46,7 +46,13 @@ class _Problem:
         vector = specs_of([self._y0])
         is_complex = dtypes.is_complex(y0.dtype)
         body = own.derived("real", model, [NUMBER, *vector, *own.specs[2:]], vector, None) if is_complex else own
-        self._flow = Flow(name, body, method, np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL])
+        self._flow = Flow(
+            name,
+            body,
+            method,
+            np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL],
+            plain=None if is_complex else closure.plain,
+        )
 
     def states(self, values: Any, times: Tensor, moving: Any = slice(None)) -> Tensor:
         """SciPy's values, a row for each time, with their derivatives."""

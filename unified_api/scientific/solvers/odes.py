@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import warnings
@@ -109,6 +110,8 @@ class Flow:
     jumps: Jumps | None = None
     # A faster way to the states, `(y0, stops, *parameters)`, which may give None.
     shortcut: Callable[..., NDArray | None] | None = None
+    # The user's own function, which is faster than the body, but which may have changed since the solve.
+    plain: Callable[..., Any] | None = None
     _kept: dict[Any, Any] = field(default_factory=dict)
 
     def with_derivative(
@@ -240,18 +243,13 @@ class Flow:
         """The solution followed by its tangents. The last parameter holds the directions of the others."""
         *own, directions = parameters
         size, jacobians = self.body.specs[1].size, _jacobians(self.body, wanted, registry).on_batches(*own)
-        # LSODA is compiled, and gives the solution at thousands of times for little more than it takes to find it.
-        solve = functools.partial(
-            dataclasses.replace(self.method, name="LSODA").solve, self._slope(own), self._jacobian(own)
-        )
         at_stops = np.empty((len(stops), size))
 
         def slopes(times: NDArray) -> NDArray | None:
             ordered, places = _stops(stops[0], np.append(times, stops))
-            try:
-                states = solve(start[:size], ordered)[places]
-            except FailedPreconditionError:
+            if (states := self._at_many_times(start[:size], ordered, own)) is None:
                 return None
+            states = states[places]
             at_stops[:] = states[len(times) :]
             found = jacobians(times, states[: len(times)])
             return np.concatenate([found[..., :size], found[..., size:] @ directions.T], axis=2)
@@ -259,6 +257,20 @@ class Flow:
         rtol, atol = [np.resize(x, size)[:, None] for x in (np.maximum(self.method.rtol, 1e-13), self.method.atol)]
         found = batched.tangents(slopes, start[size:].reshape(-1, size).T, stops, self.mesh, rtol, atol)
         return None if found is None else np.hstack([at_stops, found.mT.reshape(len(stops), -1)])
+
+    def _at_many_times(self, y0: NDArray, times: NDArray, parameters: Sequence[NDArray]) -> NDArray | None:
+        """LSODA is compiled, and gives the solution at thousands of times for little more than it takes to find it."""
+        method, slope = dataclasses.replace(self.method, name="LSODA"), self._slope(parameters)
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            if self.plain is not None:
+                states = method.solve(self.plain, self._jacobian(parameters), y0, times)
+                samples = [(times[at], states[at].copy()) for at in np.linspace(0, len(times) - 1, 8, dtype=int)]
+                found, expected = [np.array([f(*point) for point in samples]) for f in (self.plain, slope)]
+                if np.allclose(found.reshape(expected.shape), expected, 1e-9, 1e-12 * np.abs(expected).max()):
+                    return states  # type: ignore[no-any-return]
+        with contextlib.suppress(FailedPreconditionError):
+            return method.solve(slope, self._jacobian(parameters), y0, times)  # type: ignore[no-any-return]
+        return None
 
     def _by_adjoint(
         self, g: Tensor, t0: Tensor, y0: Tensor, times: Tensor, parameters: Sequence[Tensor], wanted: Sequence[bool],
