@@ -10,6 +10,8 @@ import math
 import numbers
 import operator
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
@@ -120,6 +122,24 @@ def compiled_code_writes_into_what_has_no_gradient(x):
     return x[order] @ noise
 
 
+@branching
+def the_truth_and_the_shape_of_a_buffer(x):
+    zero, square = np.ones(1), np.zeros(4)
+    zero *= x[0] * 0
+    square += x
+    square.shape = (2, 2)
+    return (x[1] if zero else x[2]) + (zero or square[1, 0]) * (not zero)
+
+
+@straight
+def buffers_in_a_queue(x):
+    queue = collections.deque(maxlen=2)
+    for v in x:
+        queue.append(np.zeros(2))
+        queue[-1][0] = v
+    return np.array(queue).sum() ** 2 + np.mean(collections.deque(x))
+
+
 @straight
 def a_deep_copy_of_a_buffer(x):
     u = np.zeros(4)
@@ -205,6 +225,19 @@ def draws_are_numpys_own(x):
     return rng.normal(x, x[0]).sum() + rng.uniform(0, x[1], 3).sum() + (rows * A).sum() + rng.permutation(x)[0]
 
 
+@branching
+def ranges_and_strides(x):
+    windows = np.lib.stride_tricks.as_strided(x, (3, 2), 2 * x.strides)
+    return np.arange(x[0], 2, x[1]).prod() + np.arange(x[2]).sum() + windows.prod(1).sum() + np.sum(windows.flat)
+
+
+@straight
+def work_that_is_given_to_a_pool(x):
+    with ThreadPoolExecutor(1) as executor, ThreadPool(1) as pool:
+        total = sum(executor.map(math.sin, x)) + executor.submit(lambda: x[0] * x[1]).result()
+        return total + sum(pool.map(math.exp, x)) + executor.submit(factorial, 1.0, 3).result()
+
+
 # Classes and decorators
 
 
@@ -263,6 +296,31 @@ def operators_and_properties_of_a_class(x):
     dual = -(x[2] * Shifted(x[0], x[1]) * 2)
     dual.length *= x[3]
     return dual.length + dual.angle + dual(0.5) + Spring(x[0], [x[1], 2]).masses.prod()
+
+
+class Parameters:
+    def __init__(self, **values):
+        self.values = values
+
+    def __getattr__(self, name):
+        if name not in self.values:
+            raise AttributeError(name)
+        return np.asarray(self.values[name])
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.values["rates"])
+
+    def __enter__(self):
+        return math.exp(self.rates[0])
+
+    def __exit__(self, *error):
+        pass
+
+
+@straight
+def other_protocols_of_a_class(x):
+    with (parameters := Parameters(rates=[x[0], x[1]])) as growth:
+        return growth * np.asarray(parameters).prod() + np.sum(parameters) + parameters.rates[1]
 
 
 @functools.cache

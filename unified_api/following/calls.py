@@ -29,10 +29,12 @@ from unified_api.core import dtypes
 from unified_api.core.caches import Cache, cached
 from unified_api.core.context import current_context
 from unified_api.following.draws import DRAWS, GENERATORS
+from unified_api.following.pools import in_this_thread
 from unified_api.following.rewriting import is_rewritten, rewritten
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import packed
 from unified_api.ops.ndarray.array import Array, array_like
+from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor
 from unified_api.pytrees.trees import tree_map
@@ -159,6 +161,8 @@ def follow(callee: Any) -> Any:
             return callee
         if isinstance(callee.__self__, GENERATORS):
             return MethodType(_draw, callee)
+        if (work := in_this_thread(callee)) is not None:
+            return functools.partial(_pooled, callee, work)
         return MethodType(follow(callee.__func__), callee.__self__)
     if kind is np.ufunc:
         return MethodType(_ufunc, callee)
@@ -295,7 +299,21 @@ def _library(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if are_plain(args) and are_plain(kwargs.values()):
         return callee(*args, **kwargs)
+    if args and type(args[0]) is not Array and type(callee) in (_DISPATCHER, BuiltinFunctionType):
+        args = (_array_like(args[0]), *args[1:])
     return (REPLACEMENTS.get(callee) or numpy_support.replacement(callee))(*args, **kwargs)
+
+
+def _array_like(x: Any) -> Any:
+    """What NumPy would make an array of, in a form in which tensors can be seen."""
+    if isinstance(x, collections.deque | Flat):
+        return list(x)
+    kind = type(x)
+    if is_followed_class(kind) and not hasattr(kind, "__array_function__") and not isinstance(x, list | tuple):
+        method = member(kind, "__array__")
+        if type(method) is FunctionType and holds_live([found := shadows.current(follow(method)(x))]):
+            return found
+    return x
 
 
 def followed_original(callee: Any) -> Function:
@@ -329,6 +347,13 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
             return method(*args, **kwargs)
         array = shadows.shadowed(array) if name in _WRITING_METHODS else as_array(array)
     return getattr(array, name)(*args, **kwargs)
+
+
+def _pooled(method: Function, work: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_closed = type(function) is FunctionType and function.__closure__ is None
+    if is_closed and not shadows.by_owner and are_plain((*args, *kwargs.values())):
+        return method(function, *args, **kwargs)
+    return work(follow(function), *args, **kwargs)
 
 
 def _unbound_method(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -139,15 +139,18 @@ def attribute(x: Any, name: str) -> Any:
         return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
     if (kind is WeakTensor or kind is NumPyScalar) and name in ("item", "tolist") and not x.ndim:
         return lambda: python_number(x)
+    if kind in _STAND_INS and name == "is_integer":
+        return Tensor.item(x).is_integer
     if is_followed_class(kind) and type(member(kind, "__getattribute__")) is not FunctionType:
         getter = _getter(x, member(kind, name), name)
-        if getter is not None:
+        fallback = _method(x, "__getattr__")
+        if getter is not None or fallback is not None:
             try:
-                return getter()
+                return kind.__getattribute__(x, name) if getter is None else getter()
             except AttributeError:
-                if not hasattr(kind, "__getattr__"):
+                if fallback is None:
                     raise
-                return kind.__getattr__(x, name)
+            return fallback(x, name)
     return getattr(x, name)
 
 
@@ -165,7 +168,7 @@ def _getter(x: Any, descriptor: Any, name: str) -> Callable[[], Any] | None:
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     kind = type(x)
-    if kind is np.ndarray:
+    if kind is np.ndarray and name != "shape":
         x = _taking(x, value := current_in(value))
     elif is_followed_class(kind):
         descriptor, assign = member(kind, name), _method(x, "__setattr__")
@@ -285,6 +288,23 @@ def holder(x: Any, name: str) -> Any:
 
 
 # Statements
+
+
+class _Entered:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return follow(self._manager.__enter__)()
+
+    def __exit__(self, *error: Any) -> Any:
+        return self._manager.__exit__(*error)
+
+
+def entered(x: Any) -> Any:
+    """For `with x:`. The managers of Python and NumPy have no arithmetic to follow."""
+    is_own = type(x).__module__.startswith(("contextlib", "numpy")) or hasattr(type(x), "__aenter__")
+    return x if is_own or _method(x, "__enter__") is None else _Entered(x)
 
 
 def iterated(x: Any) -> Any:

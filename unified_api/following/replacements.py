@@ -194,6 +194,29 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return packed(items, dtypes.as_dtype(np.dtype(dtype))) if holds_live(items) else np.fromiter(items, dtype, count)
 
 
+@replaces(np.arange)
+def _arange(*args: Any, dtype: Any = None, **named: Any) -> Any:
+    """Its length is that for the present values."""
+    given = {**dict(zip(("start", "stop", "step") if len(args) > 1 else ("stop",), args, strict=False)), **named}
+    if len(args) > 3 or (len(args) == 1 and "stop" in named):
+        given = {**dict(zip(("start", "stop", "step", "dtype"), args, strict=False)), **named}
+    dtype = given.pop("dtype", dtype)
+    start, step = given.get("start", 0), given.get("step", 1)
+    found = np.arange(_value(start), _value(given["stop"]), _value(step), dtype=dtype)
+    if not (dtypes.is_inexact(found.dtype) and holds_live((start, step))):
+        return found
+    return (start + step * np.arange(len(found), dtype=float)).astype(found.dtype)
+
+
+@replaces(np.lib.stride_tricks.as_strided)
+def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Any:
+    x = follow(np.asarray)(x)
+    if type(x) is not Array:
+        return np.lib.stride_tricks.as_strided(x, shape, strides, subok, writeable)
+    steps = None if strides is None else [stride // x.itemsize for stride in strides]
+    return x.viewed(lambda mock: np.lib.stride_tricks.as_strided(mock, shape, steps, writeable=writeable))
+
+
 @replaces(np.vectorize.__call__)
 def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy's own loop is compiled code over an array of objects."""

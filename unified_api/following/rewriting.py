@@ -26,6 +26,7 @@ _OPERATORS: dict[type, str] = {
 _LOAD = ast.Load()
 # By the id of rewritten code: that code, which keeps the id its own, and the original.
 _written: Cache[tuple[CodeType, CodeType]] = Cache(16384)
+_NAMED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 # These never give a real ndarray that has a shadow.
 _NEW_VALUES = (ast.Constant, ast.Compare, ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.JoinedStr)
 
@@ -100,11 +101,30 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _hook(node.func, "follow", node.func)
         return node
 
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Where Python asks whether a name is true, it must ask the shadow."""
+        is_named = isinstance(getattr(node, "test", None), _NAMED)
+        super().generic_visit(node)
+        if is_named:
+            node.test = _current(node.test)  # type: ignore[attr-defined]
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        node.values = [_current(self.visit(x)) if isinstance(x, _NAMED) else self.visit(x) for x in node.values]
+        return node
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        self.generic_visit(node)
+        node.context_expr = _hook(node.context_expr, "entered", node.context_expr)
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         return _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.op, ast.Not) and isinstance(node.operand, _NAMED):
+            node.operand = _current(node.operand)
         if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
             return node
         return _hook(node, f"{_OPERATORS[type(node.op)]}_", node.operand)

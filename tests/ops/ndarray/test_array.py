@@ -1,6 +1,7 @@
 """What would have been an ndarray behaves as one. The reference is NumPy itself."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -141,6 +142,11 @@ def test_what_numpy_refuses_is_refused(statement, error):
     for call in (lambda f: f, ua.grad):
         with pytest.raises(error):
             call(lambda x: exec(statement, {"np": np, "x": x}))(POINT.copy())
+
+
+def test_a_recorded_array_is_not_pickled():
+    with pytest.raises(ua.errors.FailedPreconditionError, match="Pickling"):
+        ua.grad(lambda x: pickle.loads(pickle.dumps(x)).sum())(POINT)
 
 
 def test_a_compiled_function_cannot_assign_to_its_argument():

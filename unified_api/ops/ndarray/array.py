@@ -27,7 +27,7 @@ from unified_api.ops.ndarray import arithmetic, layouts
 from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, read, reshaped, run, written
 from unified_api.ops.ndarray.layouts import Layout
-from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, is_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live, numpy_support
 from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
 
 _new = object.__new__
@@ -319,6 +319,11 @@ class Array(NumPyStandIn):
 
     def partition(self, kth: Any, axis: int = -1, kind: Any = None, order: None = None) -> None:
         self[...] = np.partition(self, kth, axis)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if current_context().is_recording(self.handle):
+            raise RecordedValueError("Pickling a recorded array would silently cut its gradient; pickle its .numpy().")
+        return super().__reduce__()
 
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         return np.compress(condition, self, axis, out)

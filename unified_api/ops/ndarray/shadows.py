@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import gc
 import weakref
+from collections import deque
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -49,9 +50,9 @@ class _Shadow:
         if owner is not None and by_owner.pop(id(owner), None) is not None:
             owner.setflags(write=True)
             if self.before is not None:
-                owner[...] = self.before
+                owner[...] = self.before.reshape(owner.shape)
             elif handle.is_concrete:
-                owner[...] = handle.numpy()
+                owner[...] = handle.numpy().reshape(owner.shape)
 
 
 # By the id of the ndarray that owns the memory. It is empty nearly always, which is all that most code asks.
@@ -128,7 +129,7 @@ def _owner_of(array: NDArray) -> NDArray:
 
 def _view(shadow: _Shadow, owner: NDArray, array: NDArray) -> Any:
     buffer = shadow.buffer
-    if array is owner:
+    if array is owner and array.shape == buffer.layout[1]:
         return ops.array.view_of(buffer, buffer.layout, True)
     layout = ops.layouts.layout_in(owner, array)
     assert layout is not None
@@ -155,7 +156,8 @@ def current(x: Any) -> Any:
 def current_in(x: Any, depth: int = 8) -> Any:
     """`current`, within lists, tuples and dicts too. One that holds no shadowed array is not copied."""
     kind = type(x)
-    if not by_owner or not depth or kind not in (list, tuple, dict):
+    is_named_tuple = bool(by_owner) and isinstance(x, tuple) and hasattr(kind, "_make")
+    if not by_owner or not depth or not (is_named_tuple or kind in (list, tuple, dict, deque)):
         return current(x)
     items = x.values() if kind is dict else x
     if _FLAT.issuperset(map(type, items)):
@@ -163,7 +165,7 @@ def current_in(x: Any, depth: int = 8) -> Any:
     found = [current_in(item, depth - 1) for item in items]
     if all(a is b for a, b in zip(found, items, strict=True)):
         return x
-    return dict(zip(x, found, strict=True)) if kind is dict else kind(found)
+    return dict(zip(x, found, strict=True)) if kind is dict else kind._make(found) if is_named_tuple else kind(found)
 
 
 def is_following() -> bool:
