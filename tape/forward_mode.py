@@ -35,6 +35,11 @@ _is_transposing: ContextVar[bool] = ContextVar("is_transposing", default=False)
 is_transposing = _is_transposing.get
 
 
+def for_its_values() -> Choice[bool]:
+    """For a rule that needs the values of a backward pass of its own. Forward mode otherwise skips that of a loop."""
+    return Choice(_is_transposing, False)
+
+
 def tangents(
     tape: Tape,
     registry: GradientRegistry,

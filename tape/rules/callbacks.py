@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from unified_api.ops.callbacks import Incoming
 from unified_api.ops.tensor import Tensor
+from unified_api.tape.forward_mode import for_its_values
 from unified_api.tape.masking import Masking, Risk, mixes_all
 from unified_api.tape.registry import ForwardOperation, Selective, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward
@@ -22,6 +23,7 @@ def solved(op: ForwardOperation) -> Backward:
         wanted = [bool(need) and x.handle.spec.is_inexact for need, x in zip(needed[count:], sources, strict=True)]
         if not any(wanted):
             return [None] * len(needed)
-        return [*[None] * count, *derivative(Incoming(wanted, sources, outputs, gradients, registry))]
+        with for_its_values():
+            return [*[None] * count, *derivative(Incoming(wanted, sources, outputs, gradients, registry))]
 
     return Selective(backward)

@@ -110,6 +110,11 @@ def test_an_unbounded_loop_has_second_derivatives(outer, inner):
     assert_close(ua.function(outer(inner(power_above_ten)))(np.array(x)), 78 * 77 * x**76)
 
 
+def test_forward_mode_through_a_root_whose_equation_has_a_loop():
+    root = lambda a: ua.implicit_root(lambda u: power_above_ten(u) - a, 2.0)
+    assert_close(ua.jacfwd(root)(ua.asarray(16.0)), 1 / 32)
+
+
 def test_unbounded_loops_nest():
     def triangular(x):
         return lax.fori_loop(0, 40, lambda i, s: lax.fori_loop(0, i, lambda j, s: s * x, s), x)
