@@ -1,8 +1,9 @@
-"""The immediate backend: answers at once with a handle, and runs ops when a value is needed."""
+"""The immediate backend: runs an op at once on NumPy, or queues it if it belongs to a step that has been compiled."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -12,11 +13,13 @@ import numpy as np
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.calls import as_calls
 from unified_api.backends.compiler.executable import jax_traces
-from unified_api.backends.compiler.programs import program_of, run_kernel
-from unified_api.backends.compiler.signatures import KernelSignature, signature_of
+from unified_api.backends.compiler.programs import is_long_with_checks, run_kernel, start
+from unified_api.backends.compiler.signatures import KernelSignature, known_signature, signature_of
+from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices import names
 from unified_api.backends.devices.physical import adopt_placed, anchor_for, default_device
 from unified_api.backends.devices.routing import settled, single_values
+from unified_api.backends.kernels import find_kernel
 from unified_api.backends.kernels.precision import is_same_on_a_cpu
 from unified_api.backends.queueing.handles import (
     OWN_HANDLES,
@@ -24,12 +27,13 @@ from unified_api.backends.queueing.handles import (
     arguments_of,
     copy_of,
     holding,
+    host_value,
     own_copy,
-    wait_for,
 )
-from unified_api.backends.queueing.interpreter import HostInterpreter, try_on_host
+from unified_api.backends.queueing.interpreter import QUIET, at_once, fails_again, is_finite, plain_functions
 from unified_api.backends.queueing.jax_tracers import JaxTracerHandle
-from unified_api.backends.queueing.journal import Entry, journal
+from unified_api.backends.queueing.journal import journal
+from unified_api.backends.queueing.launches import Attempt, wait_for
 from unified_api.backends.queueing.queue import (
     SOFT_LIMIT,
     Programs,
@@ -39,31 +43,35 @@ from unified_api.backends.queueing.queue import (
     is_debugging,
     matmul_precision,
 )
+from unified_api.backends.queueing.runners import is_queued
 from unified_api.backends.tracing import TracingContext
 from unified_api.backends.updates import deferred, tails
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import FAILURE, StateCell, raise_failure, set_values
-from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter
+from unified_api.core.context import AbstractContext, AbstractTracingContext
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.foreign import as_foreign
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, next_id
 from unified_api.core.op import IDENTITY, Op, op_of
-from unified_api.core.spec import spec_of
+from unified_api.core.spec import Spec, recent_spec, spec_of
 
 _new = object.__new__
 _listeners = timeline.listeners
-# A few ops that prepare a step's inputs are better fused with it than run on their own.
-_LONGEST_PRELUDE = 16
+_plain_function, _quiet = plain_functions.get, QUIET.copy
+
+
+def _is_off_the_queue(handle: Any) -> bool:
+    return type(handle) is ImmediateHandle and (handle.inputs is None or not is_queued(handle))
 
 
 class ImmediateContext(AbstractContext):
     """Computes ops as they are called, as far as anyone can tell.
 
-    Ops wait in a queue until a value is read. On a CPU they then run on NumPy, "the host", so that a new shape
-    compiles nothing; a sequence that keeps coming back becomes one XLA program. Either may change rounding.
-    With `host=False` everything runs on XLA. With `fuse=False`, each op runs on XLA when it is called; that is
+    On a CPU they run on NumPy, "the host", so that a new shape compiles nothing. The ops of a step that keeps coming
+    back wait in a queue until a value is read, and run as one XLA program, which may change rounding.
+    With `host=False` every op is queued for XLA. With `fuse=False`, each op runs on XLA when it is called; that is
     the reference.
 
     >>> with ua.use_context(ua.ImmediateContext(fuse=False)):
@@ -79,74 +87,87 @@ class ImmediateContext(AbstractContext):
         self._host = host
         self.programs = Programs(host=fuse and host)
         self.queues = Queues({None: self.programs})
-        # The signatures that have run here, by op and input specs, and those that need nothing but queueing.
-        self._known: Cache[KernelSignature] = Cache(4096)
-        self._plain: Cache[KernelSignature] = Cache(4096)
-        self._seen_once: Cache[None] = Cache(8192)
+        self._hot = self.programs.policy.hot
+        # Whether an op has run on the host here, which shows that they may.
+        self._has_host = False
 
     def __repr__(self) -> str:
         return f"ImmediateContext(fuse={self.fuses}{'' if self._host else ', host=False'})"
 
     def run(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle]:
         # Every op of an eager program passes through here, so the common case, one or two inputs and one
-        # output, is `_run_any` and `Queue.append` written out without a call or a loop.
+        # output, is `_run_any` written out without a call or a loop.
         count = len(inputs)
         if count == 2:
             a, b = inputs
-            signature = self._plain.get((op, a.spec, b.spec))
-            if signature is None or type(a) not in OWN_HANDLES or type(b) not in OWN_HANDLES:
+            if type(a) not in OWN_HANDLES or type(b) not in OWN_HANDLES:
                 return self._run_any(op, inputs)
-            operands: tuple[Handle, ...] = (a, b)
+            key: tuple[Any, ...] = (op, a.spec, b.spec)
         elif count == 1:
-            a = inputs[0]
-            if type(a) is not ImmediateHandle:
+            a = b = inputs[0]
+            if type(a) not in OWN_HANDLES:
                 return self._run_any(op, inputs)
             if op is IDENTITY:
-                return (self._alias(a) if a.device is None else copy_of(a),)
-            signature = self._plain.get((op, a.spec))
-            if signature is None:
-                return self._run_any(op, inputs)
-            operands = (a,)
+                return (self._alias(a),)
+            key = (op, a.spec)
         else:
             return self._run_any(op, inputs)
         queue = self.queues.queue
-        if (
-            queue.load >= SOFT_LIMIT
-            or queue.precision is not matmul_precision.value
-            or debug_nans.value
-            or debug_infs.value
-            or _listeners
-        ):
+        if queue.precision is not matmul_precision.value or debug_nans.value or debug_infs.value or _listeners:
             return self._run_any(op, inputs)
         output = _new(ImmediateHandle)
-        output.spec = signature.spec  # type: ignore[assignment]
-        output.id = next_id()
-        output.host = output.device = None
-        output.signature = signature
-        output.inputs = operands
-        output.source = queue
-        queue.waiting.append(ref(output))
-        queue.load += signature.size
+        signature = self._hot.get(key)
+        if signature is not None:
+            if signature.spec is None or queue.load >= SOFT_LIMIT:
+                return self._run_any(op, inputs)
+            output.spec, output.id, output.source = signature.spec, next_id(), queue
+            output.host = output.device = None
+            output.signature, output.inputs = signature, (a, b) if count == 2 else (a,)
+            queue.waiting.append(ref(output))
+            queue.load += signature.size
+            return (output,)
+        function = _plain_function((op, a.spec.family, b.spec.family) if count == 2 else (op, a.spec.family))
+        x, y, log = a.host, b.host, queue.log
+        if function is None and (function := _plain_function(key)) is None:
+            return self._run_any(op, inputs)
+        if (
+            x is None
+            or y is None
+            or not self._has_host
+            or queue.precision
+            or queue.waiting
+            or len(log) > queue.log_limit
+        ):
+            return self._run_any(op, inputs)
+        try:
+            value = _quiet().run(function, x, y) if count == 2 else _quiet().run(function, x)
+        except Exception as error:
+            if isinstance(error, MemoryError) or not fails_again(error, function, (x, y)[:count]):
+                raise
+            return self._run_any(op, inputs)
+        spec = output.spec = recent_spec((value.shape, value.dtype)) or spec_of(value.shape, value.dtype)
+        output.id, output.host, output.source = next_id(), value, queue
+        output.device = output.inputs = None
+        log += key
+        log.append(spec)
+        counters.ops_on_host += 1
         return (output,)
 
     def _run_any(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle]:
-        specs = []
         for handle in inputs:
             if type(handle) not in OWN_HANDLES:
                 return as_foreign(handle).run_op(self, op, inputs)
-            specs.append(handle.spec)
-        if op.type in deferred.OP_TYPES and self.fuses and (later := deferred.try_to_defer(self, op, inputs)):
+        key = (op, *[handle.spec for handle in inputs])
+        signature = self._hot.get(key)
+        is_cold = signature is None and self.may_use_host()
+        if op.type in deferred.OP_TYPES and self.fuses and (later := self._deferred(key, inputs, is_cold)):
             return (later,)
-        key = (op, *specs)
-        signature = self._known.get(key)
+        if is_cold and (outputs := self._run_at_once(key, inputs)):
+            return outputs
         if signature is None:
-            if outputs := self._run_new(key, inputs):
-                return outputs
-            signature = signature_of(op, specs)
-            if not op.is_transient:
-                self._known.put(key, signature)
-        elif signature.spec is not None and self.fuses and op.type not in deferred.OP_TYPES:
-            self._plain.put(key, signature)
+            signature = signature_of(op, key[1:])
+            if self.fuses and not (self.programs.policy.uses_host or op.is_transient or op.type in deferred.OP_TYPES):
+                self._hot.put(key, signature)
         if signature.spec is None:
             if signature.forwards is not None:
                 return [self._alias(inputs[position]) for position in signature.forwards]
@@ -155,29 +176,47 @@ class ImmediateContext(AbstractContext):
             signature.check_values(inputs, bool)
         return self.submit(signature, inputs)
 
-    def _run_new(self, key: tuple[Any, ...], inputs: Sequence[Any]) -> Sequence[Handle] | None:
-        """An op on new shapes is part of nothing that recurs, so it need not wait. None if the host cannot run it."""
-        if not self._may_use_host():
+    def _deferred(self, key: tuple[Any, ...], inputs: Sequence[Handle], is_cold: bool) -> Handle | None:
+        op, least = key[0], deferred.LARGE_BYTES_ON_HOST if is_cold else deferred.LARGE_BYTES
+        later = deferred.try_to_defer(self, op, inputs, least)
+        if later is not None:
+            kernel = find_kernel(op.type)
+            if kernel.check and kernel.checked(*key[1:], **op.attrs):
+                kernel.check(*inputs, **op.attrs)
+            if later.spec.nbytes < deferred.LARGE_BYTES:
+                self.queues.queue.log += (*key, later.spec)  # in a compiled step it is an op like any other
+        return later
+
+    def _run_at_once(self, key: tuple[Any, ...], inputs: Sequence[Any], checks: bool = True) -> list[Any] | None:
+        """None if the host cannot run the op."""
+        span, queue = timeline.Span() if _listeners else None, self.queues.queue
+        if len(queue.log) > queue.log_limit:
+            queue.cut_long_step(key[0])
+        result = at_once(key, inputs, checks)
+        if result is None:
             return None
-        span = timeline.Span() if _listeners else None
-        # Many shapes never come back, and a signature is a third of the cost of their ops.
-        found = try_on_host(key[0], inputs, key[1:], makes_signature=key in self._seen_once)
-        if found is None:
-            return None
-        signature, outputs = found
-        if signature is None:
-            self._seen_once.put(key, None)
-        else:
-            self._known.put(key, signature)
+        values = result if isinstance(result, tuple | list) else (result,)
+        outputs = [ImmediateHandle(spec_of(value.shape, value.dtype), value, None, queue) for value in values]
+        queue.log += (*key, outputs[0].spec) if len(values) == 1 else (*key, *[y.spec for y in outputs], len(values))
+        counters.ops_on_host += 1
+        self._has_host = True
         if span:
             span.end(timeline.HOST, [(None, 1, 1)])
-        self.queues.queue.note_bytes(outputs[0].spec.nbytes)
+        if queue.waiting:
+            queue.note_bytes(outputs[0].spec.nbytes)
         return outputs
 
-    def _may_use_host(self) -> bool:
+    def may_use_host(self) -> bool:
         precision = matmul_precision.value
-        is_allowed = not is_debugging() and (precision is None or is_same_on_a_cpu(precision))
+        is_allowed = not (debug_nans.value or debug_infs.value) and (precision is None or is_same_on_a_cpu(precision))
         return is_allowed and self.programs.policy.uses_host
+
+    def compute(self, op: Op, inputs: Sequence[Handle], spec: Spec) -> ImmediateHandle:
+        """Runs an op that was deferred, and has been checked."""
+        key = (op, *[handle.spec for handle in inputs])
+        is_cold = self.may_use_host() and not any(map(is_queued, inputs))
+        outputs = is_cold and self._run_at_once(key, inputs, checks=False)
+        return (outputs or self.submit(known_signature(op, key[1:], [spec]), inputs))[0]
 
     def submit(self, signature: KernelSignature, inputs: Sequence[Handle]) -> Sequence[ImmediateHandle]:
         """Queues an op on this context's own handles, or launches it if it cannot wait. Its values are not checked."""
@@ -188,15 +227,32 @@ class ImmediateContext(AbstractContext):
         return self.queues.launched(signature, run_kernel(signature, arguments), span)
 
     def _alias(self, handle: Any) -> ImmediateHandle:
-        if handle.device is None and handle.host is None:
+        if handle.device is None and handle.host is None and is_queued(handle):
             return self.queues.queue.append(signature_of(IDENTITY, (handle.spec,)), (handle,))[0]
         alias = copy_of(handle)
-        if handle.device is None and type(handle) is ImmediateHandle:
+        if alias.device is None and alias.host is not None and type(handle) is ImmediateHandle:
             alias.original = getattr(handle, "original", handle)
         return alias
 
-    def interpreter(self) -> Interpreter | None:
-        return HostInterpreter() if self._may_use_host() else None
+    def recurs(self, key: Hashable) -> bool:
+        queue = self.queues.queue
+        queue.is_training = True
+        if self.programs.policy.uses_host:
+            queue.log.append(key)
+        return self.fuses and self.programs.policy.is_hot(key)
+
+    def are_finite(self, handles: Sequence[Any]) -> bool:
+        if not self._has_host and (self.fuses or default_device().platform != "cpu"):
+            return False
+        for handle in handles:
+            if sparse := deferred.sparse_in(handle):
+                parts = [part for part in sparse.parts() if part.spec.is_inexact]
+            else:
+                parts = [deferred.whole(handle)]
+            for part in parts:
+                if type(part) not in OWN_HANDLES or not _quiet().run(is_finite, host_value(part)):
+                    return False
+        return True
 
     def is_native(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
@@ -245,13 +301,15 @@ class ImmediateContext(AbstractContext):
             self._raise_if_failed(values[at])
             cells, values = [*cells[:at], *cells[at + 1 :]], [*values[:at], *values[at + 1 :]]
         # A new identity is what cuts the gradient.
-        fresh = [
-            copy_of(x) if type(x) is ImmediateHandle and x.inputs is None else self.run(IDENTITY, (x,))[0]
-            for x in values
-        ]
-        self._store(cells, fresh)
+        self._store(cells, [copy_of(x) if _is_off_the_queue(x) else self.run(IDENTITY, (x,))[0] for x in values])
 
-    def _raise_if_failed(self, code: Handle) -> None:
+    def _raise_if_failed(self, code: Any) -> None:
+        attempt = getattr(code, "source", None)
+        if type(attempt) is Attempt and attempt.is_long:
+            # All that the call gave will raise when it is needed, and the journal will undo its assignments.
+            attempt.code = attempt.position_of(code)
+            if code.source is attempt:
+                return
         if code.is_concrete:
             for part in single_values(code):
                 raise_failure(int(part.numpy()))
@@ -263,20 +321,21 @@ class ImmediateContext(AbstractContext):
         is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
         inputs = (held, operand)
         fresh: Any = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
+        # Every weight of every step passes through here, so this is `_store` for one value of the host or the queue.
         queue = self.queues.queue
-        # Every weight of every step passes through here, so this is `_store` for one more queued value.
-        if type(fresh) is ImmediateHandle and fresh.inputs and jax_traces.top(()) is jax_traces.outside:
-            entry = queue.assignments = queue.assignments or Entry()
-            queue.is_step |= cell.trainable and cell.spec.is_inexact
-            entry.before.setdefault(cell, held)
-            cell.value = entry.after[cell] = fresh
+        if type(fresh) is ImmediateHandle and fresh.source is queue and jax_traces.top(()) is jax_traces.outside:
+            queue.is_training |= cell.trainable
+            if fresh.inputs is not None:
+                queue.commits.append(((cell,), (held,), (fresh.id,)))
+            cell.value = fresh
         else:
             self._store((cell,), [fresh])
 
     def _store(self, cells: Sequence[StateCell], fresh: list[Any]) -> None:
         """Assigns handles that nobody else holds, as one commit."""
         queue, is_inside_jax = self.queues.queue, jax_traces.top(()) is not jax_traces.outside
-        changes, is_queued = [], False
+        before: list[Any] = [cell.value for cell in cells]
+        may_fail = is_queued = False
         for at, cell in enumerate(cells):
             if is_inside_jax and cell.origin != jax_traces.current():
                 raise FailedPreconditionError(
@@ -284,31 +343,22 @@ class ImmediateContext(AbstractContext):
                     "the change would happen only while JAX traces. Return the new value and assign it outside; "
                     "for random numbers, pass a JAX key in, or compile with ua.function instead."
                 )
-            held, value = cell.value, fresh[at]
+            held, value = before[at], fresh[at]
             if held is None:
+                before[at] = value
                 continue
             if value.place is not None or held.place is not None:
-                fresh[at] = settled(self, value, held)
-            elif len(cells) == 1 and type(value) is ImmediateHandle and value.host is not None:
-                continue  # it cannot fail any more
-            elif type(value) is not ImmediateHandle or value.inputs is not None:
-                is_queued = True
-                queue.is_step |= cell.trainable and cell.spec.is_inexact
-            changes.append((cell, held, fresh[at]))
-        if not changes:
-            return set_values(cells, fresh)
-        if is_queued and queue.waiting:
-            entry = queue.assignments = queue.assignments or Entry()
-        else:
-            entry = Entry()
-        for cell, held, value in changes:
-            entry.before.setdefault(cell, held)
-            entry.after[cell] = value
-        if len(cells) > 1:
-            entry.together.append(cells)
+                value = fresh[at] = settled(self, value, held)
+            queue.is_training |= cell.trainable
+            may_fail |= type(value) is not ImmediateHandle or value.host is None
+            is_queued |= type(value) is not ImmediateHandle or value.inputs is not None
+        commit = (cells, before, [value.id for value in fresh])
+        if may_fail and is_queued and queue.waiting:
+            queue.commits.append(commit)
+            may_fail = False
         set_values(cells, fresh)
-        if entry is not queue.assignments:
-            journal.add(entry)
+        if may_fail:
+            journal.add([commit])
             if len(journal.entries) > 1:
                 journal.settle()
 
@@ -327,7 +377,9 @@ class ImmediateContext(AbstractContext):
             return split.run(self, self.call, inputs)
         arguments = arguments_of(inputs)
         span = timeline.Span() if _listeners else None
-        return self.queues.launched(graph, program_of(graph)(arguments), span)
+        (outputs, careful), is_long = start(graph, arguments), is_long_with_checks(graph)
+        attempt = partial(Attempt, careful=careful, is_long=is_long) if careful or is_long else None
+        return self.queues.launched(graph, outputs, span, attempt)
 
     def specialized(self, graph: Graph, inputs: Sequence[Handle]) -> Graph:
         """The graph, of which some shapes are unknown, for those of these inputs."""
@@ -339,14 +391,11 @@ class ImmediateContext(AbstractContext):
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if not self.fuses:
             return graph.replay(self, inputs)
-        if not OWN_HANDLES.issuperset(map(type, inputs)):
-            inputs = deferred.whole_where_needed(graph, inputs)
-            if deferred.DeferredHandle in map(type, inputs):
-                return graph.replay(self, inputs)
-        if (split := tails.split_of(graph)) is not None:
+        is_own = OWN_HANDLES.issuperset(map(type, inputs))
+        sparse = () if is_own else tuple([at for at, x in enumerate(inputs) if deferred.sparse_in(x)])
+        if (split := tails.split_of(graph, sparse)) is not None:
             return split.run(self, self.enqueue, inputs)
-        calls = as_calls(graph)
-        self.queues.queue.make_way_for(calls)
+        calls, inputs = as_calls(graph), inputs if is_own else list(map(deferred.whole, inputs))
         if len(calls.nodes) != 1 or calls is graph or not OWN_HANDLES.issuperset(map(type, inputs)):
             outputs: Sequence[Handle] = calls.replay(self, inputs)
         else:
@@ -354,14 +403,12 @@ class ImmediateContext(AbstractContext):
             signature, slots, _ = calls.nodes[0]
             values = [*inputs, *self.submit(signature, list(map(inputs.__getitem__, slots)))]
             outputs = list(map(values.__getitem__, calls.outputs))
-        self.queues.queue.is_step = True
+        self.queues.queue.is_training = True
         return outputs
 
     def start_step(self) -> None:
         queues = self.queues
-        queue = queues.queue
-        if queue.load > _LONGEST_PRELUDE or queue.assignments:
-            queue.flush()
+        queues.queue.cut(opens_tape=True)
         if queues.others:
             for queue in queues.others.values():
                 queue.flush()

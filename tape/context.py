@@ -14,7 +14,8 @@ from unified_api.core.op import IDENTITY, Op
 from unified_api.core.operation import AbstractOperation
 from unified_api.core.source_lines import library_files, user_frame
 from unified_api.tape import history
-from unified_api.tape.plan import WATCHED, make_plan
+from unified_api.tape.plan import Plan, plan_for
+from unified_api.tape.record import Entry
 from unified_api.tape.registry import GradientRegistry, default_registry
 from unified_api.tape.tape import Tape
 
@@ -40,15 +41,16 @@ class TapeContext(ContextWrapper):
         if count == 2:
             a, b = inputs
             first, second = nodes.get(a.id), nodes.get(b.id)
-            plan = self.registry.plans.get((op, a.spec, first is None, b.spec, second is None))
+            key: Any = (op, a.spec.family, first is None, b.spec.family, second is None)
         elif count == 1:
             a = inputs[0]
             first = nodes.get(a.id)
-            plan = self.registry.plans.get((op, a.spec, first is None))
+            key = (op, a.spec.family, first is None)
         else:
-            plan = None
-        if plan is None or not plan.is_simple:
-            self._record_any(op, inputs, outputs)
+            key = (op, *[(x.spec.family, x.id in nodes) for x in inputs], len(outputs))
+        plan = self.registry.plans.get(key) or self._plan(key, op, inputs, outputs)
+        if not 0 < count < 3 or len(outputs) != 1 or plan.stores_function or op.is_transient:
+            self._record(plan, op, inputs, outputs)
             return outputs
         try:
             frame = _getframe(2)
@@ -61,34 +63,34 @@ class TapeContext(ContextWrapper):
         y = outputs[0]
         if plan.is_cut:
             tape.history += (op, code, frame.f_lasti, None, count, *((a.id, b.id) if count == 2 else (a.id,)), 1, y.id)
-            return outputs
-        if count == 2:
-            node = nodes[y.id] = tape.append((plan, first, second), plan.values_to_store((a, b, y)), 1)
+        elif count == 2:
+            entry: Entry = (plan, op, first, second, a.spec, b.spec, y.spec)
+            node = nodes[y.id] = tape.append((entry,), (plan.values_to_store((a, b, y)),))
             tape.history += (op, code, frame.f_lasti, node, 2, a.id, b.id, 1, y.id)
         else:
-            node = nodes[y.id] = tape.append((plan, first), plan.values_to_store((a, y)), 1)
+            node = nodes[y.id] = tape.append(((plan, op, first, a.spec, y.spec),), (plan.values_to_store((a, y)),))
             tape.history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
         return outputs
 
-    def _record_any(self, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
+    def _plan(self, key: Any, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Plan:
+        plan = plan_for(self.registry, op, inputs, outputs, self.tape.nodes)
+        # The key leaves out how many outputs there are, which can depend on a size.
+        return plan if op.is_transient or (len(outputs) > 1 and len(inputs) < 3) else self.registry.plans.put(key, plan)
+
+    def _record(self, plan: Plan, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         tape = self.tape
-        key: list[Any] = [op]
-        for handle in inputs:
-            key += (handle.spec, handle.id not in tape.nodes)
-        plan = self.registry.plans.get(tuple(key)) or make_plan(self.registry, tuple(key), outputs)
         if plan.is_cut:
             history.note(tape.history, history.lasting(op), None, [x.id for x in inputs], [y.id for y in outputs])
             return
         if plan.stores_function and self._is_in_factory:
             # A factory may run the very op that it is for. That one's factory waits, or there is no end.
-            plan = make_plan(self.registry, tuple(key), outputs, deferred=True)
-        tape.add_record(plan, inputs, outputs)
+            plan = plan_for(self.registry, op, inputs, outputs, tape.nodes, calls_factory=False)
+        node = tape.add_record(plan, op, inputs, outputs)
         if plan.stores_function:
-            stored, position = tape.stored, len(tape.stored) - 1
-            self._is_in_factory = True
+            stored, self._is_in_factory = tape.stored[node], True
             try:
                 with use_context(self):
-                    stored[position] = plan.call_factory([*inputs, *outputs])
+                    stored[-1] = plan.call_factory(op, [*inputs, *outputs])
             finally:
                 self._is_in_factory = False
 
@@ -102,7 +104,7 @@ class TapeContext(ContextWrapper):
             if not (cell.trainable and tape.watch_accessed_variables and cell.spec.is_inexact):
                 history.note(tape.history, history.READ, None, (cell.id,), (value.id,))
                 return value
-            node = tape.nodes.setdefault(cell.id, tape.append((WATCHED,), (), 1))
+            node = tape.nodes.setdefault(cell.id, tape.add_watched())
         elif last[0] == value.id and last[1] is not None:
             return last[1]
         else:

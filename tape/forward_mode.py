@@ -17,7 +17,8 @@ from unified_api.tape import history
 from unified_api.tape.backward import Request
 from unified_api.tape.context import TapeContext
 from unified_api.tape.gradient_devices import on_devices_of_sources
-from unified_api.tape.plan import Plan, records_in
+from unified_api.tape.passes import differentiate
+from unified_api.tape.record import Record
 from unified_api.tape.registry import (
     Factory,
     ForwardOperation,
@@ -26,7 +27,6 @@ from unified_api.tape.registry import (
     Gradients,
     TensorGradient,
 )
-from unified_api.tape.remembered import differentiate
 from unified_api.tape.selection import chosen
 from unified_api.tape.tape import Tape
 
@@ -125,7 +125,7 @@ def _checked(factory: Factory, registry: GradientRegistry) -> Factory:
 
 
 def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str | None:
-    records = {record.first_output: record for record in records_in(tape.structure)}
+    records = tape.records()
     feeds_result = {result.id for result in results if isinstance(result, AbstractTensorHandle)}
     for event in reversed(list(history.events_in(tape.history))):
         is_on_gradient = any(identity in tape.nodes for identity in event.inputs)
@@ -137,31 +137,31 @@ def _nonlinear_step(ctx: AbstractContext, tape: Tape, results: Gradients) -> str
         if not is_on_gradient:
             continue
         record = None if event.node is None else records[event.node]
-        if record is None or not _is_linear(ctx, record.plan, tape.stored[record.first_stored :]):
+        if record is None or not _is_linear(ctx, record):
             return f"applies {event.op.type} to the gradient at {event.line}"
     return None
 
 
-def _is_linear(ctx: AbstractContext, plan: Plan, stored: Sequence[Handle]) -> bool:
+def _is_linear(ctx: AbstractContext, record: Record) -> bool:
     """An op is linear in its tracked inputs if its own gradient does not depend on them."""
-    handles = plan.handles(stored)
-    if plan.op.type in ("Add", "Sub"):
+    plan, handles = record.plan, record.handles()
+    if record.op_type in ("Add", "Sub"):
         return all(is_tracked or _is_zero(x) for x, is_tracked in zip(handles, plan.tracked, strict=False))
-    depends = [*plan.tracked, *[True] * len(plan.output_specs)]
-    if not plan.is_builtin or plan.op.type == "CustomGradient":
+    depends = [*plan.tracked, *[True] * len(record.output_specs)]
+    if not plan.is_builtin or record.op_type == "CustomGradient":
         return True
 
     def backward(tracing: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-        function = plan.call_factory(values[: len(handles)])
+        function = plan.call_factory(record.op, values[: len(handles)])
         assert isinstance(function, TensorGradient)
         seeds = [g if g.spec.is_inexact else None for g in values[len(handles) :]]
         found = function.only(plan.tracked, seeds)
         return [g for g, is_tracked in zip(found, plan.tracked, strict=True) if g is not None and is_tracked]
 
-    graph = ctx.trace(backward, [*[x.spec for x in handles], *plan.output_specs]).graph
+    graph = ctx.trace(backward, [*[x.spec for x in handles], *record.output_specs]).graph
     read = graph.inputs_of(graph.outputs)
     # A step function has a gradient that depends on nothing, not even on the seed.
-    return any(0 <= slot - len(handles) < len(plan.output_specs) for slot in read) and not any(
+    return any(0 <= slot - len(handles) < len(record.output_specs) for slot in read) and not any(
         depends[s] for s in read if s < len(handles)
     )
 

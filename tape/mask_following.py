@@ -16,17 +16,11 @@ from unified_api.ops.convert import apply, cast
 from unified_api.ops.logic import logical_or
 from unified_api.ops.manipulation import broadcast_to, matrix_transpose, reshape
 from unified_api.ops.tensor import Tensor, box
-from unified_api.tape.registry import Gradients, default_registry
+from unified_api.tape.masking import Routing
+from unified_api.tape.registry import UNDECLARED, Gradients, default_registry
 
 # `(mask, x)`: `x`, with nothing but finite numbers outside the mask.
 MASKED = op_of("Masked")
-
-# The inputs in which each op is linear on its own.
-_FACTORS = {"Mul": (0, 1), "Div": (0,), "DivNoNan": (0,), "DivGrad": (0, 1), "SqrtGrad": (1,), "TanhSlope": (1,)}
-_COPIES = frozenset({"Identity", "Cast", "Neg", "Conj", "Real", "BroadcastTo", "StopGradient"})
-# What these move and add up does not depend on values, so they can be run on a mask.
-_MOVERS = frozenset({"Sum", "Mean", "Cumsum", "BiasAddGrad", "Reshape", "ExpandDims", "Transpose", "ReverseV2", "Roll"})
-_MOVERS |= {"Pack", "Unpack", "ConcatV2", "Split", "PadV2", "StridedSlice", "StridedSliceGrad", "GatherNd", "ScatterNd"}
 
 
 def following_zeros(
@@ -60,20 +54,20 @@ class _Following(ContextWrapper):
         self, op: Op, inputs: Sequence[Handle], masks: Sequence[Tensor | None]
     ) -> tuple[Sequence[Handle], Sequence[Tensor]]:
         present = [mask for mask in masks if mask is not None]
-        if op.type in ("MatMul", "BatchMatMul") and len(present) == 1 and not op.attrs.get("sum_batch"):
+        rule = default_registry().find(op.type) or UNDECLARED
+        if rule.routing is Routing.PRODUCT and len(present) == 1 and not op.attrs.get("sum_batch"):
             return _product(op, [box(x) for x in inputs], masks)
         outputs = self.parent.run(op, inputs)
-        rule = default_registry().find(op.type)
-        if op.type in _COPIES:
+        if rule.routing is Routing.KEEPS:
             return outputs, present
-        if rule is None or not outputs or not outputs[0].spec.is_inexact:
+        if not outputs or not outputs[0].spec.is_inexact:
             return outputs, []
-        for mask in [masks[at] for at in _FACTORS.get(op.type, ())]:
+        for mask in [masks[at] for at in rule.multiple_of]:
             if mask is not None:
                 return [apply(MASKED, mask, box(outputs[0])).handle], [mask]
         if rule.masking.is_elementwise:
             reached = [functools.reduce(logical_or, present)]
-        elif op.type in _MOVERS:
+        elif rule.routing in (Routing.ADDS, Routing.COPIES):
             weights = [_weights(x, mask) for x, mask in zip(inputs, masks, strict=True)]
             reached = [box(y) != 0 for y in self.parent.run(op, weights)]
         else:

@@ -1,4 +1,4 @@
-"""Decides from a tape's structure alone where masks are made, so that a program pays only for those that can matter.
+"""Decides from a tape's records alone where masks are made, so that a program pays only for those that can matter.
 
 A node gets a mask if all that use it give it one, and if behind it lies a rule that could make NaN of a zero.
 """
@@ -10,13 +10,13 @@ from itertools import compress
 from typing import Any, TypeAlias
 
 from unified_api.core.graph import Graph, graphs_in
-from unified_api.tape.masking import Applied, Discards, Risk
-from unified_api.tape.plan import Record
-from unified_api.tape.registry import default_registry
+from unified_api.tape.backward import Need as Need
+from unified_api.tape.masking import Applied, Discards, Risk, Routing
+from unified_api.tape.record import Record
+from unified_api.tape.registry import default_registry, on_trial
 
-# For each input of a record, a sum of these; 0, or False, if its gradient is not needed.
-Need: TypeAlias = tuple[int, ...]
 Step: TypeAlias = tuple[Record, Need]
+# The need of an input whose gradient is wanted is a sum of these.
 GRADIENT = 1
 # The mask that arrives may hide NaN, so the rule's factors must be blanked.
 BLANKING = 2
@@ -27,7 +27,7 @@ MASK = 8
 
 # Plain numbers, which compare several times faster.
 _ROWS, _ELEMENTS, _POLES = int(Risk.ROWS), int(Risk.ELEMENTS), int(Risk.POLES)
-_ANYTHING, _UNUSED = int(Discards.ANYTHING), 3
+_ANYTHING = int(Discards.ANYTHING)
 
 
 def risk_behind(need: int) -> int:
@@ -40,79 +40,70 @@ def is_worth_a_mask(discards: int, risk: int) -> bool:
 
 
 def with_masks(
-    steps: list[Step], node_count: int, targets: Iterable[tuple[int, int]], sources: Iterable[tuple[int, int]]
+    steps: Sequence[Step], targets: Iterable[tuple[int, int]], sources: Iterable[tuple[int, int]]
 ) -> list[Step]:
     """`targets` are nodes with what their seeds discard; `sources`, with the risk that lies behind them."""
-    risks = _risks(steps, node_count, sources)
-    # For each node, the least that any of its uses discards.
-    discarded = [_UNUSED] * node_count
+    risks = _risks(steps, sources)
+    # For each node that is used, the least that any of its uses discards.
+    discarded: dict[int, int] = {}
     for node, discards in targets:
-        discarded[node] = min(discarded[node], discards)
+        discarded[node] = min(discarded.get(node, discards), discards)
     giving = []
     for at in reversed(range(len(steps))):
-        (plan, inputs, first, _), need = steps[at]
-        given: int = plan.masking.discards
-        if len(plan.output_specs) == 1:
-            arriving = discarded[first]
-            if arriving == _UNUSED:
-                continue
-            if arriving and not is_worth_a_mask(arriving, risks[first]):
-                arriving = 0
-            if given and plan.op.type == "StridedSlice" and plan.input_specs[0].size == plan.output_specs[0].size:
-                given = 0
-        else:
-            of_outputs = [discarded[node] for node, spec in enumerate(plan.output_specs, first) if spec.is_inexact]
-            if min(of_outputs) == _UNUSED:
-                continue
-            arriving = max([discards for discards in of_outputs if discards != _UNUSED])
-            if plan.masking.moves and _UNUSED not in of_outputs and len(of_outputs) == len(plan.output_specs):
-                given = 0  # it was taken apart, and every part is used
-        if arriving > given:
-            given = arriving
-        if given:
+        record, need = steps[at]
+        first, masking, specs = record.first_output, record.plan.masking, record.output_specs
+        of_outputs = [discarded[node] for node in range(first, first + len(specs)) if node in discarded]
+        if not of_outputs:
+            continue
+        arriving, given = max(of_outputs), int(masking.discards)
+        if len(specs) == 1 and not is_worth_a_mask(arriving, risks[first]):
+            arriving = 0
+        if given and len(of_outputs) == len(specs) and _copies_everything(record):
+            given = 0
+        if given := max(given, arriving):
             giving.append((at, arriving))
-        for node in compress(inputs, need):
-            if given < discarded[node]:
-                discarded[node] = given
+        for node in compress(record.input_nodes, need):
+            discarded[node] = min(discarded.get(node, given), given)
 
     def need_of(node: Any, common: int) -> int:
-        discards, risk = discarded[node], risks[node]
+        discards, risk = discarded[node], risks.get(node, 0)
         return common + MASK * risk if discards and is_worth_a_mask(discards, risk) else common
 
     steps = list(steps)
     for at, arriving in giving:
         record, need = steps[at]
-        is_blanking = arriving == _ANYTHING or (
-            arriving and record.plan.masking.factors and record.plan.masking.risk_of(record.plan, need) != _ROWS
-        )
+        masking = record.plan.masking
+        is_blanking = arriving == _ANYTHING or (arriving and masking.factors and masking.risk_of(record, need) != _ROWS)
         extra = BLANKING if is_blanking else 0
-        steps[at] = record, tuple([n and need_of(x, n | extra) for x, n in zip(record.inputs, need, strict=True)])
+        steps[at] = record, tuple([n and need_of(x, n | extra) for x, n in zip(record.input_nodes, need, strict=True)])
     return steps
 
 
-def _risks(steps: Sequence[Step], node_count: int, sources: Iterable[tuple[int, int]]) -> list[int]:
+def _copies_everything(record: Record) -> bool:
+    """As a split does, or a slice that only reverses."""
+    rule, size = record.plan.rule, sum([spec.size for spec in record.output_specs])
+    return rule is not None and rule.routing is Routing.COPIES and size == record.input_specs[0].size
+
+
+def _risks(steps: Sequence[Step], sources: Iterable[tuple[int, int]]) -> dict[int, int]:
     """For each node, the worst that can befall a zero in its gradient on the way to the sources."""
-    risks = [0] * node_count
-    for node, risk in sources:
-        risks[node] = risk
-    for (plan, inputs, first, _), need in steps:
-        own: Any = plan.masking.risk
-        risk = own if type(own) is Risk else own(plan, need)
-        for node in compress(inputs, need):
-            behind = risks[node]
-            # Behind a product, only a pole is worth a mask that hides no NaN.
+    risks = dict(sources)
+    for record, need in steps:
+        risk: int = record.plan.masking.risk_of(record, need)
+        for node in compress(record.input_nodes, need):
+            behind = risks.get(node, 0)
+            # In `relu(tanh(x) @ w)` a NaN in `tanh(x)` reaches the result, so only `sqrt` and its kin need the mask.
             if behind > risk and (risk != _ROWS or behind == _POLES):
                 risk = behind
-        count = len(plan.output_specs)
-        if count == 1:
-            risks[first] = risk
-        else:
-            risks[first : first + count] = [risk] * count
+        for node in range(record.first_output, record.first_output + record.plan.output_count):
+            risks[node] = risk
     return risks
 
 
 def risk_in(graph: Graph) -> Risk:
-    """The worst among the ops of a graph."""
+    """The worst among the ops of a graph. A plain pass takes no account of any."""
+    if on_trial.get():
+        return Risk.NONE
     risk: Risk | None = graph.derived.get("risk")
     if risk is None:
         risk = graph.derived["risk"] = max((_risk_of(node.signature) for node in graph.nodes), default=Risk.NONE)

@@ -12,7 +12,7 @@ from unified_api.core.spec import Spec
 
 
 class Applied(Protocol):
-    """An op with its specs, as a plan or a signature has them."""
+    """An op with its specs, as a record or a signature has them."""
 
     op: Op
     input_specs: tuple[Spec, ...]
@@ -41,9 +41,26 @@ class Discards(enum.IntEnum):
     """What an op itself leaves out of its result."""
 
     NOTHING = 0
-    # By their size, as `relu` and `max` do. NaN is never among them, so a product behind needs no protection.
+    # By their size, as `relu` and `max` do. These never drop a NaN, so a matrix product before them needs no mask.
     NUMBERS = 1
     ANYTHING = 2
+
+
+class Routing(enum.IntEnum):
+    """Whether an op only moves elements about, in a way that does not depend on their values.
+
+    Run on a mask, such an op then says where the masked elements go.
+    """
+
+    NONE = 0
+    # An element of the result is a sum of elements of the input.
+    ADDS = 1
+    # It is one element of an input, and no element is used twice.
+    COPIES = 2
+    # It is the element at the same place, but for its sign, dtype or broadcasting.
+    KEEPS = 3
+    # It does more than move them: it is a matrix product.
+    PRODUCT = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,12 +20,13 @@ from unified_api.ops.convert import apply, cast
 from unified_api.ops.creation import ones
 from unified_api.ops.logic import isfinite, logical_and, logical_or, where
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
-from unified_api.ops.tensor import Tensor, box, boxes
+from unified_api.ops.tensor import Tensor, box
+from unified_api.tape.backward import Need
 from unified_api.tape.mask_following import MASKED, following_zeros
-from unified_api.tape.mask_needs import BLANKING, Need, is_worth_a_mask, risk_behind
+from unified_api.tape.mask_needs import BLANKING, is_worth_a_mask, risk_behind
 from unified_api.tape.masking import Risk, Ties
-from unified_api.tape.plan import Plan
-from unified_api.tape.registry import ForwardOperation, Gradients, TensorGradient, WithMasks, apply_rule
+from unified_api.tape.record import Record
+from unified_api.tape.registry import Gradients, TensorGradient, WithMasks
 
 # Under `vmap`, a blanked factor is copied for each example. One this much larger than the gradients is not.
 _DOMINANT = 4
@@ -36,38 +37,38 @@ def box_or_none(handle: Handle | None) -> Tensor | None:
 
 
 def masked_step(
-    ctx: AbstractContext, plan: Plan, need: Need, stored: Sequence[Any], gradients: Gradients, masks: Gradients
+    ctx: AbstractContext, record: Record, need: Need, gradients: Gradients, masks: Gradients
 ) -> tuple[Gradients, Gradients]:
     """The gradients of a record's inputs, and their masks. Both may still be broadcast."""
-    function = plan.gradient_function(stored)
+    plan, function = record.plan, record.gradient_function()
     takes_masks = function.backward if type(function) is TensorGradient else None
     if plan.masking.axes is None:
         if isinstance(takes_masks, WithMasks):
             return takes_masks.with_masks(need, gradients, masks)
-        return following_zeros(lambda inner: apply_rule(inner, plan, function, need, gradients), gradients, masks)
-    passing = MaskPassing(plan, need, stored, gradients, masks)
+        return following_zeros(lambda inner: record.apply(inner, need, gradients, function), gradients, masks)
+    passing = MaskPassing(record, need, gradients, masks)
     if isinstance(takes_masks, WithMasks):
         results = takes_masks.with_masks(need, gradients, masks)[0]
     elif plan.masking.factors and passing.mask is not None:
         results = passing.with_blanked_factors(ctx)
         return results, passing.masks_of(results)
     else:
-        results = apply_rule(ctx, plan, function, need, gradients)
+        results = record.apply(ctx, need, gradients, function)
     return passing.cleaned(results), passing.masks_of(results)
 
 
 class MaskPassing:
     """The way of a mask through one op whose rule has declared its axes."""
 
-    def __init__(self, plan: Plan, need: Need, stored: Sequence[Any], gradients: Gradients, masks: Gradients) -> None:
-        assert plan.masking.axes is not None
-        self.plan, self.need, self.stored, self.gradients, self.masks = plan, need, stored, gradients, masks
-        self.ties = plan.masking.axes(plan)
+    def __init__(self, record: Record, need: Need, gradients: Gradients, masks: Gradients) -> None:
+        self.record, self.plan, self.need, self.gradients, self.masks = record, record.plan, need, gradients, masks
+        assert self.plan.masking.axes is not None
+        self.ties = self.plan.masking.axes(record)
         self._made: dict[Any, Tensor | None] = {}
         # The masks of the outputs that have a gradient. If one of those has none, everything counts.
         self._used = [
             (box_or_none(mask), spec.ndim)
-            for g, mask, spec in zip(gradients, masks, plan.output_specs, strict=True)
+            for g, mask, spec in zip(gradients, masks, record.output_specs, strict=True)
             if g is not None
         ]
         is_masked = all(mask is not None for mask, _ in self._used)
@@ -125,13 +126,8 @@ class MaskPassing:
             if masking.reach is None:
                 self._made.update(enumerate(self._moved()))
             else:
-                self._made[position] = masking.reach(self._forward(), self.mask, position)
+                self._made[position] = masking.reach(self.record, self.mask, position)
         return self._tied(position) if self._made[position] is None else self._made[position]
-
-    def _forward(self) -> ForwardOperation:
-        plan, count = self.plan, len(self.need)
-        values = boxes(plan.handles(self.stored))
-        return ForwardOperation(plan.op.type, values[:count], values[count:], plan.op.attrs, plan.registry)
 
     def _moved(self) -> list[Tensor | None]:
         """Runs the rule on ones where the masks hold; an input element counts if any of them reaches it."""
@@ -140,22 +136,22 @@ class MaskPassing:
             for g, mask in zip(self.gradients, self.masks, strict=True)
         ]
         wanted = [bool(risk_behind(need)) for need in self.need]
-        moved = apply_rule(current_context(), self.plan, self.plan.gradient_function(self.stored), wanted, weights)
+        moved = self.record.apply(current_context(), wanted, weights)
         return [box(weight) != 0 if want and weight else None for weight, want in zip(moved, wanted, strict=True)]
 
     def with_blanked_factors(self, ctx: AbstractContext) -> Gradients:
         plan, need = self.plan, self.need
         if len(set(plan.masking.factors) - {None}) > 1:
             return [self._of_product(ctx, at) if need[at] else None for at in range(len(need))]
-        handles = plan.handles(self.stored)
+        handles = self.record.handles()
         used = {factor for at, factor in enumerate(plan.masking.factors) if need[at] and self._sums_rows(at)}
         for factor in [factor for factor in used if factor is not None]:
             handles[factor] = self._blanked(factor, handles[factor])
-        return self.cleaned(apply_rule(ctx, plan, plan.call_factory(handles), need, self.gradients))
+        return self.cleaned(self.record.apply(ctx, need, self.gradients, self.record.gradient_function(handles)))
 
     def _sums_rows(self, position: int) -> bool:
         """Whether an element of this input's gradient has terms from both inside and outside the mask."""
-        shape = self.plan.input_specs[position].shape
+        shape = self.record.input_specs[position].shape
         own = {tie for tie, size in zip((self.ties[position] or ())[::-1], shape[::-1], strict=False) if size != 1}
         return not self._varying <= own
 
@@ -165,13 +161,13 @@ class MaskPassing:
 
     def _of_product(self, ctx: AbstractContext, position: int) -> Handle | None:
         """The gradient for one side of a bilinear op."""
-        plan, (gradient,) = self.plan, self.gradients
-        other, handles, own = plan.masking.factors[position], plan.handles(self.stored), plan.input_specs[position]
+        record, plan, (gradient,) = self.record, self.plan, self.gradients
+        other, handles, own = plan.masking.factors[position], record.handles(), record.input_specs[position]
         assert gradient is not None and other is not None
 
         def result(g: Handle) -> Handle | None:
             needed = [at == position for at in range(len(self.need))]
-            return apply_rule(ctx, plan, plan.call_factory(handles), needed, [g])[position]
+            return record.apply(ctx, needed, [g], record.gradient_function(handles))[position]
 
         if not self.need[position] & BLANKING:
             return result(gradient)

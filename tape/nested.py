@@ -19,12 +19,12 @@ from unified_api.core.spec import Shape, Spec, spec_of
 from unified_api.ops.creation import zeros
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import box
-from unified_api.tape.backward import flows_of_sources, selects, steps_of, total
+from unified_api.tape.care import careful_flows, careful_needs, total
 from unified_api.tape.context import TapeContext
 from unified_api.tape.mask_needs import BLANKING, risk_behind, risk_in_graphs
 from unified_api.tape.masking import Discards, Masking
 from unified_api.tape.masks import padded_shape
-from unified_api.tape.registry import GradientRegistry, Gradients
+from unified_api.tape.registry import GradientRegistry, Gradients, on_trial
 from unified_api.tape.selection import chosen, spread
 from unified_api.tape.tape import Tape
 
@@ -55,13 +55,15 @@ class Pullback:
         ctx, risks = current_context(), [risk_behind(need) for need in self.need if need]
         used = [g is not None and y.id in self.tape.nodes for g, y in zip(gradients, self.outputs, strict=True)]
         request = self.tape.request(chosen(self.outputs, used), self.sources, chosen(gradients, used))
-        if not any(masks) and not (any(risks) and selects(request)):
+        # Outside a trace, a pass that no mask enters or leaves can try the plain way for itself.
+        selects = any(risks) and any(plan.masking.discards for plan in request.plans())
+        if on_trial.get() or not (any(masks) or selects or ctx.is_tracing):
             return self(ctx, gradients), [None] * len(self.need)
         masks, request.frees_stored = chosen(masks, used), True
         discards = Discards.ANYTHING if any(need & BLANKING for need in self.need) else Discards.NUMBERS
-        steps = steps_of(request, [discards if mask else 0 for mask in masks], risks)
+        needs = careful_needs(request, [discards if mask else 0 for mask in masks], risks)
         seeds = [(node, (g, mask, None)) for (node, _, g), mask in zip(request.targets, masks, strict=True) if g]
-        flows = flows_of_sources(ctx, request, steps, seeds)
+        flows = careful_flows(ctx, request, needs, seeds)
         found = [flow and total(ctx, flow, x.spec) for flow, x in zip(flows, self.sources, strict=True)]
         return spread(found, self.need), spread([flow and flow[1] for flow in flows], self.need)
 

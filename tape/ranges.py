@@ -9,11 +9,9 @@ the value has overflowed and the result no longer depends on it, the first facto
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext
@@ -21,145 +19,139 @@ from unified_api.core.handle import Handle, literal
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops.convert import apply, apply_multiple, cast
 from unified_api.ops.logic import isinf, where
-from unified_api.ops.manipulation import broadcast_to
-from unified_api.ops.tensor import Tensor, box, boxes
-from unified_api.tape.mask_needs import SCALE, Need, Step
-from unified_api.tape.masking import Risk, reducing
-from unified_api.tape.masks import box_or_none, in_shape, padded_shape
+from unified_api.ops.manipulation import broadcast_to, reshape
+from unified_api.ops.tensor import Tensor, box
+from unified_api.tape.backward import Need
+from unified_api.tape.mask_needs import SCALE, Step
+from unified_api.tape.masking import Risk, Routing
+from unified_api.tape.masks import MaskPassing, box_or_none, carried, masked_step, padded_shape
 from unified_api.tape.plan import Plan
-from unified_api.tape.registry import Dividing, Gradients, TensorGradient, apply_rule
-
-# How far from 1 a value may be, by what made it.
-_POWER, _EXPONENTIAL = 1, 2
-_EXPONENTIALS = ("Exp", "Expm1", "Sinh", "Cosh", "Pow")
-_GROWTH = dict.fromkeys(("Square", "IntegerPow", "Mul"), _POWER) | dict.fromkeys(_EXPONENTIALS, _EXPONENTIAL)
-# The input by which each rule divides; see `Dividing`.
-_DIVISOR = {"Div": 1, **dict.fromkeys(("Log", "Log1p", "Log2", "Log10", "Sqrt", "Rsqrt", "IntegerPow", "Pow"), 0)}
-# These are flat at an infinite input, or else give an infinite gradient.
-_SATURATING = frozenset({"Exp", "Expm1", "Tanh", "Sigmoid", "Atan", "Erf", "Erfc", "Ndtr"})
-_COPYING = frozenset({"Reshape", "ExpandDims", "Transpose", "StridedSlice", "Pack", "ConcatV2"})
-# The ops whose result is large if an input is.
-_PASSING = _COPYING | {"Add", "Sub", "Neg", "Abs", "Div", "Sqrt", "Rsqrt", "Sum", "Mean", "Identity", "BroadcastTo"}
-_PASSING |= {"Select", "Maximum", "Minimum", *_GROWTH}
-# Between this and its reciprocal, `Rescale` gives the scale 1.
-_ORDINARY = {dtype: 2.0 ** dtypes.ordinary_exponent(dtype) for dtype in (dtypes.float32, dtypes.float64)}
+from unified_api.tape.record import Record
+from unified_api.tape.registry import Dividing, Gradients, TensorGradient
+from unified_api.tape.scaling import Growth
 
 _RESCALE, _JOIN_SCALES = op_of("Rescale"), op_of("JoinScales")
 _COMMON_SCALE, _TIMES_SLOPE = op_of("CommonScale"), op_of("MulNoNan")
+# A gradient and its scale.
+_Scaled = tuple[Tensor | None, Tensor | None]
 
 
 def may_overflow(plans: Collection[Plan]) -> bool:
-    return any(plan.op.type in _EXPONENTIALS for plan in plans)
+    growth = max([plan.growth for plan in plans], default=Growth.NONE)
+    return growth is Growth.EXPONENTIAL or (growth is Growth.POWER and any(p.divisor is not None for p in plans))
 
 
-def with_scales(
-    steps: list[Step], plans: Collection[Plan], arrays: Sequence[Any] | None, *, stops_nan: bool
-) -> list[Step]:
-    """Marks the inputs whose gradients are to come with a scale. `plans` are those of the steps.
-
-    `arrays` are the stored values, if the pass is for these alone. A divisor of ordinary size then starts no scale.
-    Behind an exponential a scale only keeps zero times infinity from being NaN, so that takes `stops_nan`.
-    """
-    types = {plan.op.type for plan in plans}
-    if types.isdisjoint(_EXPONENTIALS) and (types.isdisjoint(_GROWTH) or not any(map(_divides, plans))):
-        return steps
+def with_scales(steps: list[Step]) -> list[Step]:
+    """Marks the inputs whose gradients are to come with a scale."""
     growth: dict[Any, int] = {}
-    # The steps that use a large value, and whether each is one that starts a scale.
+    # The steps that use a value which may be extreme, and whether each is one that starts a scale.
     using: list[tuple[int, bool]] = []
-    for at, ((plan, inputs, first, start), need) in enumerate(steps):
-        op_type = plan.op.type
-        own = _GROWTH.get(op_type, 0)
-        if not own and growth.keys().isdisjoint(inputs):
-            continue
-        if not plan.is_builtin or dtypes.kind(plan.output_specs[0].dtype) != dtypes.FLOATING:
+    for at, (record, need) in enumerate(steps):
+        plan, inputs = record.plan, record.input_nodes
+        if (not plan.growth and growth.keys().isdisjoint(inputs)) or not _can_scale(record):
             continue
         behind = max([growth.get(node, 0) for node in compress(inputs, need)])
         if behind:
-            divides = _divides(plan) and inputs[_DIVISOR[op_type]] in growth
-            divides = divides and (arrays is None or not _has_ordinary_divisor(plan, arrays, start))
-            using.append((at, divides or (stops_nan and op_type in _SATURATING and behind == _EXPONENTIAL)))
-        if (op_type == "Mul" and not all(need)) or (op_type == "Pow" and not need[1]):
-            own = _POWER if op_type == "Pow" else 0
-        # A mean of squares is a variance, and a normalisation should not pay for this.
-        if op_type in _PASSING and (own or behind) and not (op_type == "Mean" and behind == _POWER):
-            growth[first] = max(own, behind)
+            divides = plan.divisor is not None and inputs[plan.divisor] in growth
+            # At an overflowed input such a slope is 0, and only a scale keeps 0 times infinity from being NaN.
+            using.append((at, divides or (plan.scaling.flattens and behind == Growth.EXPONENTIAL)))
+        if grown := max(plan.scaling.growth_of(list(map(bool, need))), plan.scaling.passed_on(behind)):
+            growth[record.first_output] = grown
     steps, scaled = list(steps), set()
     for at, starts in reversed(using):
         record, need = steps[at]
-        is_spent = not stops_nan and record.plan.op.type in _EXPONENTIALS and record.plan.op.type != "Pow"
-        if starts or (record.first_output in scaled and not is_spent):
-            pairs = list(zip(record.inputs, need, strict=True))
+        if starts or record.first_output in scaled:
+            pairs = list(zip(record.input_nodes, need, strict=True))
             scaled.update([node for node, n in pairs if n and node in growth])
             steps[at] = record, tuple([n | SCALE if n and node in growth else n for node, n in pairs])
     return steps
 
 
-def _divides(plan: Plan) -> bool:
-    position = _DIVISOR.get(plan.op.type)
-    return position is not None and plan.tracked[position] and plan.op.attrs.get("exponent", -1) < 0
-
-
-def _has_ordinary_divisor(plan: Plan, arrays: Sequence[Any], start: int) -> bool:
-    # A root divides by its result, and a power by a value that is not stored.
-    position, spec = 1 if plan.op.type == "Sqrt" else _DIVISOR[plan.op.type], plan.output_specs[0]
-    if plan.op.type == "Pow" or position not in plan.kept or spec.dtype not in _ORDINARY or not spec.size:
+def _can_scale(record: Record) -> bool:
+    plan = record.plan
+    if not (plan.is_builtin and plan.output_count == 1 and plan.masking.axes):
         return False
-    sizes = np.abs(arrays[start + plan.kept.index(position)]).ravel("K")
-    return bool(1 / _ORDINARY[spec.dtype] < sizes[sizes.argmin()] and sizes[sizes.argmax()] < _ORDINARY[spec.dtype])
+    specs = [*compress(record.input_specs, plan.tracked), *record.output_specs]
+    return all(dtypes.kind(spec.dtype) == dtypes.FLOATING and spec.size for spec in specs)
 
 
 def scaled_step(
-    ctx: AbstractContext, plan: Plan, need: Need, stored: Sequence[Any], gradient: Handle, scale: Handle | None
-) -> tuple[Gradients, Gradients]:
-    """The gradients of a record's inputs, and their scales."""
-    function = plan.gradient_function(stored)
+    ctx: AbstractContext, record: Record, need: Need, flow: tuple[Handle, Handle | None, Handle | None]
+) -> tuple[Gradients, Gradients, Gradients]:
+    """The gradients of a record's inputs, their masks and their scales."""
+    (gradient, mask, scale), plan = flow, record.plan
+    g, factor = box(gradient), box(scale or literal(1, gradient.dtype))
+    if plan.masking.is_elementwise:
+        pairs = [_elementwise(ctx, record, need, at, g, box_or_none(scale)) for at in range(len(need))]
+        passing, results = MaskPassing(record, need, [gradient], [mask]), _handles([g for g, _ in pairs])
+        return passing.cleaned(results), passing.masks_of(results), _handles([scale for _, scale in pairs])
+    if plan.rule and plan.rule.routing is Routing.COPIES and factor.size != 1:
+        found, masks = masked_step(ctx, record, need, [gradient], [mask])
+        moved = record.apply(ctx, need, [broadcast_to(factor, g.shape).handle])
+        pairs = [_passed(record, at, n, box_or_none(found[at]), box_or_none(moved[at])) for at, n in enumerate(need)]
+    else:
+        pairs, masks = [(None, None)] * len(need), [None] * len(need)
+        for at in compress(range(len(need)), need):
+            pairs[at], masks[at] = _mixing(ctx, record, need, at, g, mask, factor)
+    return _handles([g for g, _ in pairs]), masks, _handles([scale for _, scale in pairs])
+
+
+def _mixing(
+    ctx: AbstractContext, record: Record, need: Need, position: int, g: Tensor, mask: Handle | None, scale: Tensor
+) -> tuple[_Scaled, Handle | None]:
+    """For an op that mixes elements, as a matrix product does. Those that it mixes must first share a scale."""
+    ties = record.plan.masking.axes(record)[position] or ()  # type: ignore[misc]
+    sizes = padded_shape(scale, g.ndim)
+    g, scale = _on_the_largest(g, scale, [axis for axis, size in enumerate(sizes) if size != 1 and axis not in ties])
+    alone = tuple([n if at == position else 0 for at, n in enumerate(need)])
+    found, masks = masked_step(ctx, record, alone, [g.handle], [mask])
+    scale = reshape(scale, ()) if scale.size == 1 else carried(scale, g.ndim, ties)
+    return _passed(record, position, need[position], box_or_none(found[position]), scale), masks[position]
+
+
+def _on_the_largest(g: Tensor, scale: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
+    """The same product, with a scale that does not vary along these axes of `g`."""
+    if not axes:
+        return g, scale
+    largest = apply(op_of("Max", axis=tuple([axis - g.ndim + scale.ndim for axis in axes]), keep_dims=True), scale)
+    return g * apply_multiple(_COMMON_SCALE, scale, largest)[1], largest
+
+
+def _elementwise(
+    ctx: AbstractContext, record: Record, need: Need, position: int, g: Tensor, scale: Tensor | None
+) -> _Scaled:
+    if not need[position]:
+        return None, None
+    plan, function, one = record.plan, record.gradient_function(), box(literal(1, g.dtype))
     assert type(function) is TensorGradient
-    g, one = box(gradient), box(literal(1, gradient.dtype))
-    factor = one if scale is None else box(scale)
 
-    def run(position: int, value: Tensor) -> Tensor | None:
-        found = apply_rule(ctx, plan, function, [at == position for at in range(len(need))], [value.handle])[position]
-        return box_or_none(found)
+    def rule(value: Tensor) -> Tensor | None:
+        alone = [at == position for at in range(len(need))]
+        return box_or_none(record.apply(ctx, alone, [value.handle], function)[position])
 
-    if not plan.masking.is_elementwise:
-        results = apply_rule(ctx, plan, function, need, [gradient])
-        if plan.op.type in _COPYING and factor.size != 1:
-            scales = apply_rule(ctx, plan, function, need, [broadcast_to(factor, g.shape).handle])
-        else:
-            sizes = padded_shape(factor, g.ndim)
-            ties = () if factor.size == 1 else reducing(plan)[0]
-            scales = [in_shape(factor, tuple([1 if tie is None else sizes[tie] for tie in ties])).handle] * len(need)
-        return _handles(
-            [
-                _passed(plan, at, need[at], box_or_none(r), box_or_none(s))
-                for at, (r, s) in enumerate(zip(results, scales, strict=True))
-            ]
-        )
-
-    def for_input(position: int) -> tuple[Tensor | None, Tensor | None]:
-        part = function.backward[position] if isinstance(function.backward, tuple | list) else function.backward
-        takes = bool(need[position] & SCALE) and _fits(factor, plan, position)
-        if not need[position] or (scale is None and not takes):
-            return run(position, g) if need[position] else None, None
-        if isinstance(part, Dividing):
-            result, own = _divided(part, g, box_or_none(scale), plan, position)
-            if plan.op.type == "Pow":
-                # At an infinite base a root is flat, yet its value is not right.
-                base, exponent, _ = boxes(plan.handles(stored))
-                result = where(isinf(base) & (exponent > 0), math.nan, result)
-            return _passed(plan, position, need[position], result, own)
-        if plan.masking.risk is Risk.NONE or scale is None:
-            return _passed(plan, position, need[position], run(position, g), factor)
-        # An exponential is what made the value extreme, so the scale cancels against its slope.
-        is_spent = not takes or (plan.op.type in _EXPONENTIALS and (plan.op.type, position) != ("Pow", 0))
-        slope = run(position, factor if is_spent else one)
-        assert slope is not None
-        return apply(_TIMES_SLOPE, slope, cast(g, slope.dtype)), (one if is_spent else factor) if takes else None
-
-    return _handles([for_input(at) for at in range(len(need))])
+    if scale is None and not need[position] & SCALE:
+        return rule(g), None
+    part = function.backward[position] if isinstance(function.backward, tuple | list) else function.backward
+    if isinstance(part, Dividing):
+        result, own = _divided(part, g, scale, record, position)
+        if record.op_type == "Pow":
+            # At an infinite base a root is flat, yet its value is not right.
+            base, exponent = record.inputs
+            result = where(isinf(base) & (exponent > 0), math.nan, result)
+        return _passed(record, position, need[position], result, own)
+    if plan.masking.risk is Risk.NONE or scale is None:
+        return _passed(record, position, need[position], rule(g), one if scale is None else scale)
+    # An exponential is what made the value extreme, so the scale cancels against its slope.
+    is_spent = not need[position] & SCALE or plan.growth is Growth.EXPONENTIAL
+    if (slope := rule(scale if is_spent else one)) is None:
+        return None, None
+    result = apply(_TIMES_SLOPE, slope, cast(g, slope.dtype))
+    if not need[position] & SCALE:
+        return result, None
+    return _passed(record, position, need[position], result, one if is_spent else scale)
 
 
-def _divided(rule: Dividing, g: Tensor, scale: Tensor | None, plan: Plan, position: int) -> tuple[Tensor, Tensor]:
+def _divided(rule: Dividing, g: Tensor, scale: Tensor | None, record: Record, position: int) -> tuple[Tensor, Tensor]:
     """What the rule makes of a gradient, and the scale of that.
 
     In `log(1 / y)` the scale that arrives cancels the divisor's, and what is extreme is the rule's numerator, `1 / y`.
@@ -169,30 +161,35 @@ def _divided(rule: Dividing, g: Tensor, scale: Tensor | None, plan: Plan, positi
     own = apply(STOP_GRADIENT, own)
     if scale is not None:
         # If terms with different scales are to be summed, as for a softmax's denominator, they keep the divisor's.
-        if _fits(factors[-1], plan, position) or not _fits(own, plan, position):
+        if _fits(factors[-1], record, position) or not _fits(own, record, position):
             scale, own = apply_multiple(_JOIN_SCALES, factors[-1], own, scale)
         factors[-1] = factors[-1] * scale
     return rule.divide(*factors, divisor), own
 
 
-def _fits(scale: Tensor, plan: Plan, position: int) -> bool:
+def _fits(scale: Tensor, record: Record, position: int) -> bool:
     """Whether the scale is the same along the axes over which the input's gradient will be summed."""
-    shape = plan.input_specs[position].shape
+    shape = record.input_specs[position].shape
     return scale.ndim <= len(shape) and all(a in (1, b) for a, b in zip(scale.shape[::-1], shape[::-1], strict=False))
 
 
-def _passed(
-    plan: Plan, position: int, need: int, result: Tensor | None, scale: Tensor | None
-) -> tuple[Tensor | None, Tensor | None]:
+def _passed(record: Record, position: int, need: int, result: Tensor | None, scale: Tensor | None) -> _Scaled:
+    """The gradient for an input, with its scale if that input takes one."""
     if result is None or scale is None or not need:
         return None, None
-    if need & SCALE and _fits(scale, plan, position):
-        return result, cast(scale, plan.input_specs[position].dtype)
-    return result * scale, None
+    if not need & SCALE:
+        return result * scale, None
+    spec = record.input_specs[position]
+    if not _fits(scale, record, position):
+        # The input was broadcast, so terms of its gradient will be added up.
+        own, sizes = (1,) * (result.ndim - spec.ndim) + spec.shape, padded_shape(scale, result.ndim)
+        result, scale = _on_the_largest(result, scale, [at for at, size in enumerate(sizes) if size > own[at]])
+        scale = reshape(scale, scale.shape[max(scale.ndim - spec.ndim, 0) :])
+    return result, cast(scale, spec.dtype)
 
 
-def _handles(pairs: Sequence[tuple[Tensor | None, Tensor | None]]) -> tuple[Gradients, Gradients]:
-    return [None if g is None else g.handle for g, _ in pairs], [None if s is None else s.handle for _, s in pairs]
+def _handles(tensors: list[Tensor | None]) -> list[Handle | None]:
+    return [None if x is None else x.handle for x in tensors]
 
 
 def on_one_scale(a: Handle, a_scale: Handle | None, b: Handle, b_scale: Handle | None) -> tuple[Handle, Handle, Handle]:

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from unified_api.core.caches import Cache
 from unified_api.core.context import AbstractContext, use_context
 from unified_api.core.errors import AlreadyExistsError, InvalidArgumentError, InvalidTypeError, NotFoundError, bad_type
 from unified_api.core.handle import AbstractTensorHandle, Handle
-from unified_api.core.precision import PRECISION
+from unified_api.core.op import op_of
 from unified_api.core.upstream import ALIASES
-from unified_api.ops.convert import to_handle
+from unified_api.ops.convert import apply, to_handle
 from unified_api.ops.tensor import Tensor, boxes
 from unified_api.tape.masking import Masking as Masking
-
-if TYPE_CHECKING:
-    from unified_api.tape.plan import Plan
+from unified_api.tape.masking import Routing
+from unified_api.tape.scaling import Scaling
 
 Gradients: TypeAlias = Sequence[Handle | None]
 GradientFunction: TypeAlias = Callable[[AbstractContext, Gradients], Gradients]
 Factory: TypeAlias = Callable[["ForwardOperation"], Any]
 _Factory = TypeVar("_Factory", bound=Factory)
+
+# True during a plain backward pass whose result will count only if it is finite: see passes.py.
+on_trial: ContextVar[bool] = ContextVar("on trial", default=False)
+_NAN_IF_EXTREME = op_of("NanIfExtreme")
 
 
 @dataclass(slots=True)
@@ -66,10 +70,12 @@ class Dividing:
         self.operands, self.divide = operands, divide
 
     def __call__(self, g: Tensor) -> Tensor:
-        return self.divide(g, *self.operands())
+        *others, divisor = self.operands()
+        # A huge divisor could make the gradient a plausible 0. NaN sends it to the careful pass.
+        return self.divide(g, *others, apply(_NAN_IF_EXTREME, divisor) if on_trial.get() else divisor)
 
 
-def call_backward(backward: Any, needed: Sequence[int], gradients: Sequence[Tensor | None]) -> Gradients:
+def call_backward(backward: Any, needed: Sequence[int], gradients: Sequence[Tensor | None]) -> list[Any]:
     """Calls what a rule in tensors returned, in whichever of its forms."""
     if isinstance(backward, (tuple, list)):
         results: Any = []
@@ -109,23 +115,17 @@ class TensorGradient:
         return self
 
 
-def apply_rule(
-    ctx: AbstractContext, plan: Plan, function: GradientFunction | None, needed: Sequence[int], gradients: Gradients
-) -> Gradients:
-    """Calls the gradient function of a record, in the current context `ctx`. What a user's gives is checked."""
-    assert function is not None
-    results = function.only(needed, gradients) if type(function) is TensorGradient else function(ctx, gradients)
-    if plan.is_builtin:
-        return results
-    if not isinstance(results, tuple | list) or len(results) != len(needed):
+def checked_gradients(op_type: str, results: Any, count: int) -> Gradients:
+    """What a user's gradient function gave for an op of this many inputs."""
+    if not isinstance(results, tuple | list) or len(results) != count:
         raise InvalidArgumentError(
-            f"The rule for {plan.op.type} must give a gradient, or None, for each of its {len(needed)} inputs; "
+            f"The rule for {op_type} must give a gradient, or None, for each of its {count} inputs; "
             f"it gave {len(results) if isinstance(results, tuple | list) else repr(results)}."
         )
     for result in results:
         if result is not None and not isinstance(result, AbstractTensorHandle):
             raise InvalidTypeError(
-                f"The gradient function of {plan.op.type} must give handles; it gave a {type(result).__name__}. "
+                f"The gradient function of {op_type} must give handles; it gave a {type(result).__name__}. "
                 "Return tensor.handle, or write the rule in tensors with registry.rule."
             )
     return results
@@ -148,29 +148,24 @@ class InTensors:
         return TensorGradient(backward, len(inputs), [x.spec.is_inexact for x in inputs])
 
 
-def run_rule(
-    ctx: AbstractContext, plan: Plan, need: Sequence[int], stored: Sequence[Any], gradients: Gradients
-) -> Gradients:
-    """`apply_rule` of the record's gradient function; for a built-in rule, without the wrappers between."""
-    factory, attrs = plan.is_builtin and plan.rule.factory, plan.op.attrs  # type: ignore[union-attr]
-    if type(factory) is not InTensors or PRECISION in attrs:
-        return apply_rule(ctx, plan, plan.gradient_function(stored), need, gradients)
-    values, count, end = boxes((*plan.handles(stored), *gradients)), len(need), -len(gradients)
-    backward = factory.rule(ForwardOperation(plan.op.type, values[:count], values[count:end], attrs, plan.registry))
-    return call_backward(backward, need, values[end:])
-
-
 @dataclass(frozen=True)
 class Rule:
     """`factory` is None for an op that is not differentiable."""
 
     factory: Factory | None
     masking: Masking = Masking.OPAQUE
+    scaling: Scaling = Scaling()  # noqa: RUF009  (it is frozen)
+    routing: Routing = Routing.NONE
+    # The inputs of which the result is a multiple, so that it counts as zero where one of them is.
+    multiple_of: tuple[int, ...] = ()
     # A built-in rule is a pure function of shapes, dtypes and attributes, whose factory runs no op. So
     # the tape may call it late, or once for many steps. A user's rule is called every time.
     is_builtin: bool = False
     # Whether a built-in rule looks at values after all, so that its ops must not be remembered.
     inspects_values: bool = False
+
+
+UNDECLARED = Rule(None)
 
 
 class GradientRegistry:
@@ -255,17 +250,17 @@ def default_registry() -> GradientRegistry:
 
 
 def rule(
-    op_type: str, masking: Masking = Masking.OPAQUE, *, inspects_values: bool = False
+    op_type: str, masking: Masking = Masking.OPAQUE, scaling: Scaling = UNDECLARED.scaling, **facts: Any
 ) -> Callable[[_Factory], _Factory]:
-    """Declares a built-in rule; see `GradientRegistry.rule` and `Rule.is_builtin`."""
+    """Declares a built-in rule, with all that the tape knows of its op; see `GradientRegistry.rule` and `Rule`."""
 
     def register(function: _Factory) -> _Factory:
-        _default._set(op_type, Rule(InTensors(function), masking, True, inspects_values), replace=False)
+        _default._set(op_type, Rule(InTensors(function), masking, scaling, is_builtin=True, **facts), replace=False)
         return function
 
     return register
 
 
-def not_differentiable(*op_types: str) -> None:
+def not_differentiable(*op_types: str, **facts: Any) -> None:
     for op_type in op_types:
-        _default.register_not_differentiable(op_type)
+        _default._set(op_type, Rule(None, is_builtin=True, **facts), replace=False)

@@ -13,20 +13,23 @@ from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import Op
 from unified_api.core.upstream import ResourceHandle
 from unified_api.tape import history
-from unified_api.tape.backward import Request, connected_sources
+from unified_api.tape.backward import Request, paths
 from unified_api.tape.gradient_devices import on_devices_of_sources
-from unified_api.tape.plan import WATCHED, Plan
+from unified_api.tape.passes import connected_sources, differentiate
+from unified_api.tape.plan import Plan
+from unified_api.tape.record import LATER_OUTPUT, WATCHED, Entry, Record
 from unified_api.tape.registry import GradientFunction, Gradients
-from unified_api.tape.remembered import differentiate
 
-_id_of = attrgetter("id")
+_id_of, _spec_of = attrgetter("id"), attrgetter("spec")
+# A tape that is asked more often than this is likely to be asked about small parts of itself.
+_FEW_REQUESTS = 8
 
 
 class Tape:
     """Records the ops that depend on watched values, and differentiates them.
 
-    Each tracked value is a node. What was recorded is split in two: `structure`, which is the same at
-    every step of a training loop and so can key a cache, and `stored`, the values that the rules need.
+    Each tracked value is a node: a position in two lists. `entries` say which op made it, and are the same at every
+    step of a training loop. `stored` has the values that the op's rule needs.
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -37,8 +40,9 @@ class Tape:
 
     def clear(self) -> None:
         self.nodes: dict[int, int] = {}
-        self.node_count = 0
-        self.structure: list[Any] = []
+        self.entries: list[Entry] = []
+        self.watched: list[int] = []
+        self._node_count = self._requests = 0
         self.stored: list[Any] = []
         self.history: list[Any] = []
         # The watched cells, each with the handle that its last read gave and the one it was a copy of.
@@ -52,7 +56,7 @@ class Tape:
         value = _cell_or_handle(handle)
         if not value.spec.is_inexact or value.id in self.nodes:
             return
-        node = self.nodes[value.id] = self.append((WATCHED,), (), 1)
+        node = self.nodes[value.id] = self.add_watched()
         if isinstance(value, StateCell):
             self.cells[value] = (-1, None)
         else:
@@ -73,29 +77,39 @@ class Tape:
         """Records by hand that `outputs` came from `inputs`, in place of whatever produced them."""
         if self.should_record(inputs):
             tracked = tuple(x.spec.is_inexact and x.id in self.nodes for x in inputs)
-            specs = tuple(x.spec for x in inputs), tuple(y.spec for y in outputs)
-            plan = Plan(Op(op_name, {}, is_transient=True), *specs, tracked, stores_function=True)
-            self.add_record(plan, inputs, outputs, gradient_function)
+            op = Op(op_name, {}, is_transient=True)
+            plan = Plan(op, inputs, outputs, tracked, stores_function=True)
+            self.add_record(plan, op, inputs, outputs, gradient_function)
 
-    def append(self, entry: Sequence[Any], values: Sequence[Any], output_count: int) -> int:
-        """Adds to the structure and to the stored values together, and gives the first new node."""
+    def append(self, entries: Sequence[Entry], stored: Sequence[Any], count: int = 1) -> int:
+        """Adds to both lists together, and gives the first new node."""
         # Python stops for a signal or a thread only at a call or a loop, and for a debugger only at a new line.
-        n = self.node_count; self.node_count += output_count; self.structure += entry; self.stored += values  # noqa: E702  # fmt: skip
+        n = self._node_count; self._node_count += count; self.entries += entries; self.stored += stored  # noqa: E702  # fmt: skip
         return n
 
+    def add_watched(self) -> int:
+        node = self.append((WATCHED,), ((),))
+        self.watched.append(node)
+        return node
+
     def add_record(
-        self, plan: Plan, inputs: Sequence[Handle], outputs: Sequence[Handle], function: GradientFunction | None = None
-    ) -> None:
-        """`function` is the gradient function, for a plan that stores one."""
-        nodes, input_ids = self.nodes, list(map(_id_of, inputs))
-        values = plan.values_to_store((*inputs, *outputs))
-        if plan.stores_function:
-            values = (*values, function)
-        first = self.append((plan, *map(nodes.get, input_ids)), values, len(outputs))
-        history.note(self.history, history.lasting(plan.op), first, input_ids, list(map(_id_of, outputs)))
-        for offset, output in enumerate(outputs):
+        self, plan: Plan, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle], function: Any = None
+    ) -> int:
+        """Gives the node of the first output. `function` is the gradient function, for a plan that stores one."""
+        nodes, input_ids, handles, later = self.nodes, list(map(_id_of, inputs)), (*inputs, *outputs), len(outputs) - 1
+        values = plan.values_to_store(handles)
+        entry = (plan, op, *map(nodes.get, input_ids), *map(_spec_of, handles))
+        stored = [*values, function] if plan.stores_function else values
+        first = self.append([entry, *[LATER_OUTPUT] * later], [stored, *[()] * later], len(outputs))
+        history.note(self.history, history.lasting(op), first, input_ids, list(map(_id_of, outputs)))
+        for node, output in enumerate(outputs, first):
             if output.spec.is_inexact:
-                nodes[output.id] = first + offset
+                nodes[output.id] = node
+        return first
+
+    def records(self) -> dict[int, Record]:
+        """By the node of their first output."""
+        return {node: Record(entry, self.stored[node], node) for node, entry in enumerate(self.entries) if entry[0]}
 
     def compute_gradient(
         self,
@@ -127,7 +141,7 @@ class Tape:
 
     def spend(self) -> None:
         self.is_spent = True
-        self.structure, self.stored, self.roots = [], [], {}
+        self.entries, self.stored, self.roots = [], [], {}
         self.cells = dict.fromkeys(self.cells, (-1, None))
 
     def _require_unspent(self) -> None:
@@ -161,7 +175,12 @@ class Tape:
             if target.id in nodes:
                 tracked.append((nodes[target.id], target, seed))
         source_nodes = tuple(map(nodes.get, map(_id_of, sources)))
-        return Request(self.structure, self.stored, self.node_count, tracked, source_nodes, sources)
+        everything = range(len(self.entries))
+        request = Request(self.entries, self.stored, self.watched, everything, tracked, source_nodes, sources)
+        self._requests += 1
+        if self._requests > _FEW_REQUESTS:
+            request.nodes, request.needs = paths(request)
+        return request
 
 
 def _cell_or_handle(value: Any) -> Handle | StateCell:

@@ -20,7 +20,7 @@ def context_of(mode):
     if mode == "unfused":
         return _UNFUSED
     context = ua.ImmediateContext(host=mode == "host")
-    context.programs.policy.should_compile = lambda signatures, is_step: mode != "host"
+    context.programs.policy.should_compile = lambda signatures, is_training: mode != "host"
     return context
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from unified_api.backends.compiler.signatures import signature_of
+from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.core.graph import Graph, Node, make_graph, needed_nodes
 from unified_api.core.op import op_of
 from unified_api.core.spec import Spec
@@ -20,16 +21,20 @@ def as_calls(graph: Graph) -> Graph:
         return graph
     calls: Graph | None = graph.derived.get("calls")
     if calls is None:
-        needed_later = set(graph.outputs)
+        # The choice between two backward passes is made for one program, so a graph that takes several has none.
+        whole = with_one_pass(graph)
+        pieces = [list(graph.nodes)] if whole is not graph and whole.size <= 2 * _PIECE_SIZE else None
+        source = graph if pieces else whole
+        needed_later = set(source.outputs)
         nodes = []
-        for piece in reversed(list(_pieces(graph))):
+        for piece in reversed(pieces or list(_pieces(whole))):
             made = {slot: None for node in piece for slot in node.outputs}
             inputs = tuple({slot: None for node in piece for slot in node.inputs if slot not in made})
             outputs = tuple(slot for slot in made if slot in needed_later)
             needed_later.update(inputs)
-            body = make_graph([(slot, graph.slot_specs[slot]) for slot in inputs], piece, outputs)
+            body = make_graph([(slot, source.slot_specs[slot]) for slot in inputs], piece, outputs)
             nodes.append(Node(signature_of(op_of("Call", graph=body), body.input_specs), inputs, outputs))
-        calls = graph.derived["calls"] = make_graph(list(enumerate(graph.input_specs)), nodes[::-1], graph.outputs)
+        calls = graph.derived["calls"] = make_graph(list(enumerate(graph.input_specs)), nodes[::-1], source.outputs)
     return calls
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import get_abstract_mesh
 
 from unified_api.backends.compiler import timeline
+from unified_api.backends.compiler.forks import process, require_ready
 from unified_api.backends.compiler.statistics import counters
 from unified_api.core.caches import on_clear
 from unified_api.core.errors import FailedPreconditionError
@@ -50,6 +51,7 @@ jax_traces = _JaxTraces()
 @functools.cache
 def default_device() -> Any:
     # Asked in a new thread, where JAX's configuration counts but no `with jax.default_device` block does.
+    process.has_started_xla = True
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(lambda: jax.device_put(np.float32(0)).device).result()
 
@@ -86,6 +88,8 @@ class Executable:
         if (mesh := get_abstract_mesh()).axis_names and not mesh.manual_axes:
             with jax.set_mesh(None):
                 return self.run(arrays)
+        if process.has_lost_xla:
+            require_ready()
         self.was_used = True
         jitted: Callable[..., Sequence[Any]] = self.jitted or self._compile_and_run
         if self.is_wide:
@@ -131,6 +135,7 @@ class Executable:
         return self.jitted
 
     def _admit(self) -> float:
+        default_device()
         self.jitted = self._jit()
         counters.compilations += 1
         _resident.add(self)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from unified_api.backends.compiler.executable import Executable
+from unified_api.backends.compiler.executable import Executable, default_device
 from unified_api.backends.compiler.options import compiler_options
 from unified_api.backends.compiler.rewrites import rewritten
-from unified_api.backends.compiler.signatures import is_wide
+from unified_api.backends.compiler.signatures import is_wide, signature_of
 from unified_api.backends.compiler.statistics import counters
-from unified_api.backends.kernels.lowering import lower
-from unified_api.core.graph import Graph
+from unified_api.backends.kernels.lowering import choosing, has_two_passes, lower, with_one_pass
+from unified_api.core.graph import Graph, Node, graphs_in, make_graph
+from unified_api.core.op import op_of
 
 # Up to this many scalars are cheaper as arguments of their own than packed into vectors.
 MOST_LOOSE_SCALARS = 4
+_SHORT_COST = 1e-4
 
 
 class Program:
@@ -51,8 +54,56 @@ class Program:
 def program_of(graph: Graph, name: str = "program", packed: tuple[int, ...] = ()) -> Program:
     program: Program | None = graph.derived.get(packed)
     if program is None:
-        program = graph.derived[packed] = Program(graph, name, packed)
+        program = graph.derived[packed] = Program(with_one_pass(graph), name, packed)
     return program
+
+
+def start(
+    graph: Graph, arrays: Sequence[Any], name: str = "program", packed: tuple[int, ...] = ()
+) -> tuple[Sequence[Any], Callable[[], Sequence[Any]] | None]:
+    """Launches the graph, with its plain backward passes if it has a choice.
+
+    It then gives one more output, which says whether their gradients are finite, and a function that runs the careful
+    passes instead. Those are compiled only when first needed, and are used from then on.
+    """
+    derived = graph.derived
+    if "plain" not in derived:
+        derived["plain"] = _with_plain_passes(graph) if has_two_passes(graph) and not graph.has_effects else None
+    plain = derived.get("plain")
+    if plain is None:
+        return program_of(graph, name, packed)(arrays), None
+    precision = jax.default_matmul_precision.value
+
+    def careful() -> Sequence[Any]:
+        derived["plain"] = None
+        with jax.default_matmul_precision(precision):
+            return program_of(graph, name, packed)(arrays)
+
+    return program_of(plain, name, packed)(arrays), careful
+
+
+def _with_plain_passes(graph: Graph) -> Graph:
+    plain, count = choosing(graph, 0, gives_them=True)
+    check = signature_of(op_of("AllFinite"), plain.output_specs[-count:])
+    verdict = Node(check, plain.outputs[-count:], (len(plain.slot_specs),))
+    inputs = list(enumerate(plain.input_specs))
+    return make_graph(inputs, [*plain.nodes, verdict], [*plain.outputs[:-count], *verdict.outputs])
+
+
+def is_long_with_checks(graph: Graph) -> bool:
+    """Whether the graph may give the code of an error, and takes too long to wait for that at every call."""
+    found: bool | None = graph.derived.get("long with checks")
+    if found is None:
+        signatures: list[Any] = [node.signature for node in graph.nodes]
+        is_long = default_device().platform != "cpu" or sum([x.cost for x in signatures]) > _SHORT_COST
+        is_long = is_long or any(graphs_in(x.op) for x in signatures)
+        found = graph.derived["long with checks"] = is_long and _has_checks(graph)
+    return found
+
+
+def _has_checks(graph: Graph) -> bool:
+    ops = {node.signature.op for node in graph.nodes}
+    return any(op.type == "Require" or any(map(_has_checks, graphs_in(op))) for op in ops)
 
 
 def run_kernel(signature: Any, arrays: Sequence[Any]) -> Sequence[Any]:
@@ -63,7 +114,7 @@ def run_kernel(signature: Any, arrays: Sequence[Any]) -> Sequence[Any]:
         counters.ops_single += 1
         outputs: Sequence[Any] = (signature.executable or signature.compiled()).run(arrays)
         return outputs
-    graph, values = signature.op.attrs["graph"], list(arrays)
+    graph, values = with_one_pass(signature.op.attrs["graph"]), list(arrays)
     for (inner, slots, _), expired in zip(graph.nodes, graph.last_uses(), strict=True):
         values += run_kernel(inner, [values[slot] for slot in slots])
         for slot in expired:

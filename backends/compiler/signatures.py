@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from unified_api.backends.compiler.executable import Executable
 from unified_api.backends.compiler.options import compiler_options
 from unified_api.backends.compiler.partial_shapes import infer_partially
 from unified_api.backends.kernels import Kernel, find_kernel
+from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.backends.kernels.precision import taking_precision
 from unified_api.backends.kernels.table import needs_64_bits
 from unified_api.core import dtypes
@@ -26,20 +26,17 @@ from unified_api.core.spec import Spec, spec_of
 from unified_api.core.upstream import check_call
 
 _Input = TypeVar("_Input")
-_next_serial = itertools.count().__next__
-_COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
+COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
 _CACHED_BYTES = 1 << 18
 # XLA aborts the process over a size that overflows, rather than raising.
 _MOST_BYTES = 1 << 56
-# An optimiser's update is these ops at the shape of each weight, and JAX would take a millisecond over each.
-_ELEMENTWISE = {"Add", "Cast", "Div", "Maximum", "Minimum", "Mul", "Neg", "Rsqrt", "Sign", "Sqrt", "Square", "Sub"}
 
 
 class KernelSignature(Signature):
     """A signature with what it takes to run it."""
 
     __slots__ = (
-        "kernel", "forwards", "checked", "spec", "cost", "serial", "on_host", "executable", "times_passed_over",
+        "kernel", "forwards", "checked", "spec", "cost", "on_host", "executable", "times_passed_over",
     )  # fmt: skip
 
     def __init__(self, op: Op, input_specs: tuple[Spec, ...], output_specs: tuple[Spec, ...] | None = None) -> None:
@@ -61,14 +58,12 @@ class KernelSignature(Signature):
         # An estimate of the seconds by which a run on the host is slower than the op's share of a program.
         self.cost = 0.0 if self.forwards else _cost_on_host(self)
         for graph in graphs_in(op) if attrs and not self.forwards else ():
-            self.size += graph.size
+            self.size += with_one_pass(graph).size
             self.has_effects |= graph.has_effects
         self.checked = tuple(kernel.checked(*input_specs, **attrs)) if kernel.check else ()
         # The one output of an op that needs nothing but queueing: the hot path tests only this.
         is_plain = not (self.forwards or self.checked or self.has_effects or op.type == "Const")
         self.spec = output_specs[0] if is_plain and len(output_specs) == 1 else None
-        # Unlike an address, it is the same in every run of a program.
-        self.serial = _next_serial()
         self.on_host: Callable[..., Any] | None = None
         self.executable: Executable | None = None
         self.times_passed_over = 0
@@ -101,7 +96,7 @@ class KernelSignature(Signature):
 def _cost_on_host(signature: KernelSignature) -> float:
     """Arithmetic is left out, since a matrix product takes as long either way. A size past all memory raises."""
     if signature.op.type == "Call":
-        return sum([kernel_signature(node.signature).cost for node in signature.op.attrs["graph"].nodes])
+        return sum([kernel_signature(node.signature).cost for node in with_one_pass(signature.op.attrs["graph"]).nodes])
     written = read = 0
     for spec in signature.output_specs:
         if spec.is_known and type(spec.size) is int:  # under jax.export it is a symbol
@@ -114,7 +109,7 @@ def _cost_on_host(signature: KernelSignature) -> float:
     kernel = signature.kernel
     # An op that takes a few rows from a table, or multiplies by a large matrix, gains nothing there from fusion.
     moved = written + min(read, 4 * written + _CACHED_BYTES)
-    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else _COST_OF_OP) + moved * _COST_OF_BYTE * kernel.slowness
+    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else COST_OF_OP) + moved * _COST_OF_BYTE * kernel.slowness
 
 
 def _call(function: Callable[..., Any], attrs: Any, *arrays: Any) -> Sequence[Any]:
@@ -144,8 +139,9 @@ def _infer(kernel: Kernel, op: Op, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
         if kernel.infer is not None:
             return tuple(kernel.infer(*specs, **op.attrs))
         if all(spec.is_known for spec in specs):
+            # An optimiser's update is such ops at each weight's shape, and JAX would take a millisecond over each.
             shapes = {spec.shape for spec in specs} - {()}
-            if len(shapes) == 1 and op.type in _ELEMENTWISE:
+            if len(shapes) == 1 and kernel.is_elementwise:
                 return (spec_of(shapes.pop(), _dtype_on_scalars(op, *[spec.dtype for spec in specs])),)
             return _evaluate(kernel, op, specs)
         return infer_partially(functools.partial(_evaluate, kernel, op), op, specs)

@@ -95,14 +95,13 @@ def without_short_loops(function: Any, x: Shape, y: Shape) -> Callable[[HostArra
     if type(function) is not np.ufunc or function.signature or x == y or math.prod(x) == 1 or math.prod(y) == 1:
         return function  # type: ignore[no-any-return]
     shape = common_shape(x, y)
-    length = shape[-1]
-    if not 1 < length <= _SHORT_LOOP or math.prod(shape) < 4 * SMALL or x[-2:] == y[-2:]:
+    if not 1 < shape[-1] <= _SHORT_LOOP or math.prod(shape) < 4 * SMALL or x[-2:] == y[-2:]:
         return function
 
     def column_by_column(a: HostArray, b: HostArray) -> HostArray:
-        result = np.empty(shape, function.resolve_dtypes((a.dtype, b.dtype, None))[-1])
-        for at in range(length):
-            function(a[..., at % x[-1]], b[..., at % y[-1]], out=result[..., at])
+        result = np.empty(common_shape(a.shape, b.shape), function.resolve_dtypes((a.dtype, b.dtype, None))[-1])
+        for at in range(result.shape[-1]):
+            function(a[..., at % a.shape[-1]], b[..., at % b.shape[-1]], out=result[..., at])
         return result
 
     return column_by_column
@@ -157,10 +156,11 @@ def select(condition: HostArray, x: HostArray, y: HostArray) -> HostArray:
     return result.view(x.dtype)
 
 
-def is_sliver(part_size: int, whole_size: int) -> bool:
-    """Whether a part should be copied, so that it does not keep the whole alive."""
-    return whole_size >= 16 * SMALL and 8 * part_size <= whole_size
+def is_sliver(part_size: int, whole: HostArray) -> bool:
+    """Whether a part should be copied, so that it does not keep the whole alive, or what that is a part of."""
+    size = whole.size if type(whole.base) is not np.ndarray else whole.base.size
+    return bool(size >= SMALL and 8 * part_size <= size)
 
 
 def detached(part: HostArray, whole: HostArray) -> HostArray:
-    return part.copy() if is_sliver(part.size, whole.size) else part
+    return part.copy() if is_sliver(part.size, whole) else part

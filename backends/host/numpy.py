@@ -91,7 +91,7 @@ def squeeze(x: HostArray, axis: Any = None) -> HostArray:
 
 def unstack(x: HostArray, axis: int = 0) -> tuple[HostArray, ...]:
     parts = x if axis == 0 else np.moveaxis(x, axis, 0)
-    is_copied = len(parts) and arrays.is_sliver(x.size // len(parts), x.size)
+    is_copied = len(parts) and arrays.is_sliver(x.size // len(parts), x)
     return tuple([part.copy() for part in parts] if is_copied else parts)
 
 

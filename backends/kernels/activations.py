@@ -13,9 +13,9 @@ from unified_api.backends.kernels.softmax import require_real_floating
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
+    Directly,
     HostFunction,
     broadcast,
-    directly,
     host_version,
     kernel,
     require_same_dtype,
@@ -41,8 +41,8 @@ def relu_grad(gradients: Array, features: Array) -> Array:
     return xp.where(features > 0, gradients, 0)
 
 
-host_version("Relu")(directly(lambda x: np.maximum(x, 0), FLOATS))
-host_version("ReluGrad")(directly(lambda g, x: arrays.kept(x > 0, g), FLOATS, 2))
+host_version("Relu")(Directly(lambda x: np.maximum(x, 0), FLOATS))
+host_version("ReluGrad")(Directly(lambda g, x: arrays.kept(x > 0, g), FLOATS))
 
 
 def _gelu_gate(x: Array, approximate: bool) -> Array:
@@ -134,7 +134,7 @@ def _exact_gelu_grad(gradients: HostArray, x: HostArray) -> HostArray:
     return gradients * arrays.select(x > 0, 1 + excess, 0 - excess)
 
 
-@host_version("Gelu")
+@host_version("Gelu", any_size=True)
 def _gelu_on_host(features: Spec, *, approximate: bool = True) -> HostFunction | None:
     if features.dtype not in FLOATS or features.size < 2:
         return None
@@ -165,7 +165,7 @@ def bias_add(value: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
     return value + xp.expand_dims(bias, [at for at in range(value.ndim) if at != axis])
 
 
-@host_version("BiasAdd")
+@host_version("BiasAdd", any_size=True)
 def _bias_add_on_host(value: Spec, bias: Spec, *, data_format: str = "NHWC") -> HostFunction | None:
     fits = _channel_axis(value, data_format) == value.ndim - 1 and bias.shape == value.shape[-1:]
     return np.add if fits and value.dtype is bias.dtype and value.dtype in FLOATS else None

@@ -28,7 +28,7 @@ def fill(value: Array, *, shape: tuple[int, ...]) -> Array:
     return broadcast_to(value, shape)
 
 
-@host_version("Fill")
+@host_version("Fill", any_size=True)
 def _fill_on_host(value: Spec, *, shape: tuple[int, ...]) -> HostFunction | None:
     def without_memory(value: HostArray) -> HostArray:
         return np.broadcast_to(value, shape) if any(value.tobytes()) else np.zeros(shape, value.dtype)

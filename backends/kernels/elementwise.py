@@ -18,9 +18,9 @@ from unified_api.backends.kernels.table import (
     FLOATS,
     REALS,
     Array,
+    Directly,
     HostFunction,
     broadcast,
-    directly,
     host_version,
     kernel,
     require_inexact,
@@ -49,20 +49,20 @@ def in_float32_at_least(function: Callable[..., Array], *arrays: Array) -> Array
 
 
 def floating_unary(op_type: str, function: Callable[[Array], Array]) -> None:
-    host = directly(on_numpy(function), FLOATS)
+    host = Directly(on_numpy(function), FLOATS)
     kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=host)(
         lambda x: with_edges(op_type, x, in_float32_at_least(function, beside_cuts(op_type, x)))
     )
 
 
 def real_unary(op_type: str, function: Callable[[Array], Array]) -> None:
-    kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=directly(on_numpy(function), FLOATS))(
+    kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=Directly(on_numpy(function), FLOATS))(
         lambda x: in_float32_at_least(function, real_only(x))
     )
 
 
 def real_binary(op_type: str, function: Callable[[Array, Array], Array]) -> None:
-    host = directly(on_numpy(function), FLOATS, 2)
+    host = Directly(on_numpy(function), FLOATS)
     kernel(op_type, slowness=_SLOWNESS_OF_FUNCTIONS, host=host)(
         lambda x, y: in_float32_at_least(function, real_only(x), y)
     )
@@ -70,7 +70,7 @@ def real_binary(op_type: str, function: Callable[[Array, Array], Array]) -> None
 
 def binary(op_type: str, function: Callable[[Array, Array], Array], **options: Any) -> None:
     # NumPy broadcasts by itself.
-    options.setdefault("host", directly(on_numpy(function), EVERY_DTYPE, 2))
+    options.setdefault("host", Directly(on_numpy(function), EVERY_DTYPE))
 
     @kernel(op_type, **options)
     def run(x: Array, y: Array) -> Array:
@@ -92,8 +92,8 @@ def _into_the_first(ufunc: np.ufunc, x: Spec, y: Spec) -> HostFunction | None:
 binary("Add", xp.add, in_place=functools.partial(_into_the_first, np.add))
 binary("Sub", lax.sub, in_place=functools.partial(_into_the_first, np.subtract))
 binary("Mul", xp.multiply)
-kernel("Neg", host=directly(np.negative, REALS))(lambda x: lax.neg(x))
-kernel("Abs", host=directly(np.abs, REALS))(lambda x: xp.abs(x))
+kernel("Neg", host=Directly(np.negative, REALS))(lambda x: lax.neg(x))
+kernel("Abs", host=Directly(np.abs, REALS))(lambda x: xp.abs(x))
 binary("NextAfter", lambda x, y: lax.nextafter(real_only(x), y))
 
 
@@ -118,7 +118,7 @@ def _add_n_on_host(first: Spec, *others: Spec) -> HostFunction | None:
     return np.add if len(others) == 1 else add_all
 
 
-@kernel("Sign", host=directly(np.sign, FLOATS))
+@kernel("Sign", host=Directly(np.sign, FLOATS))
 def sign(x: Array) -> Array:
     return xp.where(real_only(x) == 0, xp.zeros_like(x), lax.sign(x))
 
@@ -180,7 +180,7 @@ def _remainder(x: Array, y: Array) -> Array:
     return xp.where(result == 0, xp.where(y < 0, -(zero - result), result - zero), result)
 
 
-binary("Div", lax.div, host=directly(np.divide, FLOATS, 2), **_DIVIDING)
+binary("Div", lax.div, host=Directly(np.divide, FLOATS), **_DIVIDING)
 binary("FloorDiv", _floor_divide, **_DIVIDING)
 binary("FloorMod", _remainder, **_DIVIDING)
 binary("DivNoNan", _divide_no_nan)
@@ -198,7 +198,7 @@ def div_grad(a: Array, b: Array, c: Array) -> Array:
     return in_float32_at_least(_negated_product_over, a, b, c)
 
 
-@host_version("DivGrad")
+@host_version("DivGrad", any_size=True)
 def _div_grad_on_host(a: Spec, b: Spec, c: Spec) -> HostFunction | None:
     def in_float64(a: HostArray, b: HostArray, c: HostArray) -> HostArray:
         return (a.astype(np.float64) * b / -c).astype(np.float32)
@@ -208,8 +208,8 @@ def _div_grad_on_host(a: Spec, b: Spec, c: Spec) -> HostFunction | None:
 
 # Order and rounding
 
-binary("Maximum", lambda x, y: lax.max(real_only(x), y), host=directly(np.maximum, REALS, 2))
-binary("Minimum", lambda x, y: lax.min(real_only(x), y), host=directly(np.minimum, REALS, 2))
+binary("Maximum", lambda x, y: lax.max(real_only(x), y), host=Directly(np.maximum, REALS))
+binary("Minimum", lambda x, y: lax.min(real_only(x), y), host=Directly(np.minimum, REALS))
 
 
 @kernel("ExtremumGrad")
@@ -222,7 +222,7 @@ def extremum_grad(g: Array, x: Array, y: Array, *, largest: bool) -> Array:
     return xp.where(wins, g, xp.where(x == y, g * 0.5, 0))
 
 
-@host_version("ExtremumGrad")
+@host_version("ExtremumGrad", any_size=True)
 def _extremum_grad_on_host(g: Spec, x: Spec, y: Spec, *, largest: bool) -> HostFunction | None:
     beats, loses = (np.greater, np.less) if largest else (np.less, np.greater)
 

@@ -208,19 +208,18 @@ class _HostPlaces:
 
     def __init__(self, shape: Shape, indices: Sequence[Spec], addressing: Addressing) -> None:
         self.indexed, self.first, self.bounds, self.is_aligned = addressing
-        self.shape = shape
         self.axes = tuple(range(len(shape))) if self.is_aligned else self.indexed
         self.others = tuple([axis for axis in range(len(shape)) if axis not in self.axes])
         self.order = (*self.others[: self.first], *self.axes, *self.others[self.first :])
         self.before = (slice(None),) * self.first
         self.is_plain = 0 not in shape and all(dtypes.is_integer(index.dtype) for index in indices)
 
-    def columns(self, indices: Sequence[HostArray]) -> list[HostArray] | None:
+    def columns(self, shape: Shape, indices: Sequence[HostArray]) -> list[HostArray] | None:
         """An index that is not negative for each of `axes`, or None if one is out of range."""
         columns = []
         for index, axis in zip(indices, self.indexed, strict=True):
             if self.bounds is not Bounds.CHECKED and index.size:
-                size, (low, high) = self.shape[axis], arrays.extremes(index)
+                size, (low, high) = shape[axis], arrays.extremes(index)
                 if high >= size or low < (-size if self.bounds is Bounds.FROM_EITHER_END else 0):
                     return None
                 if low < 0:
@@ -228,8 +227,8 @@ class _HostPlaces:
             columns.append(index.astype(np.intp) if index.dtype == dtypes.uint64 else index)
         if not self.is_aligned:
             return columns
-        rank = len(self.shape)
-        positions = [np.arange(size).reshape(size, *[1] * (rank - 1 - axis)) for axis, size in enumerate(self.shape)]
+        rank = len(shape)
+        positions = [np.arange(size).reshape(size, *[1] * (rank - 1 - axis)) for axis, size in enumerate(shape)]
         positions[self.indexed[0]] = columns[0]
         return positions
 
@@ -248,13 +247,13 @@ class _HostPlaces:
         return indexing.addition_of_rows(target.reshape(-1, rows.shape[1]), places.reshape(-1), rows, is_zero=is_zero)
 
 
-@host_version("GatherNd")
+@host_version("GatherNd", any_size=True)
 def _gather_on_host(x: Spec, *indices: Spec, addressing: Addressing) -> HostFunction | None:
     places = _HostPlaces(x.shape, indices, addressing)
     is_along_one_axis = places.axes == (places.first,)
 
     def run(x: HostArray, *indices: HostArray) -> HostArray:
-        columns = places.columns(indices)
+        columns = places.columns(x.shape, indices)
         if columns is None:
             return on_numpy(gather, addressing=addressing)(x, *indices)
         # `take` is the quicker, but it would copy all of an array that is not contiguous.
@@ -265,7 +264,7 @@ def _gather_on_host(x: Spec, *indices: Spec, addressing: Addressing) -> HostFunc
     return run if places.is_plain and x.dtype in EVERY_DTYPE else None
 
 
-@host_version("ScatterNd")
+@host_version("ScatterNd", any_size=True)
 def _scatter_into_zeros_on_host(
     values: Spec, *indices: Spec, addressing: Addressing, shape: Shape
 ) -> HostFunction | None:
@@ -274,7 +273,7 @@ def _scatter_into_zeros_on_host(
     sizes, back = [shape[axis] for axis in order], [order.index(axis) for axis in range(len(shape))]
 
     def run(values: HostArray, *indices: HostArray) -> HostArray:
-        columns = places.columns(indices)
+        columns = places.columns(shape, indices)
         if columns is None:
             return on_numpy(scatter_into_zeros, addressing=addressing, shape=shape)(values, *indices)
         result = np.zeros(sizes, values.dtype)
@@ -289,7 +288,7 @@ def _scatter_add_into(x: Spec, values: Spec, *indices: Spec, addressing: Address
     places = _HostPlaces(x.shape, indices, addressing)
 
     def prepare(x: HostArray, values: HostArray, *indices: HostArray) -> arrays.Write | None:
-        columns, view = places.columns(indices), x.transpose(places.axes + places.others)
+        columns, view = places.columns(x.shape, indices), x.transpose(places.axes + places.others)
         if columns is None:
             return None
         if view.flags.c_contiguous:
@@ -306,7 +305,7 @@ def _scatter_update_into(x: Spec, values: Spec, *indices: Spec, addressing: Addr
     places = _HostPlaces(x.shape, indices, addressing)
 
     def prepare(x: HostArray, values: HostArray, *indices: HostArray) -> arrays.Write | None:
-        columns = places.columns(indices)
+        columns = places.columns(x.shape, indices)
         if columns is None:
             return None
         batch = functools.reduce(arrays.common_shape, [column.shape for column in columns])

@@ -26,7 +26,7 @@ def pack(*arrays: Array, axis: int = 0) -> Array:
     return xp.stack(arrays, axis)
 
 
-@host_version("Pack")
+@host_version("Pack", any_size=True)
 def _pack_on_host(first: Spec, *others: Spec, axis: int = 0) -> HostFunction | None:
     if axis != 0 or first.dtype not in EVERY_DTYPE or any(x is not first for x in others):
         return None
@@ -44,7 +44,7 @@ def concat(*arrays: Array, axis: int) -> Array:
     return xp.concatenate(arrays, axis)
 
 
-@host_version("ConcatV2")
+@host_version("ConcatV2", any_size=True)
 def _concat_on_host(*specs: Spec, axis: int) -> HostFunction | None:
     require_same_dtype(*specs)
     return (lambda *parts: np.concatenate(parts, axis)) if specs[0].dtype in EVERY_DTYPE else None

@@ -17,9 +17,9 @@ from unified_api.backends.kernels.reductions import magnitude
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
+    Directly,
     HostFunction,
     broadcast_to,
-    directly,
     host_version,
     kernel,
     require_inexact,
@@ -129,8 +129,8 @@ def log_determinant(x: Array) -> tuple[Array, Array]:
     return sign, logarithm
 
 
-host_version("MatrixInverse")(directly(linalg.inv, FLOATS))
-host_version("LogMatrixDeterminant")(directly(linalg.slogdet, FLOATS))
+host_version("MatrixInverse")(Directly(linalg.inv, FLOATS))
+host_version("LogMatrixDeterminant")(Directly(linalg.slogdet, FLOATS))
 
 
 def _product_of_others(x: Array) -> Array:

@@ -10,9 +10,9 @@ from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
     Array,
+    Directly,
     HostFunction,
     broadcast,
-    directly,
     host_version,
     kernel,
     require_same_dtype,
@@ -29,10 +29,10 @@ binary("Greater", xp.greater)
 binary("GreaterEqual", xp.greater_equal)
 binary("LogicalAnd", xp.logical_and)
 binary("LogicalOr", xp.logical_or)
-kernel("LogicalNot", host=directly(np.logical_not, EVERY_DTYPE))(lambda x: xp.logical_not(x))
-kernel("IsFinite", host=directly(np.isfinite, EVERY_DTYPE))(lambda x: xp.isfinite(x))
+kernel("LogicalNot", host=Directly(np.logical_not, EVERY_DTYPE))(lambda x: xp.logical_not(x))
+kernel("IsFinite", host=Directly(np.isfinite, EVERY_DTYPE))(lambda x: xp.isfinite(x))
 kernel("IsInf")(lambda x: xp.isinf(x))
-kernel("IsNan", host=directly(np.isnan, EVERY_DTYPE))(lambda x: xp.isnan(x))
+kernel("IsNan", host=Directly(np.isnan, EVERY_DTYPE))(lambda x: xp.isnan(x))
 kernel("SignBit")(lambda x: xp.signbit(real_only(x)))
 
 
@@ -64,7 +64,7 @@ def select(condition: Array, x: Array, y: Array) -> Array:
     return lax.select(*broadcast(condition, x, y))
 
 
-@host_version("Select")
+@host_version("Select", any_size=True)
 def _select_on_host(condition: Spec, x: Spec, y: Spec) -> HostFunction | None:
     if condition.dtype is not dtypes.bool_ or x.dtype is not y.dtype or x.dtype not in EVERY_DTYPE:
         return None

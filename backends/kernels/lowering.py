@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from unified_api.core.graph import Graph, Node
-from unified_api.core.op import Op
+from unified_api.core.graph import Graph, Node, make_graph, needed_nodes
+from unified_api.core.op import PLAIN_OR_CAREFUL, Op
 
 _overrides: ContextVar[Mapping[str, Callable[..., Sequence[Any]]] | None] = ContextVar("kernels", default=None)
 
@@ -25,7 +25,7 @@ def kernels_replaced(overrides: Mapping[str, Callable[..., Sequence[Any]]]) -> I
 
 def lower(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
     """The graph's outputs for these JAX arrays or tracers."""
-    overrides = _overrides.get() or {}
+    overrides, graph = _overrides.get() or {}, with_one_pass(graph)
     extensions = _extensions(graph)
     ahead: dict[Node, Sequence[Any]] = {}
     values = list(arrays)
@@ -41,6 +41,31 @@ def lower(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
                 ahead[longest] = outputs
         values += outputs[: len(node.outputs)]
     return [values[slot] for slot in graph.outputs]
+
+
+def with_one_pass(graph: Graph) -> Graph:
+    """The graph with the careful one of each pair of backward passes, which is right for any input."""
+    if "careful" not in graph.derived:
+        graph.derived["careful"] = choosing(graph, 1)[0] if has_two_passes(graph) else None
+    return graph.derived["careful"] or graph  # type: ignore[no-any-return]
+
+
+def has_two_passes(graph: Graph) -> bool:
+    return any(node.signature.op is PLAIN_OR_CAREFUL for node in graph.nodes)
+
+
+def choosing(graph: Graph, position: int, *, gives_them: bool = False) -> tuple[Graph, int]:
+    """The graph with this input of each `PlainOrCareful`, and their count. With `gives_them` they are outputs too."""
+    chosen: dict[int, int] = {}
+    nodes = []
+    for signature, inputs, outputs in graph.nodes:
+        inputs = tuple([chosen.get(slot, slot) for slot in inputs])
+        if signature.op is PLAIN_OR_CAREFUL:
+            chosen[outputs[0]] = inputs[position]
+        else:
+            nodes.append(Node(signature, inputs, outputs))
+    results = [*[chosen.get(slot, slot) for slot in graph.outputs], *(chosen.values() if gives_them else ())]
+    return make_graph(list(enumerate(graph.input_specs)), needed_nodes(nodes, results)[0], results), len(chosen)
 
 
 def _extensions(graph: Graph) -> dict[Node, Node]:

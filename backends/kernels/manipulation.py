@@ -29,7 +29,7 @@ kernel("BroadcastTo")(lambda x, *, shape: broadcast_to(x, shape))
 kernel("ReverseV2")(lambda x, *, axis: lax.rev(x, axis))
 
 
-@kernel("Cast")
+@kernel("Cast", is_elementwise=True)
 def cast(x: Array, *, dtype: Any) -> Array:
     if dtype == dtypes.bool_:
         return lax.ne(x, xp.zeros_like(x))
@@ -49,26 +49,26 @@ def roll(x: Array, shift: Array, *, axis: int) -> Array:
 # On the host
 
 
-@host_version("Reshape")
+@host_version("Reshape", any_size=True)
 def _reshape_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
     # NumPy takes any negative size for -1.
     return operator.methodcaller("reshape", shape) if x.dtype in EVERY_DTYPE and min(shape, default=0) >= -1 else None
 
 
-@host_version("ExpandDims")
+@host_version("ExpandDims", any_size=True)
 def _expand_dims_on_host(x: Spec, *, axis: Any) -> HostFunction | None:
     if type(axis) is not int or not -x.ndim - 1 <= axis <= x.ndim:
         return None
-    at = axis % (x.ndim + 1)
-    return _reshape_on_host(x, shape=(*x.shape[:at], 1, *x.shape[at:]))
+    index = (*[slice(None)] * (axis % (x.ndim + 1)), None)
+    return operator.itemgetter(index) if x.dtype in EVERY_DTYPE else None
 
 
-@host_version("Transpose")
+@host_version("Transpose", any_size=True)
 def _transpose_on_host(x: Spec, *, perm: Sequence[int]) -> HostFunction | None:
     return operator.methodcaller("transpose", perm) if x.dtype in EVERY_DTYPE and min(perm, default=0) >= 0 else None
 
 
-@host_version("BroadcastTo")
+@host_version("BroadcastTo", any_size=True)
 def _broadcast_to_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
     if x.dtype not in EVERY_DTYPE or x.ndim > len(shape):
         return None
@@ -77,7 +77,7 @@ def _broadcast_to_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
     return lambda x: np.broadcast_to(x, shape)
 
 
-@host_version("Cast")
+@host_version("Cast", any_size=True)
 def _cast_on_host(x: Spec, *, dtype: Any) -> HostFunction | None:
     is_plain = dtypes.BOOLEAN <= dtypes.kind(x.dtype) <= dtypes.kind(dtype)
     return operator.methodcaller("astype", dtype) if is_plain else None

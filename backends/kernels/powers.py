@@ -11,8 +11,8 @@ from unified_api.backends.kernels.requirements import Is, Requirement
 from unified_api.backends.kernels.table import (
     FLOATS,
     Array,
+    Directly,
     HostFunction,
-    directly,
     host_version,
     kernel,
     require_inexact,
@@ -23,7 +23,7 @@ from unified_api.core.errors import InvalidArgumentError, InvalidTypeError
 from unified_api.core.handle import Handle
 from unified_api.core.spec import Spec
 
-kernel("Square", host=directly(np.square, FLOATS))(lambda x: xp.multiply(x, x))
+kernel("Square", host=Directly(np.square, FLOATS))(lambda x: xp.multiply(x, x))
 floating_unary("Sqrt", lax.sqrt)
 floating_unary("Rsqrt", lax.rsqrt)
 floating_unary("OneMinusSquare", lambda x: (1 - x) * (1 + x))
@@ -45,7 +45,7 @@ def integer_pow(x: Array, *, exponent: int) -> Array:
     return in_float32_at_least(lambda x: lax.integer_pow(x, exponent), x)
 
 
-@host_version("IntegerPow")
+@host_version("IntegerPow", any_size=True)
 def _integer_pow_on_host(x: Spec, *, exponent: int) -> HostFunction | None:
     if x.dtype not in FLOATS:
         return None
@@ -84,7 +84,7 @@ def _pow(x: Array, y: Array) -> Array:
 binary(
     "Pow",
     _pow,
-    host=directly(np.power, FLOATS, 2),
+    host=Directly(np.power, FLOATS),
     check=_check_exponent,
     checked=_signed_exponent,
     requires=lambda x, y: [_NONNEGATIVE],

@@ -57,14 +57,14 @@ def batch_matmul(
     return xp.asarray(product, a.dtype)
 
 
-@host_version("MatMul")
+@host_version("MatMul", any_size=True)
 def _matmul_on_host(a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False) -> HostFunction | None:
     return (
         _batch_matmul_on_host(a, b, transpose_a=transpose_a, transpose_b=transpose_b) if a.ndim == b.ndim == 2 else None
     )
 
 
-@host_version("BatchMatMul")
+@host_version("BatchMatMul", any_size=True)
 def _batch_matmul_on_host(
     a: Spec, b: Spec, *, transpose_a: bool = False, transpose_b: bool = False, sum_batch: bool = False
 ) -> HostFunction | None:
@@ -78,8 +78,7 @@ def _batch_matmul_on_host(
     if sum_batch:
         if a.ndim == 0 or b.ndim == 0 or not transpose_a or transpose_b:
             return None
-        left, right = (-1, a.shape[-1]), (-1, b.shape[-1])
-        return lambda a, b: product(a.reshape(left).T, b.reshape(right))
+        return lambda a, b: product(a.reshape(-1, a.shape[-1]).T, b.reshape(-1, b.shape[-1]))
     if transpose_a and a.ndim > 1:
         return (lambda a, b: product(a.mT, b.mT)) if transpose_b and b.ndim > 1 else lambda a, b: product(a.mT, b)
     return (lambda a, b: product(a, b.mT)) if transpose_b and b.ndim > 1 else product

@@ -20,6 +20,7 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
     widened,
 )
+from unified_api.core import dtypes
 from unified_api.core.dtypes import DType, ordinary_exponent
 from unified_api.core.spec import Spec
 
@@ -65,7 +66,7 @@ def rescale(x: Array) -> tuple[Array, Array]:
     return scaled, scale
 
 
-@host_version("Rescale")
+@host_version("Rescale", any_size=True)
 def _rescale_on_host(x: Spec) -> HostFunction | None:
     if x.dtype not in FLOATS or not x.size:
         return None
@@ -75,6 +76,26 @@ def _rescale_on_host(x: Spec) -> HostFunction | None:
         return (x, np.ones(x.shape, x.dtype)) if lies_within(np.abs(x), 1 / bound, bound) else on_numpy(rescale)(x)
 
     return run
+
+
+@kernel("NanIfExtreme")
+def nan_if_extreme(x: Array) -> Array:
+    """`x` wherever `Rescale` would give it the scale 1."""
+    require_inexact(x)
+    if dtypes.is_complex(x.dtype):
+        return x
+    size, bound = xp.abs(widened(x)), 2.0 ** ordinary_exponent(x.dtype)
+    return xp.where((size > bound) | (size < 1 / bound), np.array(np.nan, x.dtype), x)
+
+
+@host_version("NanIfExtreme", any_size=True)
+def _nan_if_extreme_on_host(x: Spec) -> HostFunction | None:
+    if x.dtype not in FLOATS or not x.size:
+        return None
+    bound, exactly = 2.0 ** ordinary_exponent(x.dtype), on_numpy(nan_if_extreme)
+    if not x.ndim:
+        return lambda x: x if 1 / bound <= abs(float(x)) <= bound else exactly(x)
+    return lambda x: x if lies_within(np.abs(x), 1 / bound, bound) else exactly(x)
 
 
 @kernel("JoinScales")
@@ -111,7 +132,7 @@ def multiply_no_nan(x: Array, y: Array) -> Array:
     return xp.where((y == 0) & ~xp.isfinite(x), y, x * y)
 
 
-@host_version("MulNoNan")
+@host_version("MulNoNan", any_size=True)
 def _multiply_no_nan_on_host(x: Spec, y: Spec) -> HostFunction | None:
     def run(x: HostArray, y: HostArray) -> HostArray:
         product = x * y

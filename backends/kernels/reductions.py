@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -103,7 +102,7 @@ reduction("Any", xp.any)
 reduction("All", xp.all)
 
 
-@host_version("Sum")
+@host_version("Sum", any_size=True)
 def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
     if x.dtype not in FLOATS:
         return None
@@ -113,19 +112,20 @@ def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> Host
     return lambda x: reducing.total(x, axes, keep_dims)
 
 
-@host_version("Mean")
+@host_version("Mean", any_size=True)
 def _mean_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
     total = _sum_on_host(x, axis=axis, keep_dims=keep_dims)
-    count = x.dtype.type(math.prod([x.shape[at] for at in reducing.axes_of(axis, x.ndim)]))
-    return total and (lambda x: total(x) / count)
+    if total is None or not x.size:
+        return None
+    return lambda x: (sums := total(x)) / (x.size // sums.size)
 
 
 def _extremum_on_host(ufunc: np.ufunc, x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
     return (lambda x: reducing.reduced(ufunc, x, axis, keep_dims)) if x.dtype in REALS else None
 
 
-host_version("Max")(functools.partial(_extremum_on_host, np.maximum))
-host_version("Min")(functools.partial(_extremum_on_host, np.minimum))
+host_version("Max", any_size=True)(functools.partial(_extremum_on_host, np.maximum))
+host_version("Min", any_size=True)(functools.partial(_extremum_on_host, np.minimum))
 
 
 @kernel("UnitVector")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -91,63 +91,62 @@ def _slice(start: int, count: int, step: int) -> slice:
     return slice(start - (count - 1) * step, start - 1 if start else None, step)
 
 
-def _indexer(window: _Window, sizes: Shape, starts: Sequence[Spec]) -> Callable[..., tuple[slice, ...]]:
-    """Gives the window as an index, from the starts that are inputs. They are moved into range, as XLA's are."""
-    index, moving = [], []
-    for axis, ((start, count, step), size) in enumerate(zip(window, sizes, strict=True)):
-        last_start = size - (count and (count - 1) * abs(step) + 1)
-        if not 0 <= (start or 0) <= last_start:
-            raise ValueError("the window must lie inside the array")
-        index.append(_slice(start or 0, count, step))
-        if start is None:
-            moving.append((axis, last_start, count, step))
+def _indexer(window: _Window, starts: Sequence[Spec]) -> Callable[..., tuple[slice, ...]]:
+    """Gives the window as an index, from an array's shape and the starts that are inputs.
+
+    Those are moved into range, as XLA's are.
+    """
+    fixed, extents = [_slice(start or 0, count, step) for start, count, step in window], _extents(window)
+    ends = [(start or 0) + extent for (start, _, _), extent in zip(window, extents, strict=True)]
+    moving = [(axis, extents[axis], count, step) for axis, (start, count, step) in enumerate(window) if start is None]
     # The starts that are attributes count as int32.
     dtype = starts[0].dtype if starts and len(starts) == len(window) else dtypes.int32
     if [(start.dtype, start.shape) for start in starts] != [(dtype, ())] * len(moving) or not dtypes.is_integer(dtype):
         raise TypeError("the starts must be integer scalars of one dtype")
-    fixed = tuple(index)
+    is_valid = all((start or 0) >= 0 for start, _, _ in window)
 
-    def moved(*starts: HostArray) -> tuple[slice, ...]:
-        index = list(fixed)
-        for start, (axis, last_start, count, step) in zip(starts, moving, strict=True):
-            index[axis] = _slice(min(max(start.__index__(), 0), last_start), count, step)
+    def index_for(sizes: Shape, starts: Sequence[HostArray]) -> tuple[slice, ...]:
+        if not is_valid or len(sizes) != len(ends) or True in map(operator.lt, sizes, ends):
+            raise ValueError("the window must lie inside the array")
+        index = fixed.copy()
+        for start, (axis, extent, count, step) in zip(starts, moving):  # noqa: B905
+            first = min(max(start.__index__(), 0), sizes[axis] - extent)
+            index[axis] = slice(first, first + count) if step == 1 else _slice(first, count, step)
         return tuple(index)
 
-    return moved if moving else lambda: fixed
+    return index_for
 
 
-@host_version("StridedSlice")
+@host_version("StridedSlice", any_size=True)
 def _strided_slice_on_host(x: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
     if x.dtype not in EVERY_DTYPE:
         return None
-    index = _indexer(window, x.shape, starts)
-    if arrays.is_sliver(math.prod(shape), x.size):
-        return lambda x, *starts: x[index(*starts)].copy().reshape(shape)
-    return lambda x, *starts: x[index(*starts)].reshape(shape)
+    index = _indexer(window, starts)
+    return lambda x, *starts: arrays.detached(x[index(x.shape, starts)], x).reshape(shape)
 
 
-@host_version("StridedSliceGrad")
+@host_version("StridedSliceGrad", any_size=True)
 def _strided_slice_grad_on_host(values: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
-    index, counts = _indexer(window, shape, starts), [count for _, count, _ in window]
+    index, counts = _indexer(window, starts), [count for _, count, _ in window]
 
     def run(values: HostArray, *starts: HostArray) -> HostArray:
         result = np.zeros(shape, values.dtype)
-        result[index(*starts)] = values.reshape(counts)
+        result[index(shape, starts)] = values.reshape(counts)
         return result
 
     return run if values.dtype in EVERY_DTYPE else None
 
 
-@in_place_version("TensorStridedSliceUpdate")
+@in_place_version("TensorStridedSliceUpdate", any_size=True)
 def _strided_slice_update_into(
     x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
 ) -> HostFunction | None:
-    index = _indexer(window, x.shape, starts)
+    index = _indexer(window, starts)
     if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
         return None
 
     def prepare(x: HostArray, values: HostArray, *starts: HostArray) -> arrays.Write | None:
         # Only axes of size 1 come and go, so this is a view.
-        return arrays.assignment(x[(*index(*starts), ...)].reshape(shape), ..., values)
+        return arrays.assignment(x[(*index(x.shape, starts), ...)].reshape(shape), ..., values)
 
     return prepare

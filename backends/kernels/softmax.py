@@ -148,7 +148,7 @@ def _places_of(classes: HostArray, count: int) -> HostArray:
     return np.arange(0, classes.size * count, count).reshape(classes.shape) + classes if classes.size > 1 else classes
 
 
-@host_version("Softmax")
+@host_version("Softmax", any_size=True)
 def _softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = False) -> HostFunction | None:
     def run(logits: HostArray) -> HostArray:
         # Finding the maximum of each short row would take longer than all the rest.
@@ -179,7 +179,7 @@ def _softmax_grad_on_host(gradients: Spec, softmax: Spec, *, axis: Axis = -1) ->
     return run if gradients is softmax and softmax.dtype in FLOATS and softmax.size > 1 else None
 
 
-@host_version("LogSoftmax")
+@host_version("LogSoftmax", any_size=True)
 def _log_softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = False) -> HostFunction | None:
     def of_vector(logits: HostArray) -> HostArray:
         top = logits.argmax()

@@ -171,15 +171,14 @@ def _finite_top(x: HostArray, axis: Axis) -> HostArray | None:
     return top if all(map(math.isfinite, arrays.extremes(top))) else None
 
 
-@host_version("LogSumExp")
+@host_version("LogSumExp", any_size=True)
 def _log_sum_exp_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
     if x.dtype not in FLOATS or not (x.size and x.ndim):
         return None
     axes = reducing.axes_of(axis, x.ndim)
-    shape = reducing.reduced_shape(x.shape, axes, keep_dims)
 
     def in_pairs(x: HostArray) -> HostArray:
-        return np.logaddexp.reduce(x, axes, np.float64).astype(x.dtype).reshape(shape)
+        return np.logaddexp.reduce(x, axes, np.float64, keepdims=keep_dims).astype(x.dtype)
 
     def shifted(x: HostArray) -> HostArray:
         top = _finite_top(x, axes)
@@ -187,12 +186,13 @@ def _log_sum_exp_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False)
             return on_numpy(log_sum_exp, axis=axis, keep_dims=keep_dims)(x)
         others = np.exp(x - top)
         others -= is_top
-        return (top + np.log1p(reducing.total(others, axes, True))).reshape(shape)
+        result = top + np.log1p(reducing.total(others, axes, True))
+        return result if keep_dims else result.squeeze(axes)
 
     return in_pairs if x.size <= _FEW_TERMS else shifted
 
 
-@host_version("LogSumExpSlope")
+@host_version("LogSumExpSlope", any_size=True)
 def _log_sum_exp_slope_on_host(x: Spec, *, axis: Axis = None) -> HostFunction | None:
     def run(x: HostArray) -> HostArray:
         top = _finite_top(x, axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,6 +102,16 @@ def _check_numerics(x: Handle, *, message: str = "") -> None:
 @kernel("CheckNumerics", check=_check_numerics, checked=lambda x, **attrs: (0,), requires=_finite)
 def check_numerics(x: Array, *, message: str = "") -> Array:
     return x
+
+
+@kernel("PlainOrCareful", is_elementwise=True)
+def plain_or_careful(plain: Array, careful: Array) -> Array:
+    return careful
+
+
+@kernel("AllFinite")
+def all_finite(*arrays: Array) -> Array:
+    return functools.reduce(xp.logical_and, [xp.all(xp.isfinite(x)) for x in arrays])
 
 
 @kernel("Require")

@@ -59,6 +59,10 @@ class Kernel:
     portable: Callable[..., Any] | None = None
     # `host(*specs, **attrs)`: a version for the host alone, or None where it has none for these inputs.
     host: HostVersion | None = None
+    # Whether the function that `host` gives serves all inputs of the same families, because it keeps no size of theirs.
+    any_size: bool = False
+    # Whether the result has the shape that the inputs broadcast to, and a dtype that depends on theirs alone.
+    is_elementwise: bool = False
     # `in_place(*specs, **attrs)`: the same, but its function only prepares to write the result into the first input,
     # which must be writable and C-contiguous. It gives the write, one call into C, or None if it cannot be done so.
     in_place: HostVersion = lambda *specs, **attrs: None
@@ -93,6 +97,8 @@ KERNELS: dict[str, Kernel] = {}
 def kernel(op_type: str, *, portable: bool = True, **options: Any) -> Callable[[_Function], _Function]:
     """Registers a kernel. One that uses JAX other than through `xp` and `lax` must say `portable=False`."""
     options.setdefault("slowness", 1 if portable and not options.get("is_foreign") else 10)
+    if isinstance(options.get("host"), Directly):
+        options.update(any_size=True, is_elementwise=True)
     # The others are a user's code, carry a graph, or are carried out by a backend.
     is_plain = not any(map(options.get, ("is_foreign", "infer", "forwards", "has_effects")))
 
@@ -120,26 +126,32 @@ def _with_standard_promotion(function: Callable[..., Any]) -> Callable[..., Any]
     return run
 
 
-def host_version(op_type: str) -> Callable[[_Function], _Function]:
+def host_version(op_type: str, *, any_size: bool = False) -> Callable[[_Function], _Function]:
     """Gives the op's kernel a version for the host alone: see `Kernel.host`. What it declines runs as before."""
 
     def register(version: _Function) -> _Function:
-        KERNELS[op_type] = dataclasses.replace(KERNELS[op_type], host=version)
+        KERNELS[op_type] = dataclasses.replace(
+            KERNELS[op_type], host=version, any_size=any_size or type(version) is Directly
+        )
         return version
 
     return register
 
 
-def directly(function: HostFunction, takes: Container[dtypes.DType], count: int = 1) -> HostVersion:
+@dataclass(frozen=True)
+class Directly:
     """A host version that is `function` itself, for one or two inputs of one of these dtypes."""
-    if count == 1:
-        return lambda x: function if x.dtype in takes else None
-    return lambda x, y: (
-        host_arrays.without_short_loops(function, x.shape, y.shape) if x.dtype is y.dtype and x.dtype in takes else None
-    )
+
+    function: HostFunction
+    takes: Container[dtypes.DType]
+
+    def __call__(self, x: Spec, y: Spec | None = None) -> HostFunction | None:
+        if x.dtype not in self.takes or (y and y.dtype is not x.dtype):
+            return None
+        return host_arrays.without_short_loops(self.function, x.shape, y.shape) if y else self.function
 
 
-def in_place_version(op_type: str) -> Callable[[_Function], _Function]:
+def in_place_version(op_type: str, *, any_size: bool = False) -> Callable[[_Function], _Function]:
     """Gives the op's kernel its `Kernel.in_place`, and a host version that does the same to a copy."""
 
     def register(in_place: _Function) -> _Function:
@@ -158,7 +170,7 @@ def in_place_version(op_type: str) -> Callable[[_Function], _Function]:
             prepare = in_place(*specs, **attrs)
             return prepare and run
 
-        KERNELS[op_type] = dataclasses.replace(KERNELS[op_type], host=on_a_copy, in_place=in_place)
+        KERNELS[op_type] = dataclasses.replace(KERNELS[op_type], host=on_a_copy, in_place=in_place, any_size=any_size)
         return in_place
 
     return register

@@ -65,7 +65,7 @@ def tanh_slope(x: Array, g: Array, *, scale: float = 1.0) -> Array:
     return in_float32_at_least(times_slope, x, g)
 
 
-@host_version("TanhSlope")
+@host_version("TanhSlope", any_size=True)
 def _tanh_slope_on_host(x: Spec, g: Spec, *, scale: float = 1.0) -> HostFunction | None:
     def run(x: HostArray, g: HostArray) -> HostArray:
         # NumPy's cosh is not vectorised everywhere, and its exp is.

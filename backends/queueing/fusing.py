@@ -10,11 +10,12 @@ from sys import getrefcount
 from typing import Any, NamedTuple
 
 from unified_api.backends.compiler.calls import opened_up
-from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, Program, program_of
+from unified_api.backends.compiler.programs import MOST_LOOSE_SCALARS, start
 from unified_api.backends.host.heap import release_freed_memory
-from unified_api.backends.queueing.handles import Launch, host_value, shared_arguments_of
+from unified_api.backends.queueing.handles import host_value, shared_arguments_of
+from unified_api.backends.queueing.launches import Attempt
 from unified_api.backends.queueing.runners import Pick
-from unified_api.core.graph import Node
+from unified_api.core.graph import Graph, Node
 from unified_api.core.handle import Literal
 
 _inputs = attrgetter("inputs")
@@ -29,24 +30,26 @@ _UNHELD = _references([object()])[0]
 
 
 class _Fused(NamedTuple):
-    program: Program
+    graph: Graph
+    # The positions in the batch of the handles that it serves.
+    wanted: frozenset[int]
     # The program's inputs, as positions among the handles from outside the batch, and those sent in a vector.
     arguments: Sequence[int]
-    packed: Sequence[int]
+    packed: tuple[int, ...]
     # The position in the batch of each handle that gets a value, and which of the program's outputs that is.
     results: Sequence[tuple[int, int]]
 
 
-# The programs for one sequence of ops, by how they are wired and which of their results are wanted.
-Family = dict[Any, _Fused]
+# The programs for one sequence of ops: a list for each way of wiring them, and a short cut by who holds what.
+Family = dict[Any, Any]
 _LARGEST_FAMILY = 64
 
 
-def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], bool]) -> Launch | None:
+def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], bool], queue: Any) -> Attempt | None:
     """None if there is no program for these handles, and should be none yet.
 
     Only a handle that something outside the batch refers to becomes an output; XLA need not store the others.
-    Should one of those be wanted after all, it still knows how to compute itself.
+    Should one of those be wanted after all, or the program fail, the handles still know how to compute themselves.
     """
     references = _references(batch)
     inputs = list(map(_inputs, batch))
@@ -60,31 +63,29 @@ def run_fused(batch: list[Any], family: Family, should_compile: Callable[[], boo
     # Handles of one array, such as a variable and a tape's read of it, share an argument.
     first_uses: dict[int, int] = {}
     sharing = tuple(map(first_uses.setdefault, map(id, arrays), count()))
-    layout = (wiring, sharing)
-    fused = family.get((references, layout))
+    fused = family.get((references, wiring, sharing))
     if fused is None:
-        uses = Counter(wiring)
+        # The journal holds a variable's earlier values only in case of a failure.
+        earlier = [numbers.get(x) for _, before, _ in queue.commits_in_flight for x in before]
+        uses = Counter(wiring) + Counter(earlier)
         wanted = frozenset(at for at, found in enumerate(references) if found > _UNHELD + uses[at])
-        fused = family.get((wanted, layout))
+        if len(family) > _LARGEST_FAMILY:
+            family.clear()
+        programs = family.setdefault((wiring, sharing), [])
+        fused = next((known for known in programs if wanted <= known.wanted), None)
         if fused is None:
             if not should_compile():
                 return None
             release_freed_memory()
             fused = _fuse(batch, outside, wiring, sharing, wanted, list(map(len, inputs)))
-        if len(family) > _LARGEST_FAMILY:
-            family.clear()
-        family[wanted, layout] = family[references, layout] = fused
-    program, arguments, packed, results = fused
+            programs.append(fused)
+        family[references, wiring, sharing] = fused
+    graph, _, arguments, packed, results = fused
+    arrays = list(map(arrays.__getitem__, arguments))
     for at in packed:
-        arrays[at] = host_value(outside[at])
-    outputs = program(list(map(arrays.__getitem__, arguments)))
-    launch = Launch(outputs)
-    for at, output in results:
-        handle = batch[at]
-        handle.device = outputs[output]
-        handle.source = launch
-        handle.inputs = None
-    return launch
+        arrays[at] = host_value(outside[arguments[at]])
+    outputs, careful = start(graph, arrays, "queue", packed)
+    return Attempt(outputs, [(batch[at], output) for at, output in results], careful, queue)
 
 
 def _fuse(
@@ -113,4 +114,4 @@ def _fuse(
     scalars = tuple(position for position, at in enumerate(arguments) if type(outside[at]) is Literal)
     packed = scalars if len(scalars) > MOST_LOOSE_SCALARS else ()
     results = list(zip(given, positions, strict=True))
-    return _Fused(program_of(graph, "queue", packed), arguments, [arguments[at] for at in packed], results)
+    return _Fused(graph, wanted, arguments, packed, results)

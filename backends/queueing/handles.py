@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from itertools import repeat
 from operator import attrgetter, is_not
-from time import perf_counter
-from typing import Any, NoReturn, Protocol
-from weakref import ref
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
+from unified_api.backends.compiler.forks import require_ready
 from unified_api.backends.queueing.journal import journal
+from unified_api.backends.queueing.launches import Attempt, Launch, SameAs, wait_for
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray, next_id
@@ -24,67 +23,26 @@ _USES_BEFORE_UPLOAD = 16
 _LARGE_BYTES = 1 << 16
 _new = object.__new__
 _device = attrgetter("device")
-_POLL_SECONDS = 200e-6 if (os.cpu_count() or 1) > 1 else 0
 
 
 def upload(array: Any) -> jax.Array:
+    require_ready()
     with jax.core.eval_context(), jax.enable_x64(dtypes.is_wide(array.dtype)):
         uploaded: jax.Array = jax.device_put(array)
     return uploaded
 
 
-def wait_for(array: Any) -> None:
-    """Falling asleep and waking take as long as a small program does, so this polls for a moment first."""
-    if not array.is_ready():
-        deadline = perf_counter() + _POLL_SECONDS
-        while not array.is_ready() and perf_counter() < deadline:
-            pass
-    array.block_until_ready()
-
-
 class Source(Protocol):
-    """Where a handle's value comes from: a queue, a launch or a failure."""
+    """Where a handle's value comes from: a queue, or one of launches.py."""
 
     def provide(self, handle: ImmediateHandle) -> None:
-        """Gives the handle its value, or raises."""
-
-
-class Launch:
-    """One run of an XLA program, whose outputs are ready together and fail together."""
-
-    __slots__ = ("_outputs", "has_succeeded")
-
-    def __init__(self, outputs: Sequence[Any]) -> None:
-        self._outputs = list(map(ref, outputs))
-        self.has_succeeded = False
-
-    def provide(self, handle: ImmediateHandle) -> None:
-        pass
-
-    def wait(self) -> None:
-        for reference in self._outputs:
-            output = reference()
-            if output is not None and hasattr(output, "is_ready") and not output.is_deleted():
-                wait_for(output)
-                self.has_succeeded = True
-                return
-
-
-class Failure:
-    """An op could not be computed. What depends on it shares its error."""
-
-    def __init__(self, error: Exception) -> None:
-        # The frames would keep alive the very arrays that memory ran out over.
-        self.error = error.with_traceback(None)
-
-    def provide(self, handle: ImmediateHandle) -> NoReturn:
-        raise self.error.with_traceback(None)
+        """Gives the handle its value or another source, or raises."""
 
 
 class ImmediateHandle(AbstractTensorHandle):
     """A value, as a NumPy array or scalar in `host`, a JAX array in `device`, or both.
 
-    While it has neither, it is the op `signature` on the handles in `inputs`. So a handle always knows how to
+    While it is queued, it is the op `signature` on the handles in `inputs`. So a handle always knows how to
     compute itself, whatever has happened to its queue, and computing it twice does no harm. That is why nothing
     here needs a lock, and why an interrupt or a signal handler finds no half-made state. `inputs` becomes None
     only after the value is there.
@@ -107,23 +65,23 @@ class ImmediateHandle(AbstractTensorHandle):
     def computed(self) -> Any:
         """The JAX array if there is one, and else the NumPy one."""
         while (value := self.device) is None and (value := self.host) is None:
-            if self.source is not None:
-                self.source.provide(self)
+            if (source := self.source) is not None:
+                source.provide(self)
         return value
 
     def on_host(self) -> Any:
         """The value for a host kernel. On a CPU, a view of a JAX array costs nothing."""
         value = self.host
         if value is None:
-            value = self.computed()
+            try:
+                self.wait()
+            except Exception:
+                journal.recover()
+                raise
             if self.host is not None:
                 return self.host
+            value = self.device
             if self.spec.is_inexact or dtypes.kind(self.spec.dtype) != dtypes.OPAQUE:
-                try:
-                    wait_for(value)
-                except Exception:
-                    journal.recover()
-                    raise
                 value = self.host = np.asarray(value)
         return value
 
@@ -141,15 +99,16 @@ class ImmediateHandle(AbstractTensorHandle):
     def is_ready(self) -> bool:
         """Whether `wait` would return, or raise, at once."""
         if self.device is None:
-            return self.inputs is None
+            source = self.source
+            if type(source) is SameAs:
+                return bool(source.original.is_ready())
+            return source.is_ready() if type(source) is Attempt else self.inputs is None
         return not hasattr(self.device, "is_ready") or bool(self.device.is_ready())
 
     def wait(self) -> None:
         """Raises if the value cannot be computed."""
-        if type(self.source) is Launch and self.source.has_succeeded:
-            return
         value = self.computed()
-        if self.host is None and hasattr(value, "is_ready"):
+        if self.source is not None and self.host is None and hasattr(value, "is_ready"):
             wait_for(value)
 
     def awaited(self) -> Sequence[Handle]:
@@ -176,6 +135,8 @@ class ImmediateHandle(AbstractTensorHandle):
             value = self.on_host()
             if journal.entries:
                 journal.settle()
+        if self.id > getattr(source := self.source, "last_cut", self.id):
+            source.cut()  # type: ignore[union-attr]
         if type(value) is not np.ndarray or not value.flags.c_contiguous:
             value = self.host = np.asarray(value, order="C")
         value.setflags(False)  # type: ignore[call-arg]  # the keyword doubles its time
@@ -204,12 +165,15 @@ def holding(spec: Spec, array: Any) -> ImmediateHandle:
 
 
 def copy_of(handle: Any) -> ImmediateHandle:
-    """A new handle for the value of one that has been computed, or of a literal."""
+    """A new handle for the value of one that is not queued, or of a literal."""
     if type(handle) is Literal:
         return ImmediateHandle(handle.spec, handle.host)
     copy = _new(ImmediateHandle)
     copy.spec, copy.id, copy.inputs = handle.spec, next_id(), None
-    copy.host, copy.device, copy.source = handle.host, handle.device, handle.source
+    source = handle.source
+    copy.host, copy.device, copy.source = handle.host, handle.device, source
+    if copy.device is None and copy.host is None and type(source) is not SameAs:
+        copy.source = SameAs(handle)
     return copy
 
 

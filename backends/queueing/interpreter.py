@@ -4,38 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import partial
 from operator import itemgetter
-from types import FunctionType
 from typing import Any
 
-import jax
 import numpy as np
 
-from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.executable import Executable
-from unified_api.backends.compiler.signatures import KernelSignature, known_signature
+from unified_api.backends.compiler.signatures import KernelSignature
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.kernels import find_kernel
+from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.backends.kernels.precision import taking_precision
-from unified_api.backends.queueing.handles import OWN_HANDLES, ImmediateHandle, host_value
+from unified_api.backends.kernels.table import FLOATS
+from unified_api.backends.queueing.handles import host_value
 from unified_api.core import dtypes
+from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph, graphs_in
-from unified_api.core.handle import AbstractTensorHandle
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION
-from unified_api.core.spec import Spec, spec_of
+from unified_api.core.spec import Spec
 
 HostFunction = Callable[..., Any]
 
-# What a kernel raises for inputs that it cannot take. Anything else comes from a signal handler, and passes.
-KERNEL_ERRORS = (
-    ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, NotImplementedError, TypeError,
-    ValueError, jax.errors.JaxRuntimeError,
-)  # fmt: skip
 # XLA may never have to store a value of this size, whereas the host stores every one.
-_MOST_ELEMENTS_AT_FIRST_SIGHT = 1 << 25
+_MOST_ELEMENTS = 1 << 25
+_MOST_ELEMENTS_IN_A_DOT = 10_000
+
+# By op and the families of its inputs, or their specs if the function depends on those. First the functions that give
+# one array and need no check of their inputs' values; then all of them, each with its check.
+plain_functions: Cache[HostFunction] = Cache(8192)
+_checked_functions: Cache[tuple[HostFunction | None, Any, bool]] = Cache(8192)
 
 # `QUIET.copy().run(function)` silences NumPy, which warns where XLA does not. Unlike `np.errstate`, it takes no
 # time, and no interrupt can leave it switched on.
@@ -85,7 +85,7 @@ def graph_function(graph: Graph) -> HostFunction:
     function: HostFunction | None = graph.derived.get("on host")
     if function is None:
         scope: dict[str, Any] = {}
-        exec("\n    ".join(_source_of(graph, scope)), scope)
+        exec("\n    ".join(_source_of(with_one_pass(graph), scope)), scope)
         function = graph.derived["on host"] = scope.pop("run")
     return function
 
@@ -106,44 +106,62 @@ def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
     yield f"return ({names(graph.outputs)}{',' * bool(graph.outputs)})"
 
 
-def try_on_host(
-    op: Op, inputs: Sequence[Any], specs: Sequence[Spec], *, makes_signature: bool
-) -> tuple[KernelSignature | None, list[Any]] | None:
-    """Runs an op on specs that are new, and learns those of its outputs from the result, so that JAX never sees them.
+def at_once(key: tuple[Any, ...], inputs: Sequence[Any], checks: bool) -> Any:
+    """Runs an op on the host, with no signature: its result tells its shapes. `key` is the op and the inputs' specs.
 
-    None if the host cannot or should not run it. JAX then finds the specs, or words the error.
+    None if the host cannot or should not run it. JAX then finds the shapes, or words the error.
     """
-    kernel = find_kernel(op.type)
-    if kernel.forwards or kernel.has_effects or op.is_transient or (op.attrs and graphs_in(op)):
+    op, specs = key[0], key[1:]
+    by_family = (op, *[spec.family for spec in specs])
+    found = _checked_functions.get(by_family) or _checked_functions.get(key)
+    if (found is None or max([spec.size for spec in specs], default=0) > _MOST_ELEMENTS) and _may_be_huge(op, inputs):
         return None
-    if _may_be_huge(op, inputs):
+    function, check, any_size = found or _find(op, specs)
+    if function is None:
         return None
-    if PRECISION in op.attrs:
-        kernel = taking_precision(kernel)
     arrays = list(map(host_value, inputs))
     try:
-        function = kernel.on_host(*specs, **op.attrs)
-        if function is None:
-            return None
         result = QUIET.copy().run(function, *arrays)
-    except KERNEL_ERRORS:
+    except Exception as error:
+        if isinstance(error, MemoryError) or not fails_again(error, function, arrays):
+            raise
         return None
-    outputs = []
-    for value in result if isinstance(result, tuple | list) else (result,):
-        outputs.append(ImmediateHandle(spec_of(value.shape, value.dtype), value))
-    if kernel.check and kernel.checked(*specs, **op.attrs):
-        kernel.check(*inputs, **op.attrs)
-    counters.ops_on_host += 1
-    if not makes_signature:
-        return None, outputs
-    signature = known_signature(op, specs, [output.spec for output in outputs])
-    is_wrapped = len(outputs) == 1 and isinstance(result, tuple | list)
-    signature.on_host = partial(_only, function) if is_wrapped else function
-    return signature, outputs
+    if check is not None and checks:
+        check(*inputs, **op.attrs)
+    if found is None:
+        _checked_functions.put(by_family if any_size else key, (function, check, any_size))
+        if check is None and not isinstance(result, tuple | list):
+            plain_functions.put(by_family if any_size else key, function)
+    return result
+
+
+def _find(op: Op, specs: Sequence[Spec]) -> tuple[HostFunction | None, Any, bool]:
+    kernel = find_kernel(op.type)
+    if kernel.forwards or kernel.has_effects or op.is_transient or (op.attrs and graphs_in(op)):
+        return None, None, False
+    any_size = kernel.any_size or (kernel.host is None and kernel.portable is not None)
+    if PRECISION in op.attrs:
+        kernel = taking_precision(kernel)
+    look_up = partial(kernel.on_host, *specs, **op.attrs)
+    try:
+        return look_up(), kernel.check if kernel.check and kernel.checked(*specs, **op.attrs) else None, any_size
+    except Exception as error:
+        if not fails_again(error, look_up, ()):
+            raise
+        return None, None, False
+
+
+def fails_again(error: Exception, function: HostFunction, arrays: Sequence[Any]) -> bool:
+    """Whether the error was the function's own. One that does not come again was a signal handler's, and must pass."""
+    try:
+        QUIET.copy().run(function, *arrays)
+    except type(error):
+        return True
+    return False
 
 
 def _may_be_huge(op: Op, inputs: Sequence[Any]) -> bool:
-    limit, product = _MOST_ELEMENTS_AT_FIRST_SIGHT, 1
+    limit, product = _MOST_ELEMENTS, 1
     for handle in inputs:
         product *= handle.spec.size or 1
         if handle.spec.size > limit and handle.device is None and (handle.host is None or 0 in handle.host.strides):
@@ -160,29 +178,11 @@ def _may_be_huge(op: Op, inputs: Sequence[Any]) -> bool:
     return size > limit and all(size > handle.spec.size for handle in inputs)
 
 
-class HostInterpreter:
-    """The `Interpreter` of an immediate context that uses the host."""
-
-    handle = ImmediateHandle
-
-    def function(self, graph: Graph, constants: Sequence[Any] = ()) -> HostFunction:
-        run = graph_function(graph)
-        return FunctionType(run.__code__, run.__globals__, argdefs=tuple(constants)) if constants else run
-
-    def arrays(self, handles: Sequence[Any]) -> list[Any] | None:
-        if any(issubclass(kind, AbstractTensorHandle) for kind in {*map(type, handles)} - OWN_HANDLES):
-            return None
-        return [x if type(x) not in OWN_HANDLES else x.on_host() if (v := x.host) is None else v for x in handles]
-
-    def run(self, work: Callable[[], Any]) -> Any:
-        span, before = timeline.Span() if timeline.listeners else None, counters.ops_on_host
-        # A user's rule may run in it, and must find the user's own settings.
-        quiet = copy_context()
-        quiet.run(np.seterr, all="ignore")
-        result = quiet.run(work)
-        if span:
-            span.end(timeline.HOST, [(None, counters.ops_on_host - before, 1)])
-        return result
-
-    def count(self, ops: int) -> None:
-        counters.ops_on_host += ops
+def is_finite(array: Any) -> bool:
+    """It may also say no to finite numbers whose squares overflow. A dot product is the quickest way to see."""
+    if array.dtype not in FLOATS:
+        return bool(np.isfinite(array).all())
+    if array.size > _MOST_ELEMENTS_IN_A_DOT:  # BLAS would share the work between threads
+        return bool(np.isfinite(np.einsum("i->", array.ravel("K"))))
+    flat = array.ravel("K")
+    return math.isfinite(flat.dot(flat))

@@ -1,94 +1,140 @@
-"""When a queue becomes an XLA program: once running it op by op has lost the time that compiling it would take.
+"""When a step is compiled: once running it op by op has lost the time that compiling it would take.
 
-All times are estimates from counts and sizes. No clock is read, so a program makes the same choices, and gives
-the same bits, in every run.
+A step is what a thread runs between two cuts: a tape opens, or a new value is read. All times are estimates from counts
+and sizes. No clock is read, so a program makes the same choices, and gives the same bits, in every run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 from unified_api.backends.compiler.executable import default_device
+from unified_api.backends.compiler.forks import process
+from unified_api.backends.compiler.signatures import COST_OF_OP, KernelSignature, known_signature
 from unified_api.core.caches import Cache
-from unified_api.core.graph import Graph
+from unified_api.core.op import Op
+from unified_api.core.spec import Spec
 
 # In seconds, from a CPU. Only their ratios matter; each signature has its own `cost` on the host.
-_LAUNCH = 60e-6
-_LAUNCH_KERNEL = 10e-6
-_COMPILE = 0.03
-_COMPILE_KIND_OF_OP = 0.024
-_COMPILE_OP = 0.001
-# Losses count more for a training step, which is likely to come back very often, and for large values, which
-# cost memory as well. Without a host, each kernel has been compiled too.
+_LAUNCH, _LAUNCH_KERNEL = 60e-6, 10e-6
+_COMPILE, _COMPILE_KIND_OF_OP, _COMPILE_OP = 0.03, 0.024, 0.001
+# Losses count more for a training step, which is likely to come back very often, and for large values, which cost
+# memory as well.
 _WEIGHT_OF_LASTING_LOSS = 2.5
-# A training step is compiled after this many runs, however small it is: on the host, and without one.
-_MOST_STEPS_ON_HOST = 300
-_MOST_STEPS_AS_KERNELS = 2
-# A kernel that turns up in one new program after another should get its own executable.
+# A training step is compiled after this many runs, however small it is.
+_MOST_RUNS = 300
+# Most steps that come twice do so by chance, and are not worth a closer look.
+_RUNS_BEFORE_ESTIMATE = 3
+# Without a host: a kernel that turns up in one new program after another should get its own executable.
 _MOST_PASSED_OVER = 3
-_COST_TO_STAND_ALONE, _MOST_PREDECESSORS = 4e-3, 16
-
-_cost, _serial = attrgetter("cost"), attrgetter("serial")
+_LONG_KEY = 3000
 
 
 class Policy:
     def __init__(self, *, host: bool) -> None:
         self._host = host
-        # By the hash of a queue's ops: the share of its compilation that is paid for, and how long that takes.
-        self._accounts: Cache[list[float]] = Cache(4096)
-        self._predecessors: Cache[set[int]] = Cache(64)
+        # What belongs to a step that recurs: signatures by op and input specs, and the keys given to `recurs`.
+        self.hot: Cache[Any] = Cache(1 << 15)
+        # By step: how often it has run, and how often it must.
+        self._accounts: Cache[list[float]] = Cache(300_000)
+        # The compilations that have been paid for and are yet to be made.
+        self._paid = 0
 
     @cached_property
     def uses_host(self) -> bool:
         # Asked late, since it starts JAX's backends, which an import must not.
         return self._host and default_device().platform == "cpu"
 
-    def should_stand_alone(self, calls: Graph, before: Iterable[Any]) -> bool:
-        """Whether these ops are costly and keep coming after different ones, as an update does when shapes change."""
-        cost = calls.derived.get("cost")
-        if cost is None:
-            cost = calls.derived["cost"] = sum([_cost(node.signature) for node in calls.nodes])
-        if cost < _COST_TO_STAND_ALONE:
-            return False
-        known = self._predecessors.get(calls) or self._predecessors.put(calls, set())
-        if len(known) < _MOST_PREDECESSORS:
-            known.add(hash(tuple(map(_serial, before))))
-        return len(known) >= _MOST_PREDECESSORS
+    def note_step(self, log: Sequence[Any], batches: Sequence[Any], is_training: bool, is_costly: bool = False) -> None:
+        """Counts one more run of what `Queue.log` lists. Once that has paid for a compilation, its ops are queued."""
+        account = self._account(tuple(log))
+        if account[0] == 1:
+            # A costly part may recur although the whole does not, as an optimiser's update does when shapes change.
+            for batch in batches:
+                if len(batch) < len(log) and _lost(batch) > _COMPILE / 10:
+                    self.note_step(batch, (), is_training)
+        if not account[1] and (is_costly or account[0] >= _RUNS_BEFORE_ESTIMATE):
+            account[1] = self.runs_needed([x for x in _logged(log) if type(x) is not tuple], is_training)
+        if 0 < account[1] <= account[0] and not process.has_lost_xla:
+            account[0] = 1
+            self._paid += 1
+            for found in _logged(log):
+                self.hot.put(found if type(found) is tuple else (found.op, *found.input_specs), found)
 
-    def should_compile(self, signatures: Sequence[Any], is_step: bool) -> bool:
-        """Counts one more run of these ops. `is_step` says that they take a gradient or change a weight."""
-        lost = sum(map(_cost, signatures)) - _LAUNCH
+    def is_hot(self, key: Any) -> bool:
+        if self.uses_host:
+            return bool(self.hot) and key in self.hot
+        # Everything is compiled here, so there is nothing to wait for, unless the step takes many programs.
+        return len(key) < _LONG_KEY or self._account((key,))[0] > 1
+
+    def runs_needed(self, signatures: Sequence[Any], is_training: bool) -> float:
+        # Queueing a small op costs as much as running it. It is the backward pass that a compiled step saves.
+        lost = _lost(signatures) - (0 if is_training else COST_OF_OP * len(signatures))
+        if is_training and lost < _COMPILE:
+            return min(_compile_time(signatures) / max(_WEIGHT_OF_LASTING_LOSS * lost, 1e-9), _MOST_RUNS)
+        weight = _WEIGHT_OF_LASTING_LOSS if lost >= _COMPILE else 1
+        return _compile_time(signatures) / (weight * lost) if lost > 0 else math.inf
+
+    def should_compile(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
+        """Whether queued ops that have no program should get one."""
         if not self.uses_host:
-            kernels = list(_kernels_in(signatures))
-            missing = {k for k in kernels if k.executable is None and k.times_passed_over < _MOST_PASSED_OVER}
-            lost += len(kernels) * _LAUNCH_KERNEL + len(missing) * _COMPILE
-            if len(kernels) < 2:
-                return False
-        if lost <= 0 and not is_step:
+            return self._beats_kernels(signatures, is_training)
+        lost = _lost(signatures)
+        if lost >= _COMPILE and self.runs_needed(signatures, is_training) <= 1:
+            return True
+        # Another path through the same ops should not get the compilation that one has paid for.
+        return self._paid > 0 and (lost > 0 or is_training) and self._account((None, *signatures))[0] > 1
+
+    def note_compilation(self) -> None:
+        self._paid = max(self._paid - 1, 0)
+
+    def _beats_kernels(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
+        """Without a host the other way is kernel by kernel, and each of those must be compiled too."""
+        kernels = list(_kernels_in(signatures))
+        if len(kernels) < 2:
             return False
-        identity = hash(tuple(map(_serial, signatures)))
-        account = self._accounts.get(identity)
-        if account is None:
-            account = self._accounts.put(identity, [0.0, 0.0])
-            if lost < _COMPILE:
-                return False  # most queues never come back, so this saves looking into them
-        account[1] = account[1] or _compile_time(signatures)
-        least = 1 / (_MOST_STEPS_ON_HOST if self.uses_host else _MOST_STEPS_AS_KERNELS - 1)
-        weight = _WEIGHT_OF_LASTING_LOSS if is_step or lost >= _COMPILE or not self.uses_host else 1
-        account[0] += max(weight * lost / account[1], least * is_step if lost < _COMPILE else 0)
-        if account[0] < 1:
+        missing = {k for k in kernels if k.executable is None and k.times_passed_over < _MOST_PASSED_OVER}
+        lost = _lost(signatures) + len(kernels) * _LAUNCH_KERNEL + len(missing) * _COMPILE
+        runs = self._account(signatures)[0]
+        if _WEIGHT_OF_LASTING_LOSS * lost * runs < _compile_time(signatures) and not (is_training and runs > 1):
             return False
-        account[0] = 0.0
-        if not self.uses_host:
-            for kernel in missing:
-                kernel.times_passed_over += 1
+        for kernel in missing:
+            kernel.times_passed_over += 1
         return True
 
+    def _account(self, step: tuple[Any, ...]) -> list[float]:
+        account = self._accounts.get(step)
+        if account is None:
+            account = self._accounts.put(step, [0, 0], len(step) + sum([len(x) for x in step if type(x) is tuple]) + 30)
+        account[0] += 1
+        return account
 
-def _kernels_in(signatures: Sequence[Any]) -> Iterator[Any]:
+
+def _logged(log: Sequence[Any]) -> Iterator[Any]:
+    """The signatures and the keys in a log."""
+    at = 0
+    while at < len(log):
+        first, start = log[at], at + 1
+        at += 1
+        if type(first) is not Op:
+            yield first
+            continue
+        while at < len(log) and type(log[at]) is Spec:
+            at += 1
+        specs, count = log[start:at], 1
+        if at < len(log) and type(log[at]) is int:
+            count, at = log[at], at + 1
+        yield known_signature(first, specs[:-count], specs[-count:])
+
+
+def _lost(signatures: Sequence[Any]) -> float:
+    return float(sum([signature.cost for signature in signatures])) - _LAUNCH
+
+
+def _kernels_in(signatures: Sequence[Any]) -> Iterator[KernelSignature]:
     for signature in signatures:
         if signature.size and signature.op.type == "Call":
             yield from _kernels_in([node.signature for node in signature.op.attrs["graph"].nodes])

@@ -7,25 +7,36 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import count, repeat
 from operator import attrgetter, call
 from typing import Any
-from weakref import ref
+from weakref import finalize, ref
 
 import jax
 
 from unified_api.backends.compiler import timeline
+from unified_api.backends.compiler.forks import process
 from unified_api.backends.compiler.signatures import KernelSignature
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.kernels.precision import is_same_on_a_cpu
 from unified_api.backends.queueing.fusing import Family, run_fused
-from unified_api.backends.queueing.handles import Failure, ImmediateHandle, Launch
-from unified_api.backends.queueing.interpreter import KERNEL_ERRORS, QUIET
-from unified_api.backends.queueing.journal import Entry, journal
+from unified_api.backends.queueing.handles import ImmediateHandle
+from unified_api.backends.queueing.interpreter import QUIET
+from unified_api.backends.queueing.journal import Commit, journal
+from unified_api.backends.queueing.launches import Attempt, Launch
 from unified_api.backends.queueing.policy import Policy
-from unified_api.backends.queueing.runners import picks, run_kernels, run_on_host, with_waiting_ancestors
+from unified_api.backends.queueing.runners import (
+    is_failure,
+    is_queued,
+    picks,
+    run_kernels,
+    run_on_host,
+    with_waiting_ancestors,
+)
 from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, Place, next_id
+from unified_api.core.op import Op
 
 # Compile time grows faster than a program's length. Past the soft limit the queue is cut where its first
 # op comes round again, so that a loop gives the same few programs over and over.
@@ -33,6 +44,10 @@ SOFT_LIMIT = 900
 _HARD_LIMIT = 1200
 # A waiting op keeps its inputs alive. The queue runs when this much has been computed or brought in behind it.
 _MOST_BYTES_KEPT = 1 << 26
+# A few ops that prepare a step's inputs are better fused with it than run on their own.
+_LONGEST_PRELUDE = 16
+# In items, of which an op has about four.
+_LONGEST_LOG, _LONGEST_LOG_OF_A_TAPE = 3 * SOFT_LIMIT, 100_000
 
 # It makes an object in a third of the time that its constructor takes.
 _new = object.__new__
@@ -50,23 +65,57 @@ class Programs:
     def __init__(self, *, host: bool) -> None:
         self.policy = Policy(host=host)
         self.families: Cache[Family] = Cache(100_000)
+        # The queues of threads that have ended. A new thread goes on with one, so that its ops do not wait for ever.
+        self.abandoned: list[Queue] = []
 
 
 class Queue:
-    """Holds its handles weakly, so that a result which nobody wants is never computed."""
+    """It also keeps the log of the present step, from which the policy learns what recurs.
+
+    It holds its handles weakly, so that a result which nobody wants is never computed.
+    """
 
     def __init__(self, programs: Programs, device: Any = None) -> None:
         self._programs = programs
         self._device = device
+        self.thread = threading.get_ident()
         self.waiting: list[ref[ImmediateHandle]] = []
         self.load = 0
         # The JAX setting under which the waiting ops were called, and so must run.
         self.precision: str | None = None
-        self.is_step = False
-        self.assignments: Entry | None = None
-        self.launches: deque[Launch] = deque(maxlen=64)
+        # The assignments of waiting values, and those of the batch that is being run.
+        self.commits: list[Commit] = []
+        self.commits_in_flight: list[Commit] = []
+        self.launches: deque[Launch | Attempt] = deque(maxlen=64)
+        self._attempt: Attempt | None = None
         self._bytes_kept = 0
         self._first: Any = None
+        # What the host has run since the last cut. An op that ran at once is there as the op, the specs of its inputs
+        # and outputs, and the number of outputs if that is not 1; one that waited, as its signature.
+        self.log: list[Any] = []
+        self.log_limit = _LONGEST_LOG
+        self._batches: list[tuple[Any, ...]] = []
+        # Handles with larger ids belong to the present step.
+        self.last_cut = next_id()
+        # Whether the step takes a gradient or changes a weight.
+        self.is_training = False
+
+    def cut(self, *, opens_tape: bool = False, is_costly: bool = False) -> None:
+        """Ends the step."""
+        if self.waiting and not (opens_tape and self.load <= _LONGEST_PRELUDE and not self.commits):
+            self.flush()
+        log, batches, is_training = self.log, self._batches, self.is_training
+        self.log, self._batches, self.is_training, self.last_cut = [], [], False, next_id()
+        self.log_limit = _LONGEST_LOG_OF_A_TAPE if opens_tape else _LONGEST_LOG
+        if log:
+            self._programs.policy.note_step(log, batches, is_training, is_costly)
+
+    def cut_long_step(self, op: Op) -> None:
+        """For a loop that reads nothing. Cut where its first op comes round again, it gives the same step each time."""
+        if self.log_limit > _LONGEST_LOG:
+            self.log.clear()  # no program could hold it
+        elif op is self.log[0] or len(self.log) > 2 * _LONGEST_LOG:
+            self.cut(is_costly=sum(map(getattr, self.log, repeat("nbytes"), repeat(0))) > _MOST_BYTES_KEPT)
 
     def append(self, signature: KernelSignature, inputs: Sequence[Handle]) -> list[ImmediateHandle]:
         if self.load + signature.size > SOFT_LIMIT or self.precision is not matmul_precision.value:
@@ -97,45 +146,48 @@ class Queue:
         if self._first is None and load > SOFT_LIMIT:
             self._first = next(map(_signature, _alive(self.waiting)), signature)
         if load > _HARD_LIMIT or signature is self._first or self.precision != matmul_precision.value:
-            self.flush()
+            self.flush(is_full=True)
         self.precision = matmul_precision.value
 
-    def make_way_for(self, calls: Graph) -> None:
-        """Runs what waits, if these ops are better off as a program of their own."""
-        before = map(_signature, _alive(self.waiting))
-        if self.waiting and self._programs.policy.should_stand_alone(calls, before):
-            self.flush()
-
-    def note_bytes(self, count: int) -> None:
+    def note_bytes(self, size: int) -> None:
         """Tells of a new array, which the waiting ops may come to keep alive."""
         if self.waiting:
-            self._bytes_kept += count
+            self._bytes_kept += size
             if self._bytes_kept > _MOST_BYTES_KEPT:
                 self.flush()
 
     def provide(self, handle: ImmediateHandle) -> None:
-        if self.waiting:
+        # Running another thread's queue could lead to a third one's, and so on past Python's depth of calls.
+        if self.waiting and self.thread == threading.get_ident():
             self.flush()
-        if handle.inputs is not None:
-            # A flush that was interrupted, or that is still running, has taken it off the queue.
+        if is_queued(handle):
+            # It is another thread's, or its program has failed, or a flush that was interrupted has taken it off.
             self._run_singly(with_waiting_ancestors(handle))
 
-    def flush(self) -> None:
-        waiting, assignments, is_step = self.waiting, self.assignments, self.is_step
-        self.waiting, self.assignments, self.is_step, self._first = [], None, False, None
+    def flush(self, *, is_full: bool = False) -> None:
+        waiting, commits = self.waiting, self.commits
+        self.waiting, self.commits, self.commits_in_flight, self._first = [], [], commits, None
         self.load = self._bytes_kept = 0
         try:
             if self._device is None and self.precision is matmul_precision.value and not is_debugging():
-                was_fused = self._run(waiting, is_step)
+                was_fused = self._run(waiting, is_full)
             else:
                 with self._settings():
-                    was_fused = self._run(waiting, is_step)
+                    was_fused = self._run(waiting, is_full)
         finally:
-            if assignments is not None:
-                journal.add(assignments)
+            self.commits_in_flight = []
+            if commits:
+                journal.add(commits)
         # What has only just been launched is not worth asking about.
         if journal.entries and (len(journal.entries) > 1 or not was_fused):
             journal.settle()
+
+    def note_attempt(self, attempt: Attempt) -> None:
+        """An attempt keeps its inputs until it is finished, so only the newest is left running."""
+        earlier, self._attempt = self._attempt, attempt
+        self.launches.append(attempt)
+        if earlier is not None:
+            earlier.wait()
 
     def _settings(self) -> ExitStack:
         settings = ExitStack()
@@ -146,34 +198,40 @@ class Queue:
             settings.enter_context(jax.default_device(self._device))
         return settings
 
-    def _run(self, waiting: list[ref[ImmediateHandle]], is_step: bool) -> bool:
+    def _run(self, waiting: list[ref[ImmediateHandle]], is_full: bool) -> bool:
         """Says whether they ran as one program."""
         batch = list(filter(None, map(call, waiting)))
         signatures = tuple(map(_signature, batch))
-        programs = self._programs
-        family = programs.families.get(signatures)
-        launch = None
-        if family is not None:
-            launch = self._fuse(batch, family, partial(programs.policy.should_compile, signatures, is_step))
-        elif batch and programs.policy.should_compile(signatures, is_step):
-            launch = self._fuse(batch, programs.families.put(signatures, {}, len(signatures) + 100), lambda: True)
-        if launch is None:
-            del batch  # or it would keep every intermediate value until the end
-            self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
-        else:
-            self.launches.append(launch)
-        return launch is not None
+        policy, families = self._programs.policy, self._programs.families
+        family, attempt = families.get(signatures), None
 
-    def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Launch | None:
+        def should_compile() -> bool:
+            is_due = family is None or policy.should_compile(signatures, self.is_training)
+            if is_due and not is_full:  # the rest of a long step is still to come
+                policy.note_compilation()
+            return is_due
+
+        if not process.has_lost_xla and (family or (batch and policy.should_compile(signatures, self.is_training))):
+            family = family or None
+            attempt = self._fuse(batch, family or families.put(signatures, {}, len(signatures) + 100), should_compile)
+        if attempt is not None:
+            self.is_training &= is_full
+            self.note_attempt(attempt)
+            return True
+        del batch  # or it would keep every intermediate value until the end
+        if policy.uses_host and len(self.log) < _LONGEST_LOG_OF_A_TAPE:
+            self._batches.append(ops := tuple([signature for signature in signatures if signature.size]))
+            self.log += ops
+        self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
+        return False
+
+    def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Attempt | None:
+        run = partial(run_fused, batch, family, should_compile, self)
         try:
-            if timeline.listeners:
-                launch: Launch | None = timeline.timed_program(partial(run_fused, batch, family, should_compile), batch)
-                return launch
-            return run_fused(batch, family, should_compile)
+            return timeline.timed_program(run, batch) if timeline.listeners else run()  # type: ignore[no-any-return]
         except Exception as error:
             # Op by op, only what depends on the failure is spoilt.
-            inputs = [x for handle in batch for x in handle.inputs or ()]
-            if isinstance(error, KERNEL_ERRORS) or Failure in {type(getattr(x, "source", None)) for x in inputs}:
+            if is_failure(error, [x for handle in batch for x in handle.inputs or ()]):
                 return None
             raise
 
@@ -186,6 +244,13 @@ class Queue:
             QUIET.copy().run(run_on_host, handles)
         else:
             self.launches += run_kernels(handles)
+
+    def finish(self) -> None:
+        """Runs what waits, so that no op of this queue holds its inputs any more."""
+        if self.waiting:
+            self.flush()
+        if self._attempt is not None:
+            self._attempt.wait()
 
     def wait(self) -> None:
         while self.launches:
@@ -201,7 +266,13 @@ class Queues(threading.local):
 
     def __init__(self, programs: dict[Place | None, Programs]) -> None:
         self._programs = programs
-        self.queue = Queue(programs[None])
+        try:
+            self.queue = programs[None].abandoned.pop()
+            self.queue.thread = threading.get_ident()
+        except IndexError:
+            self.queue = Queue(programs[None])
+        self._lifetime: set[None] = set()
+        finalize(self._lifetime, programs[None].abandoned.append, self.queue).atexit = False
         self.others: dict[Place, Queue] = {}
 
     def at(self, place: Place, device: Any) -> Queue:
@@ -210,22 +281,28 @@ class Queues(threading.local):
         return self.others[place]
 
     def launched(
-        self, source: Any, arrays: Sequence[Any], span: timeline.Span | None = None
+        self, source: Any, arrays: Sequence[Any], span: timeline.Span | None = None, attempt: Any = None
     ) -> Sequence[ImmediateHandle]:
-        """Handles for the outputs of a signature or a graph that has been run without waiting."""
-        queue, launch = self.queue, Launch(arrays)
-        queue.launches.append(launch)
+        """Handles for the outputs of a signature or a graph that has been run without waiting.
+
+        With `attempt`, which makes an `Attempt` of the outputs and their takers, they wait for that.
+        """
+        queue, outputs = self.queue, []
+        launch = None if attempt else Launch(arrays)
         if source.has_effects:
             jax.effects_barrier()
-        if span:
-            launch.wait()
-            span.end(timeline.PROGRAM if type(source) is Graph else timeline.KERNELS, [(None, source.size, 1)])
-        outputs = []
         for spec, array in zip(source.output_specs, arrays):  # noqa: B905  (`strict` would double the time)
             output = _new(ImmediateHandle)
-            output.spec, output.id, output.device, output.source = spec, next_id(), array, launch
+            output.spec, output.id, output.device, output.source = spec, next_id(), launch and array, launch
             output.host = output.inputs = None
             outputs.append(output)
+        if launch:
+            queue.launches.append(launch)
+        else:
+            queue.note_attempt(attempt(arrays, list(zip(outputs, count()))))
+        if span:
+            queue.launches[-1].wait()
+            span.end(timeline.PROGRAM if type(source) is Graph else timeline.KERNELS, [(None, source.size, 1)])
         if queue.waiting:
             queue.note_bytes(sum([spec.nbytes for spec in source.output_specs]))
         return outputs

@@ -6,18 +6,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from unified_api.backends.compiler.programs import run_kernel
-from unified_api.backends.queueing.handles import Failure, Launch, arguments_of, host_value
-from unified_api.backends.queueing.interpreter import KERNEL_ERRORS, host_function
+from unified_api.backends.queueing.handles import arguments_of, host_value
+from unified_api.backends.queueing.interpreter import fails_again, host_function
+from unified_api.backends.queueing.launches import RUNTIME_ERRORS, Attempt, Failure, Launch, SameAs
+from unified_api.core.errors import Error
 
 
 class Pick:
     """An op with several outputs is one hidden handle for them all, and then one with such a signature for each."""
 
-    size, cost, on_host = 0, 0.0, None
+    size, cost = 0, 0.0
 
     def __init__(self, position: int) -> None:
         self.position = position
-        self.serial = ~position
 
 
 _picks = [Pick(0)]
@@ -42,26 +43,18 @@ def _pick(handle: Any, whole: Any) -> None:
 def run_on_host(handles: Iterable[Any]) -> None:
     """Run it quietly. Each value is freed as soon as its last user has run, unless `handles` holds it."""
     for handle in handles:
-        inputs = handle.inputs
+        inputs, arrays = handle.inputs, None
         if inputs is None:
             continue
         try:
-            function = handle.signature.on_host
-            count = len(inputs)
-            if function is None:
-                if type(handle.signature) is Pick:
-                    _pick(handle, inputs[0])
-                else:
-                    handle.host = host_function(handle.signature)(*map(host_value, inputs))
-            elif count == 2 and (x := inputs[0].host) is not None and (y := inputs[1].host) is not None:
-                handle.host = function(x, y)
-            elif count == 1 and (x := inputs[0].host) is not None:
-                handle.host = function(x)
+            if type(handle.signature) is Pick:
+                _pick(handle, inputs[0])
             else:
-                handle.host = function(*map(host_value, inputs))
+                function, arrays = host_function(handle.signature), list(map(host_value, inputs))
+                handle.host = function(*arrays)
         except Exception as error:
-            _fail(handle, inputs, error)
-        handle.inputs = None
+            _fail(handle, inputs, error, is_its_own=arrays is not None and fails_again(error, function, arrays))
+        handle.inputs = arrays = None
 
 
 def run_kernels(handles: Iterable[Any]) -> list[Launch]:
@@ -88,11 +81,20 @@ def run_kernels(handles: Iterable[Any]) -> list[Launch]:
     return launches
 
 
-def _fail(handle: Any, inputs: Sequence[Any], error: Exception) -> None:
-    is_inherited = any(type(getattr(x, "source", None)) is Failure for x in inputs)
-    if not (is_inherited or isinstance(error, KERNEL_ERRORS)):
-        raise error
+def _fail(handle: Any, inputs: Sequence[Any], error: Exception, *, is_its_own: bool = False) -> None:
+    if not (is_its_own or is_failure(error, inputs)):
+        raise error  # a signal handler's
     handle.source = Failure(error)
+
+
+def is_failure(error: Exception, inputs: Iterable[Any]) -> bool:
+    """Whether an op on these inputs could not be computed, or one of them could not."""
+    origins = [x.source.original if type(x.source) is SameAs else x for x in inputs if hasattr(x, "source")]
+    return isinstance(error, (*RUNTIME_ERRORS, Error)) or any(type(x.source) is Failure for x in origins)
+
+
+def is_queued(handle: Any) -> bool:
+    return getattr(handle, "inputs", None) is not None and type(handle.source) is not Attempt
 
 
 def with_waiting_ancestors(handle: Any) -> list[Any]:
@@ -100,7 +102,7 @@ def with_waiting_ancestors(handle: Any) -> list[Any]:
     found, unvisited = {handle}, [handle]
     while unvisited:
         for source in unvisited.pop().inputs or ():
-            if source not in found and getattr(source, "inputs", None) is not None:
+            if source not in found and is_queued(source):
                 found.add(source)
                 unvisited.append(source)
     return sorted(found, key=lambda waiting: waiting.id)

@@ -15,14 +15,21 @@ import numpy as np
 
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.executable import Executable
-from unified_api.backends.compiler.signatures import KernelSignature
+from unified_api.backends.compiler.forks import process
+from unified_api.backends.compiler.signatures import known_signature
 from unified_api.backends.compiler.statistics import counters
-from unified_api.backends.queueing.handles import ImmediateHandle, arguments_of, host_value
+from unified_api.backends.kernels import find_kernel
+from unified_api.backends.queueing.handles import ImmediateHandle, arguments_of, holding, host_value
 from unified_api.backends.queueing.interpreter import QUIET
+from unified_api.backends.queueing.journal import journal
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
+from unified_api.core.cell import UPDATING
+from unified_api.core.handle import Handle
+from unified_api.core.op import Op
 
-# By signature, once it has been asked for: the kernel, compiled to take over the buffer of its first input.
+# By op and input specs: the kernel's `in_place`, and the kernel compiled to take over the buffer of its first input.
+_preparing: Cache[Any] = Cache(1024)
 _donating: Cache[Executable] = Cache(256)
 
 
@@ -34,61 +41,98 @@ def _holders(inputs: Sequence[Any], attribute: str) -> tuple[int, int]:
 _ALONE = _holders([ImmediateHandle(None, np.zeros(1))], "host")  # type: ignore[arg-type]
 
 
-def write_in_place(ctx: Any, signature: KernelSignature, inputs: list[Any], state: list[Any]) -> None:
-    """Puts the result, a handle or a launch's outputs, at the front of `state`, in one step with the write.
+class Write:
+    """`op` on `inputs`, of which the first is the array to change."""
 
-    If `inputs` is not there any more by then, it writes nothing, and raises ValueError.
-    """
-    span = timeline.Span() if timeline.listeners else None
-    # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
-    is_on_device = inputs[0].device is not None and (signature in _donating or not ctx.interpreter())
-    if inputs[0].device is not None and signature not in _donating:
-        _donating.put(signature, signature.new_executable(donates_first=True))
-    if is_on_device and _donate(signature, inputs, state):
-        runner = timeline.KERNELS
-    elif not is_on_device and ctx.interpreter() and QUIET.copy().run(_write_on_host, signature, inputs, state):
-        runner = timeline.HOST
-    else:
-        _commit(inputs, state, ctx.submit(signature, inputs))
-        return
-    if span:
-        span.end(runner, [(None, 1, 1)])
+    __slots__ = ("ctx", "op", "spec", "state")
 
+    def __init__(self, ctx: Any, op: Op, inputs: Sequence[Any]) -> None:
+        self.ctx, self.op, self.spec = ctx, op, inputs[0].spec
+        # One item while it waits, the inputs; then the result is put before it, in the same step as the write.
+        self.state: list[Any] = [list(inputs)]
 
-def _write_on_host(signature: KernelSignature, inputs: list[Any], state: list[Any]) -> bool:
-    prepare = signature.kernel.in_place(*signature.input_specs, **signature.op.attrs)
-    if prepare is None:
-        return False
-    is_alone = inputs[0].device is None and _holders(inputs, "host") == _ALONE
-    target = host_value(inputs[0])
-    if not (is_alone and target.flags.owndata and target.flags.c_contiguous):
-        target = np.array(target, order="C")
-    target.setflags(write=True)
-    write = prepare(target, *map(host_value, inputs[1:]))
-    if write is None:
-        return False
-    result = ImmediateHandle(signature.output_specs[0], target)
-    result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
-    counters.ops_on_host += 1
-    _commit(inputs, state, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
-    return True
+    def result(self) -> ImmediateHandle:
+        state = self.state
+        if type(state[0]) is not ImmediateHandle:
+            UPDATING.run(self._complete)
+        del state[1:]
+        result: ImmediateHandle = state[0]
+        return result
 
+    def parts(self) -> Sequence[Handle]:
+        return found[1:] if type(found := self.state[0]) is list else [self.result()]
 
-def _donate(signature: KernelSignature, inputs: list[Any], state: list[Any]) -> bool:
-    inputs[0].host = None
-    executable = _donating.get(signature)
-    if executable is None or _holders(inputs, "device") != _ALONE or dtypes.kind(inputs[0].dtype) == dtypes.OPAQUE:
-        return False
-    arrays = arguments_of(inputs)
-    counters.ops_single += 1
-    with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
-        _commit(inputs, state, map(executable.ready_for(arrays), *zip(arrays)))
-    return True
+    def _complete(self) -> None:
+        state = self.state
+        if type(inputs := state[0]) is list:
+            # What reads the old value goes first, and a failure of the new part leaves the old value whole.
+            self.ctx.queues.queue.finish()
+            try:
+                for at in range(len(inputs)):
+                    if inputs[at].host is None:
+                        inputs[at].wait()
+                journal.settle(waits=True)
+                self._write(inputs)
+            except Exception:
+                # Unless a signal handler has read the result meanwhile, and so has used the array up.
+                if any(item is inputs for item in state):
+                    journal.recover()
+                    raise
+        if type(outputs := state[0]) is tuple:
+            state[0] = holding(self.spec, outputs[0])
 
+    def _write(self, inputs: list[Any]) -> None:
+        span = timeline.Span() if timeline.listeners else None
+        key, may_use_host = (self.op, *[x.spec for x in inputs]), self.ctx.may_use_host()
+        # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
+        is_on_device = inputs[0].device is not None and not process.has_lost_xla
+        stays = is_on_device and (key in _donating or not may_use_host)
+        if is_on_device and key not in _donating:
+            _donating.put(key, known_signature(self.op, key[1:], [self.spec]).new_executable(donates_first=True))
+        if stays and self._donate(_donating.get(key), inputs):
+            runner = timeline.KERNELS
+        elif not stays and may_use_host and QUIET.copy().run(self._write_on_host, key, inputs):
+            runner = timeline.HOST
+        else:
+            self._commit(inputs, [self.ctx.compute(self.op, inputs, self.spec)])
+            return
+        if span:
+            span.end(runner, [(None, 1, 1)])
 
-def _commit(inputs: list[Any], state: list[Any], result: Iterable[Any]) -> None:
-    """`result` does the write as it gives its one item.
+    def _write_on_host(self, key: tuple[Any, ...], inputs: list[Any]) -> bool:
+        prepare = _preparing.get(key) or _preparing.put(
+            key, find_kernel(self.op.type).in_place(*key[1:], **self.op.attrs)
+        )
+        if prepare is None:
+            return False
+        is_alone = inputs[0].device is None and _holders(inputs, "host") == _ALONE
+        target = host_value(inputs[0])
+        if not (is_alone and target.base is None and target.flags.c_contiguous):
+            target = np.array(target, order="C")
+        target.setflags(True)
+        write = prepare(target, *map(host_value, inputs[1:]))
+        if write is None:
+            return False
+        result = ImmediateHandle(self.spec, target)
+        result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
+        counters.ops_on_host += 1
+        self._commit(inputs, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
+        return True
 
-    No Python runs from the check to the keeping of that item, so no interrupt or handler has the write done twice.
-    """
-    deque(chain(map(state.index, (inputs,), (0,), (1,)), map(partial(state.insert, 0), result)), maxlen=0)
+    def _donate(self, executable: Executable | None, inputs: list[Any]) -> bool:
+        inputs[0].host = None
+        if executable is None or _holders(inputs, "device") != _ALONE or dtypes.kind(self.spec.dtype) == dtypes.OPAQUE:
+            return False
+        arrays = arguments_of(inputs)
+        counters.ops_single += 1
+        with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
+            self._commit(inputs, map(executable.ready_for(arrays), *zip(arrays)))
+        return True
+
+    def _commit(self, inputs: list[Any], result: Iterable[Any]) -> None:
+        """`result` does the write as it gives its one item. If `inputs` do not wait any more, this raises instead.
+
+        No Python runs from the check to the keeping of that item, so no interrupt or handler has the write done twice.
+        """
+        state = self.state
+        deque(chain(map(state.index, (inputs,), (0,), (1,)), map(partial(state.insert, 0), result)), maxlen=0)

@@ -8,8 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.backends.queueing.handles import OWN_HANDLES
 from unified_api.backends.updates import deferred
+from unified_api.backends.updates.sparse import Outcome, outcome_of, spreads_thinly
 from unified_api.core.graph import Graph, Node, make_graph
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
@@ -19,34 +21,37 @@ class Split(NamedTuple):
     head: Graph
     # Its inputs are the whole graph's, and then the head's outputs.
     tail: Graph
+    # The inputs that the head reads.
+    read: Sequence[int]
 
     def run(self, ctx: Any, run_head: Callable[..., Sequence[Handle]], inputs: Sequence[Handle]) -> Sequence[Handle]:
-        values = [*inputs, *(run_head(self.head, inputs) if self.head.outputs or self.head.nodes else ())]
+        values = list(inputs)
+        if self.head.outputs or self.head.nodes:
+            values += run_head(self.head, [deferred.whole(inputs[at]) for at in self.read])
         for signature, slots, _ in self.tail.nodes:
-            op, operands = signature.op, [values[slot] for slot in slots]
+            op, operands, found = signature.op, [values[slot] for slot in slots], None
             if op.type in deferred.OP_TYPES:
+                # The program has checked the indices.
                 operands = list(map(deferred.whole, operands))
-            # As in the program, an index out of range spoils the result and does not raise.
-            is_own = op.type in deferred.OP_TYPES and OWN_HANDLES.issuperset(map(type, operands))
-            found = deferred.try_to_defer(ctx, op, operands, checks=False) if is_own else None
+                found = OWN_HANDLES.issuperset(map(type, operands)) and deferred.try_to_defer(ctx, op, operands)
             values += [found] if found else ctx.run(op, operands)
         return [values[slot] for slot in self.tail.outputs]
 
 
-def split_of(graph: Graph) -> Split | None:
-    derived = graph.derived
-    if "tail" not in derived:
-        derived["tail"] = _split(graph)
-    found: Split | None = derived.get("tail")
-    return found
+def split_of(graph: Graph, sparse: tuple[int, ...] = ()) -> Split | None:
+    """`sparse` are the positions of the inputs that are."""
+    key = ("tail", sparse)
+    if key not in graph.derived:
+        graph.derived[key] = _split(with_one_pass(graph), sparse)
+    return graph.derived.get(key)
 
 
-def _split(graph: Graph) -> Split | None:
-    if not any(node.signature.op.type in deferred.OP_TYPES for node in graph.nodes):
+def _split(graph: Graph, sparse: tuple[int, ...]) -> Split | None:
+    if not (sparse or any(node.signature.op.type in deferred.OP_TYPES for node in graph.nodes)):
         return None
     graph = _without_copies_of_inputs(graph)
     allowed = set(graph.nodes)
-    while tail := _tail_among(graph, allowed):
+    while tail := _tail_among(graph, allowed, set(sparse)):
         read_by_head = {slot for node in graph.nodes if node not in tail for slot in node.inputs}
         needed_whole = {node for node in tail if not read_by_head.isdisjoint(node.outputs)}
         if not needed_whole:
@@ -58,9 +63,9 @@ def _split(graph: Graph) -> Split | None:
     made = {slot for node in tail for slot in node.outputs}
     used = dict.fromkeys([*graph.outputs, *(slot for node in tail for slot in node.inputs)])
     between = [slot for slot in used if slot not in made and slot >= len(inputs)]
-    head = make_graph(inputs, [node for node in graph.nodes if node not in tail], between)
+    head, read = make_graph(inputs, [node for node in graph.nodes if node not in tail], between).without_unused_inputs()
     inputs += [(slot, graph.slot_specs[slot]) for slot in between]
-    return Split(head, make_graph(inputs, list(tail), graph.outputs))
+    return Split(head, make_graph(inputs, list(tail), graph.outputs), read)
 
 
 def _without_copies_of_inputs(graph: Graph) -> Graph:
@@ -73,40 +78,29 @@ def _without_copies_of_inputs(graph: Graph) -> Graph:
     return make_graph(list(enumerate(graph.input_specs)), nodes, graph.outputs)
 
 
-def _tail_among(graph: Graph, allowed: set[Node]) -> dict[Node, None]:
+def _tail_among(graph: Graph, allowed: set[Node], sparse: set[int]) -> dict[Node, None]:
     """The nodes whose results would be deferred, in order."""
-    rows: set[int] = set()
     written: set[int] = set()
     tail: dict[Node, None] = {}
     for node in graph.nodes:
         signature: Any
         signature, inputs, outputs = node
-        op = signature.op
-        if node not in allowed or not (tail or op.type in deferred.OP_TYPES) or len(outputs) != 1:
+        if node not in allowed or len(outputs) != 1:
             continue
-        specs = signature.input_specs
+        op, specs, is_sparse = signature.op, signature.input_specs, [slot in sparse for slot in inputs]
+        # An array that the head computes is written anyway, so a change to it is better fused.
         is_given = [slot < len(graph.input_specs) or slot in written for slot in inputs]
-        is_rows = [slot in rows for slot in inputs]
+        outcome = outcome_of(op, specs, is_sparse) if any(is_sparse) else None
         if signature.forwards:
             source = inputs[signature.forwards[0]]
-            found = rows if source in rows else written if source in written else None
-        elif deferred.rows_addressing(op, specs) or _keeps_rows(op.type, is_rows, specs):
-            found = rows
-        elif op.type in ("Add", "Sub") and specs[0] is specs[1]:
-            found = (
-                written if (is_given[0] and is_rows[1]) or (op.type == "Add" and is_given[1] and is_rows[0]) else None
-            )
+            found = sparse if source in sparse else written if source in written else None
+        elif outcome is Outcome.SPARSE or spreads_thinly(op, specs, deferred.LARGE_BYTES):
+            found = sparse
+        elif outcome is Outcome.WRITE or deferred.is_large_write(op, specs):
+            found = written if is_given[is_sparse.index(False) if outcome else 0] else None
         else:
-            found = written if deferred.is_large_write(op, specs) and is_given[0] else None
+            found = None
         if found is not None:
             found.add(outputs[0])
             tail[node] = None
     return tail
-
-
-def _keeps_rows(op_type: str, is_rows: Sequence[bool], specs: Sequence[Any]) -> bool:
-    if op_type in ("Neg", "Add", "Sub"):
-        return all(is_rows)
-    if op_type in ("Mul", "Div") and is_rows[0]:
-        return not specs[1].ndim
-    return op_type == "Mul" and is_rows[1] and not specs[0].ndim

@@ -12,13 +12,7 @@ from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.nn.activations import GELU_CUBIC, GELU_FLAT_BEYOND, GELU_LINEAR, sigmoid
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp
-from unified_api.tape.masking import (
-    Applied,
-    Discards,
-    Masking,
-    Ties,
-    elementwise,
-)
+from unified_api.tape.masking import Applied, Discards, Masking, Routing, Ties, elementwise
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, selecting, unchanged
 
@@ -74,7 +68,7 @@ def _summed_but_channels(op: Applied) -> Sequence[Ties]:
     return [tuple([0 if axis == _channel_axis(op) else None for axis in range(op.input_specs[0].ndim)])]
 
 
-@rule("BiasAddGrad", Masking(_summed_but_channels))
+@rule("BiasAddGrad", Masking(_summed_but_channels), routing=Routing.ADDS)
 def bias_add_grad(op: ForwardOperation) -> Backward:
     shape = op.inputs[0].shape
     after_channels = len(shape) - 2 if op.attrs.get("data_format") == "NCHW" else 0

@@ -12,21 +12,18 @@ from unified_api.ops.creation import zeros_like
 from unified_api.ops.elementwise import abs, conj, divide_no_nan, floor_divide, imag, real, sign
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Applied,
-    Discards,
-    Masking,
-    Risk,
-    elementwise,
-)
+from unified_api.tape.masking import Applied, Discards, Masking, Risk, Routing, elementwise
 from unified_api.tape.registry import Dividing, ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, adjoint, selecting, unchanged
+from unified_api.tape.scaling import Growth, Scaling
 
 
-def slope_rule(op_type: str, slope: Callable[[Tensor], Tensor], masking: Masking = Masking.ELEMENTWISE) -> None:
+def slope_rule(
+    op_type: str, slope: Callable[[Tensor], Tensor], masking: Masking = Masking.ELEMENTWISE, *more: Scaling
+) -> None:
     """Declares the rule of a function of one input, from its derivative at that input."""
 
-    @rule(op_type, masking)
+    @rule(op_type, masking, *more)
     def times_slope(op: ForwardOperation) -> Backward:
         (x,) = op.inputs
         return lambda g: g * adjoint(slope(widened(x)))
@@ -37,7 +34,7 @@ def div_grad(g: Tensor, numerator: Tensor, denominator: Tensor) -> Tensor:
     return apply(op_of("DivGrad"), g, adjoint(numerator), adjoint(denominator))
 
 
-@rule("Add", Masking.LINEAR)
+@rule("Add", Masking.LINEAR, Scaling.PASSES)
 def add(op: ForwardOperation) -> Backward:
     return unchanged, unchanged
 
@@ -47,23 +44,27 @@ def add_n(op: ForwardOperation) -> Backward:
     return (unchanged,) * len(op.inputs)
 
 
-@rule("Sub", Masking.LINEAR)
+@rule("Sub", Masking.LINEAR, Scaling.PASSES)
 def subtract(op: ForwardOperation) -> Backward:
     return unchanged, lambda g: -g
 
 
-@rule("Neg", Masking.LINEAR)
+@rule("Neg", Masking.LINEAR, Scaling.PASSES, routing=Routing.KEEPS)
 def negative(op: ForwardOperation) -> Backward:
     return lambda g: -g
 
 
-@rule("Mul", Masking.SMOOTH)
+# Times a constant, a value stays of its size.
+_PRODUCT = Scaling(lambda tracked: Growth.POWER if all(tracked) else Growth.NONE, Growth.POWER)
+
+
+@rule("Mul", Masking.SMOOTH, _PRODUCT, multiple_of=(0, 1))
 def multiply(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     return lambda g: g * adjoint(y), lambda g: g * adjoint(x)
 
 
-@rule("Abs", Masking.SMOOTH)
+@rule("Abs", Masking.SMOOTH, Scaling.PASSES)
 def absolute(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     if dtypes.is_complex(x.dtype):
@@ -94,19 +95,21 @@ def _pole_if_divisor_moves(op: Applied, needed: Sequence[Any]) -> Risk:
     return Risk.POLES if needed[1] else Risk.ELEMENTS
 
 
-@rule("Div", Masking(elementwise, _pole_if_divisor_moves))
+@rule("Div", Masking(elementwise, _pole_if_divisor_moves), Scaling(passes=Growth.POWER, divisor=1), multiple_of=(0,))
 def divide(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return Dividing(lambda: [y], over), Dividing(lambda: [z, y], div_grad)
 
 
-@rule("DivGrad", Masking.ELEMENTWISE)
+@rule("DivGrad", Masking.ELEMENTWISE, multiple_of=(0, 1))
 def negated_product_over(op: ForwardOperation) -> Backward:
     (a, b, c), (z,) = op.inputs, op.outputs
     return lambda g: div_grad(g, b, c), lambda g: div_grad(g, a, c), lambda g: div_grad(g, z, c)
 
 
-@rule("DivNoNan", selecting(Discards.ANYTHING, lambda op, _: op.inputs[1] != 0, _pole_if_divisor_moves))
+@rule(
+    "DivNoNan", selecting(Discards.ANYTHING, lambda op, _: op.inputs[1] != 0, _pole_if_divisor_moves), multiple_of=(0,)
+)
 def divide_or_zero(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[1], op.outputs
     return lambda g: divide_no_nan(g, adjoint(y)), lambda g: divide_no_nan(-g * adjoint(z), adjoint(y))
@@ -134,8 +137,8 @@ def staircase(op: ForwardOperation) -> Backward:
     return (zeros_like,) * len(op.inputs)
 
 
-@rule("Maximum", _BY_SIZE)
-@rule("Minimum", _BY_SIZE)
+@rule("Maximum", _BY_SIZE, Scaling.PASSES)
+@rule("Minimum", _BY_SIZE, Scaling.PASSES)
 def extremum(op: ForwardOperation) -> Backward:
     x, y = op.inputs
     share = op_of("ExtremumGrad", largest=op.op_type == "Maximum")
@@ -152,12 +155,12 @@ def extremum_grad(op: ForwardOperation) -> Backward:
 # Complex numbers
 
 
-@rule("Conj", Masking.LINEAR)
+@rule("Conj", Masking.LINEAR, routing=Routing.KEEPS)
 def conjugate(op: ForwardOperation) -> Backward:
     return conj
 
 
-@rule("Real", Masking.LINEAR)
+@rule("Real", Masking.LINEAR, routing=Routing.KEEPS)
 def real_part(op: ForwardOperation) -> Backward:
     return unchanged
 

@@ -10,13 +10,7 @@ from unified_api.ops.indexing.slicing import zero_for
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Discards,
-    Masking,
-    Ties,
-    mixes_all,
-    tied_but,
-)
+from unified_api.tape.masking import Discards, Masking, Routing, Ties, mixes_all, tied_but
 from unified_api.tape.masks import padded_shape, weights_of
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
@@ -44,7 +38,7 @@ def _at_indices(op: ForwardOperation, mask: Tensor | None, position: int) -> Ten
     return scatter_into_zeros(weights, op.inputs[1:], addressing, tuple(shape)) != 0
 
 
-@rule("GatherNd", Masking(mixes_all, discards=Discards.ANYTHING, reach=_at_indices))
+@rule("GatherNd", Masking(mixes_all, discards=Discards.ANYTHING, reach=_at_indices), routing=Routing.ADDS)
 def gathered(op: ForwardOperation) -> Backward:
     indices, addressing, shape = op.inputs[1:], op.attrs["addressing"], op.inputs[0].shape
     return lambda g: scatter_into_zeros(g, indices, addressing, shape), *[None] * len(indices)
@@ -60,7 +54,7 @@ def _from_indices(op: ForwardOperation, mask: Tensor, position: int) -> Tensor:
     return gather(broadcast_to(mask, shape), op.inputs[2 - is_into_zeros :], addressing)
 
 
-@rule("ScatterNd", Masking(mixes_all, reach=_from_indices))
+@rule("ScatterNd", Masking(mixes_all, reach=_from_indices), routing=Routing.ADDS)
 def scattered_into_zeros(op: ForwardOperation) -> Backward:
     indices, addressing = op.inputs[1:], op.attrs["addressing"]
     return lambda g: gather(g, indices, addressing), *[None] * len(indices)

@@ -8,15 +8,10 @@ from unified_api.core.op import op_of
 from unified_api.ops.convert import apply_multiple
 from unified_api.ops.creation import zeros
 from unified_api.ops.manipulation import concat, stack, unstack
-from unified_api.tape.masking import (
-    Applied,
-    Discards,
-    Masking,
-    Ties,
-    along,
-)
+from unified_api.tape.masking import Applied, Discards, Masking, Routing, Ties, along
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
+from unified_api.tape.scaling import Scaling
 
 
 def _stacked(op: Applied) -> Sequence[Ties]:
@@ -31,26 +26,26 @@ def _unstacked(op: Applied) -> Sequence[Ties]:
     return [(*range(axis), None, *range(axis, rank - 1))]
 
 
-@rule("Pack", Masking(_stacked, moves=True))
+@rule("Pack", Masking(_stacked, moves=True), Scaling.PASSES, routing=Routing.COPIES)
 def pack(op: ForwardOperation) -> Backward:
     axis = op.attrs.get("axis", 0)
     return lambda g: unstack(g, axis=axis)
 
 
-@rule("Unpack", Masking(_unstacked, discards=Discards.ANYTHING, moves=True))
+@rule("Unpack", Masking(_unstacked, discards=Discards.ANYTHING, moves=True), routing=Routing.COPIES)
 def unpack(op: ForwardOperation) -> Backward:
     axis, shape, dtype = op.attrs.get("axis", 0), op.outputs[0].shape, op.outputs[0].dtype
     return lambda *gs: stack([zeros(shape, dtype=dtype) if g is None else g for g in gs], axis=axis)
 
 
-@rule("ConcatV2", Masking(along(), moves=True))
+@rule("ConcatV2", Masking(along(), moves=True), Scaling.PASSES, routing=Routing.COPIES)
 def concatenated(op: ForwardOperation) -> Backward:
     axis = op.attrs["axis"]
     cut = op_of("Split", sizes=tuple(x.shape[axis] for x in op.inputs), axis=axis)
     return lambda g: apply_multiple(cut, g)
 
 
-@rule("Split", Masking(along(), discards=Discards.ANYTHING, moves=True))
+@rule("Split", Masking(along(), discards=Discards.ANYTHING, moves=True), routing=Routing.COPIES)
 def split(op: ForwardOperation) -> Backward:
     axis, shapes, dtype = op.attrs["axis"], [y.shape for y in op.outputs], op.inputs[0].dtype
     return lambda *gs: concat(

@@ -12,18 +12,15 @@ from unified_api.core.spec import Shape
 from unified_api.ops.convert import apply
 from unified_api.ops.manipulation import broadcast_to, flip, reshape
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Masking,
-    along,
-    mixes_all,
-)
+from unified_api.tape.masking import Masking, Routing, along, mixes_all
 from unified_api.tape.masks import in_shape, padded_shape
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, unchanged
+from unified_api.tape.scaling import Scaling
 
 
-@rule("Cast", Masking.LINEAR)
-@rule("BroadcastTo", Masking.LINEAR)
+@rule("Cast", Masking.LINEAR, Scaling.PASSES, routing=Routing.KEEPS)
+@rule("BroadcastTo", Masking.LINEAR, Scaling.PASSES, routing=Routing.KEEPS)
 def undone_by_the_backward_loop(op: ForwardOperation) -> Backward:
     return unchanged
 
@@ -49,8 +46,8 @@ def reshaped_mask(mask: Tensor, shape: Shape, new_shape: Shape) -> Tensor:
 _RESHAPING = Masking(mixes_all, reach=lambda op, mask, _: reshaped_mask(mask, op.outputs[0].shape, op.inputs[0].shape))
 
 
-@rule("Reshape", _RESHAPING)
-@rule("ExpandDims", _RESHAPING)
+@rule("Reshape", _RESHAPING, Scaling.PASSES, routing=Routing.COPIES)
+@rule("ExpandDims", _RESHAPING, Scaling.PASSES, routing=Routing.COPIES)
 def reshaped(op: ForwardOperation) -> Backward:
     back = op_of("Reshape", shape=op.inputs[0].shape)
     return lambda g: apply(back, g)
@@ -60,19 +57,19 @@ def _inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-@rule("Transpose", Masking(lambda op: [_inverse(op.op.attrs["perm"])]))
+@rule("Transpose", Masking(lambda op: [_inverse(op.op.attrs["perm"])]), Scaling.PASSES, routing=Routing.COPIES)
 def transpose(op: ForwardOperation) -> Backward:
     back = op_of("Transpose", perm=_inverse(op.attrs["perm"]))
     return lambda g: apply(back, g)
 
 
-@rule("ReverseV2", Masking(along(), moves=True))
+@rule("ReverseV2", Masking(along(), moves=True), Scaling.PASSES, routing=Routing.COPIES)
 def reverse(op: ForwardOperation) -> Backward:
     axis = op.attrs["axis"]
     return lambda g: flip(g, axis=axis)
 
 
-@rule("Roll", Masking(along(), moves=True))
+@rule("Roll", Masking(along(), moves=True), Scaling.PASSES, routing=Routing.COPIES)
 def roll(op: ForwardOperation) -> Backward:
     shift, axis = op.inputs[1], op.attrs["axis"]
     return lambda g: apply(op_of("Roll", axis=axis), g, g.shape[axis] - shift), None

@@ -9,27 +9,30 @@ from unified_api.ops.logic import where
 from unified_api.ops.powers import hypot, pow
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import log
-from unified_api.tape.masking import (
-    Masking,
-    Risk,
-    elementwise,
-)
+from unified_api.tape.masking import Masking, Risk, elementwise
 from unified_api.tape.registry import Dividing, ForwardOperation, rule
 from unified_api.tape.rules.elementwise import div_grad, slope_rule
 from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.scaling import Growth, Scaling
 
 _SQRT_GRAD = op_of("SqrtGrad")
+_WHOLE_POWER = Scaling(Growth.POWER, Growth.POWER, divisor=lambda attrs: 0 if attrs["exponent"] < 0 else None)
+_ANY_POWER = Scaling(lambda tracked: Growth.EXPONENTIAL if tracked[1] else Growth.POWER, Growth.POWER, divisor=0)
 
 slope_rule("OneMinusSquare", lambda x: -2 * x, Masking.SMOOTH)
 
 
-@rule("Square", Masking.SMOOTH)
+@rule("Square", Masking.SMOOTH, Scaling.POWER)
 def square(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: g * adjoint(x + x)
 
 
-@rule("IntegerPow", Masking(elementwise, lambda op, _: Risk.POLES if op.op.attrs["exponent"] < 0 else Risk.ELEMENTS))
+@rule(
+    "IntegerPow",
+    Masking(elementwise, lambda op, _: Risk.POLES if op.op.attrs["exponent"] < 0 else Risk.ELEMENTS),
+    _WHOLE_POWER,
+)
 def integer_power(op: ForwardOperation) -> Backward:
     (x,), (y,), n = op.inputs, op.outputs, op.attrs["exponent"]
     if n == 0:
@@ -39,7 +42,7 @@ def integer_power(op: ForwardOperation) -> Backward:
     return lambda g: g * adjoint(n * pow(widened(x), n - 1))
 
 
-@rule("Pow", Masking.ELEMENTWISE)
+@rule("Pow", Masking.ELEMENTWISE, _ANY_POWER)
 def power(op: ForwardOperation) -> Backward:
     (x, y), (z,) = op.inputs, op.outputs
 
@@ -59,19 +62,19 @@ def power(op: ForwardOperation) -> Backward:
     return Dividing(fraction, for_base), for_exponent
 
 
-@rule("Sqrt", Masking.ELEMENTWISE)
+@rule("Sqrt", Masking.ELEMENTWISE, Scaling(passes=Growth.POWER, divisor=0))
 def sqrt(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return Dividing(lambda: [y], lambda g, y: apply(_SQRT_GRAD, y, g))
 
 
-@rule("SqrtGrad", Masking.ELEMENTWISE)
+@rule("SqrtGrad", Masking.ELEMENTWISE, multiple_of=(1,))
 def sqrt_grad(op: ForwardOperation) -> Backward:
     y, (z,) = op.inputs[0], op.outputs
     return lambda g: div_grad(adjoint(g), adjoint(z), y), lambda g: g / (2 * y)
 
 
-@rule("Rsqrt", Masking.ELEMENTWISE)
+@rule("Rsqrt", Masking.ELEMENTWISE, Scaling(passes=Growth.POWER, divisor=0))
 def rsqrt(op: ForwardOperation) -> Backward:
     (x,), (y,) = op.inputs, op.outputs
     return Dividing(lambda: [0.5 * y, x], div_grad)

@@ -9,12 +9,7 @@ from typing import Any
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Applied,
-    Masking,
-    Risk,
-    Ties,
-)
+from unified_api.tape.masking import Applied, Masking, Risk, Routing, Ties
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward, adjoint
 
@@ -71,8 +66,8 @@ def _risk(op: Applied, needed: Sequence[Any]) -> Risk:
     return Risk.ELEMENTS if is_vector else Risk.ROWS
 
 
-@rule("MatMul", Masking(_sides, _risk, factors=(1, 0)))
-@rule("BatchMatMul", Masking(_sides, _risk, factors=(1, 0)))
+@rule("MatMul", Masking(_sides, _risk, factors=(1, 0)), routing=Routing.PRODUCT)
+@rule("BatchMatMul", Masking(_sides, _risk, factors=(1, 0)), routing=Routing.PRODUCT)
 def matmul(op: ForwardOperation) -> Backward:
     a, b = op.inputs
     flip_a, flip_b = bool(op.attrs.get("transpose_a")), bool(op.attrs.get("transpose_b"))

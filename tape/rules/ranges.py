@@ -6,9 +6,14 @@ from unified_api.ops.logic import isfinite, where
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.masking import Discards, Masking, Risk
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
-from unified_api.tape.rules.shared import Backward, adjoint, selecting
+from unified_api.tape.rules.shared import Backward, adjoint, selecting, unchanged
 
 not_differentiable("CommonScale", "JoinScales")
+
+
+@rule("NanIfExtreme", Masking.LINEAR)
+def nan_if_extreme(op: ForwardOperation) -> Backward:
+    return unchanged
 
 
 @rule("Rescale", Masking.LINEAR)

@@ -14,16 +14,11 @@ from unified_api.ops.logic import where
 from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
 from unified_api.ops.reductions import reduce
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Discards,
-    Masking,
-    Risk,
-    along,
-    reducing,
-)
+from unified_api.tape.masking import Discards, Masking, Risk, Routing, along, reducing
 from unified_api.tape.masks import weights_of
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.scaling import Growth, Scaling
 
 not_differentiable("Any", "All", "ArgMax", "ArgMin", "Winners")
 
@@ -37,12 +32,16 @@ def spreading(op: ForwardOperation) -> Callable[[Tensor], Tensor]:
     return lambda g: broadcast_to(g if lines_up else reshape(g, kept), shape)
 
 
-@rule("Sum", Masking(reducing))
+@rule("Sum", Masking(reducing), Scaling.PASSES, routing=Routing.ADDS)
 def total(op: ForwardOperation) -> Backward:
     return spreading(op)
 
 
-@rule("Mean", Masking(reducing))
+# A mean of squares is a variance, and a normalisation should not pay for scales.
+_AVERAGES = Scaling(passes=Growth.EXPONENTIAL)
+
+
+@rule("Mean", Masking(reducing), _AVERAGES, routing=Routing.ADDS)
 def mean(op: ForwardOperation) -> Backward:
     spread, dtype = spreading(op), op.inputs[0].dtype
     count = op.inputs[0].size // max(op.outputs[0].size, 1)
@@ -141,7 +140,7 @@ def shift(op: ForwardOperation) -> Backward:
     return lambda g: _shifted(g, axis, not reverse)
 
 
-@rule("Cumsum", Masking(along(0), moves=True))
+@rule("Cumsum", Masking(along(0), moves=True), routing=Routing.ADDS)
 def running_sum(op: ForwardOperation) -> Backward:
     axis, reverse = _direction(op)
     opposite = op_of("Cumsum", axis=axis, exclusive=bool(op.attrs.get("exclusive")), reverse=not reverse)

@@ -11,15 +11,12 @@ from unified_api.ops.convert import apply
 from unified_api.ops.indexing.slicing import read_window, write_window, zero_for
 from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor, box
-from unified_api.tape.masking import (
-    Discards,
-    Masking,
-    mixes_all,
-)
+from unified_api.tape.masking import Discards, Masking, Routing, mixes_all
 from unified_api.tape.masks import padded_shape
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.manipulation import reshaped_mask
 from unified_api.tape.rules.shared import Backward
+from unified_api.tape.scaling import Scaling
 
 
 def _in_window(op: ForwardOperation, mask: Tensor | None, position: int) -> Tensor:
@@ -36,14 +33,19 @@ def _in_window(op: ForwardOperation, mask: Tensor | None, position: int) -> Tens
     return apply(op_of("StridedSliceGrad", window=window, shape=shape), inside, *op.inputs[1:])
 
 
-@rule("StridedSlice", Masking(mixes_all, discards=Discards.ANYTHING, reach=_in_window))
+@rule(
+    "StridedSlice",
+    Masking(mixes_all, discards=Discards.ANYTHING, reach=_in_window),
+    Scaling.PASSES,
+    routing=Routing.COPIES,
+)
 def strided_slice(op: ForwardOperation) -> Backward:
     starts = op.inputs[1:]
     spread = op_of("StridedSliceGrad", window=op.attrs["window"], shape=op.inputs[0].shape)
     return lambda g: apply(spread, g, *starts), *[None] * len(starts)
 
 
-@rule("StridedSliceGrad", Masking.MOVES)
+@rule("StridedSliceGrad", Masking.MOVES, routing=Routing.ADDS)
 def strided_slice_grad(op: ForwardOperation) -> Backward:
     starts, window, shape = op.inputs[1:], op.attrs["window"], op.inputs[0].shape
     return lambda g: read_window(g, window, starts, shape), *[None] * len(starts)

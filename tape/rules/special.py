@@ -11,17 +11,12 @@ from unified_api.ops.powers import square
 from unified_api.ops.special import digamma, erfinv
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import exp, log
-from unified_api.tape.masking import (
-    Discards,
-    Masking,
-    Risk,
-    along,
-    reducing,
-)
+from unified_api.tape.masking import Discards, Masking, Risk, along, reducing
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.elementwise import slope_rule
 from unified_api.tape.rules.reductions import spreading
 from unified_api.tape.rules.shared import Backward, adjoint, selecting
+from unified_api.tape.scaling import Growth, Scaling
 
 _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 
@@ -39,10 +34,10 @@ def _xdivy(x: Tensor, y: Tensor) -> Tensor:
 
 
 slope_rule("Logit", lambda x: 1 / (x * (1 - x)))
-slope_rule("Erf", lambda x: _ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH)
-slope_rule("Erfc", lambda x: -_ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH)
+slope_rule("Erf", lambda x: _ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH, Scaling.FLATTENS)
+slope_rule("Erfc", lambda x: -_ERF_SLOPE_AT_ZERO * exp(-square(x)), Masking.SMOOTH, Scaling.FLATTENS)
 slope_rule("Erfinv", lambda x: exp(square(erfinv(x))) / _ERF_SLOPE_AT_ZERO)
-slope_rule("Ndtr", lambda x: exp(-0.5 * square(x)) / math.sqrt(2 * math.pi), Masking.SMOOTH)
+slope_rule("Ndtr", lambda x: exp(-0.5 * square(x)) / math.sqrt(2 * math.pi), Masking.SMOOTH, Scaling.FLATTENS)
 slope_rule("LogNdtr", lambda x: _ndtr_ratio(x, 0))
 slope_rule("Lgamma", digamma)
 slope_rule("Digamma", lambda x: _polygamma(x, 1))
@@ -52,7 +47,7 @@ slope_rule("Entr", lambda x: -1 - log(x))
 _SIGMOID_SLOPE = op_of("TanhSlope", scale=0.5)
 
 
-@rule("Sigmoid", Masking.SMOOTH)
+@rule("Sigmoid", Masking.SMOOTH, Scaling(Growth.POWER, flattens=True))
 def sigmoid(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_SIGMOID_SLOPE, adjoint(x), g)

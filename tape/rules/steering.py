@@ -6,16 +6,16 @@ from typing import NoReturn
 
 from unified_api.core.errors import FailedPreconditionError
 from unified_api.ops.tensor import Tensor
-from unified_api.tape.masking import (
-    Masking,
-)
+from unified_api.tape.masking import Masking, Routing
 from unified_api.tape.registry import ForwardOperation, WithMasks, not_differentiable, rule
 from unified_api.tape.rules.shared import Backward, unchanged
+from unified_api.tape.scaling import Scaling
 
-not_differentiable("StopGradient", "Const", "RaiseFailure", "Require")
+not_differentiable("StopGradient", routing=Routing.KEEPS)
+not_differentiable("AllFinite", "Const", "RaiseFailure", "Require")
 
 
-@rule("Identity", Masking.LINEAR)
+@rule("Identity", Masking.LINEAR, Scaling.PASSES, routing=Routing.KEEPS)
 @rule("CheckNumerics", Masking.LINEAR)
 def identity(op: ForwardOperation) -> Backward:
     return unchanged
@@ -27,8 +27,9 @@ def identity_n(op: ForwardOperation) -> Backward:
     return WithMasks(lambda need, gradients, masks: (gradients, masks))
 
 
+@rule("PlainOrCareful", Masking.LINEAR)
 @rule("ReadAfterAssign", Masking.LINEAR)
-def read_after_assign(op: ForwardOperation) -> Backward:
+def to_the_second(op: ForwardOperation) -> Backward:
     return None, unchanged
 
 

@@ -11,13 +11,12 @@ from unified_api.ops.logic import where
 from unified_api.ops.powers import hypot, rsqrt, square
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import cos, cosh, exp, sin, sinh, tanh
-from unified_api.tape.masking import (
-    Masking,
-)
+from unified_api.tape.masking import Masking
 from unified_api.tape.registry import Dividing, ForwardOperation, rule
 from unified_api.tape.rules.elementwise import div_grad, over, slope_rule
 from unified_api.tape.rules.powers import hypot_slope
 from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.scaling import Growth, Scaling
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
@@ -25,40 +24,40 @@ def _one_minus_square(x: Tensor) -> Tensor:
     return apply(op_of("OneMinusSquare"), x)
 
 
-slope_rule("Expm1", exp, Masking.SMOOTH)
+slope_rule("Expm1", exp, Masking.SMOOTH, Scaling.EXPONENTIAL)
 slope_rule("Sin", cos, Masking.SMOOTH)
 slope_rule("Cos", lambda x: -sin(x), Masking.SMOOTH)
 slope_rule("Tan", lambda x: 1 / square(cos(x)))
 slope_rule("Asin", lambda x: rsqrt(_one_minus_square(x)))
 slope_rule("Acos", lambda x: -rsqrt(_one_minus_square(x)))
-slope_rule("Atan", lambda x: 1 / (1 + square(x)))
-slope_rule("Sinh", cosh, Masking.SMOOTH)
-slope_rule("Cosh", sinh, Masking.SMOOTH)
+slope_rule("Atan", lambda x: 1 / (1 + square(x)), Masking.ELEMENTWISE, Scaling.FLATTENS)
+slope_rule("Sinh", cosh, Masking.SMOOTH, Scaling(Growth.EXPONENTIAL, Growth.POWER))
+slope_rule("Cosh", sinh, Masking.SMOOTH, Scaling(Growth.EXPONENTIAL, Growth.POWER))
 slope_rule("Asinh", lambda x: rsqrt(1 + square(x)) if dtypes.is_complex(x.dtype) else 1 / hypot(x, 1))
 slope_rule("Acosh", lambda x: rsqrt(x - 1) * rsqrt(x + 1))
 slope_rule("Atanh", lambda x: 1 / _one_minus_square(x))
 
 
-@rule("Exp", Masking.SMOOTH)
+@rule("Exp", Masking.SMOOTH, Scaling.EXPONENTIAL)
 def exponential(op: ForwardOperation) -> Backward:
     (y,) = op.outputs
     return lambda g: g * adjoint(y)
 
 
-@rule("Log", Masking.ELEMENTWISE)
+@rule("Log", Masking.ELEMENTWISE, Scaling.DIVIDES)
 def log(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return Dividing(lambda: [x], over)
 
 
-@rule("Log1p", Masking.ELEMENTWISE)
+@rule("Log1p", Masking.ELEMENTWISE, Scaling.DIVIDES)
 def log1p(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return Dividing(lambda: [1 + x], over)
 
 
-@rule("Log2", Masking.ELEMENTWISE)
-@rule("Log10", Masking.ELEMENTWISE)
+@rule("Log2", Masking.ELEMENTWISE, Scaling.DIVIDES)
+@rule("Log10", Masking.ELEMENTWISE, Scaling.DIVIDES)
 def log_to_base(op: ForwardOperation) -> Backward:
     (x,), factor = op.inputs, 1 / math.log(2 if op.op_type == "Log2" else 10)
     return Dividing(lambda: [x], lambda g, x: over(widened(g) * factor, x))
@@ -98,13 +97,13 @@ def angle(op: ForwardOperation) -> Backward:
 _TANH_SLOPE = op_of("TanhSlope")
 
 
-@rule("Tanh", Masking.SMOOTH)
+@rule("Tanh", Masking.SMOOTH, Scaling.FLATTENS)
 def hyperbolic_tangent(op: ForwardOperation) -> Backward:
     (x,) = op.inputs
     return lambda g: apply(_TANH_SLOPE, adjoint(x), g)
 
 
-@rule("TanhSlope", Masking.SMOOTH)
+@rule("TanhSlope", Masking.SMOOTH, multiple_of=(1,))
 def tanh_slope(op: ForwardOperation) -> Backward:
     x, (z,), scale = op.inputs[0], op.outputs, op.attrs.get("scale", 1.0)
     same = op_of("TanhSlope", **op.attrs)

@@ -32,6 +32,14 @@ record(
     (np.array([1, 4, 0], np.float32), np.array([0.5, 0, 0], np.float32)),
     order=0,
 )
+record("NanIfExtreme", op("NanIfExtreme"), lambda x: x, (np.array([-3, 0.5, 2], np.float32),))
+record(
+    "NanIfExtreme far from 1",
+    op("NanIfExtreme"),
+    lambda x: jnp.array([np.nan, np.nan, np.nan, -1e-9], jnp.float32),
+    (np.array([0, -1e10, 1e-10, -1e-9], np.float32),),
+    order=0,
+)
 record("MulNoNan", op("MulNoNan"), jnp.multiply, (real(2, 3), real(3)))
 record(
     "MulNoNan by zero",

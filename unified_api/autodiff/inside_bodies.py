@@ -23,7 +23,7 @@ from unified_api.ops.convert import asarray
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import box
 from unified_api.tape import Tape, TapeContext
-from unified_api.tape.backward import run_backward
+from unified_api.tape.passes import run_backward
 from unified_api.tape.registry import Gradients
 
 Value: TypeAlias = Handle | StateCell

@@ -26,7 +26,6 @@ from unified_api.ops.steering import require, require_of_arguments
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape import GradientRegistry, Tape
 from unified_api.tape.forward_mode import jacobian_row, tangents
-from unified_api.tape.plan import records_in
 from unified_api.tape.registry import Gradients
 from unified_api.tape.selection import spread
 
@@ -111,8 +110,8 @@ def has_only_derivatives(tape: Tape, registry: GradientRegistry) -> bool:
             return getattr(op.attrs["backward"], "is_linear", False)
         return all(is_known(node.signature.op) for graph in graphs_in(op) for node in graph.nodes)
 
-    plans = {record.plan for record in records_in(tape.structure)}
-    return all(plan.rule is not None and is_known(plan.op) for plan in plans)
+    ops = {record.op: record.plan for record in tape.records().values()}
+    return all(plan.rule is not None and is_known(op) for op, plan in ops.items())
 
 
 def in_dtypes_of(sources: Sequence[Value], blocks: Blocks) -> Blocks:

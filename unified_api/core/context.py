@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
@@ -32,23 +32,6 @@ Model = Callable[["AbstractContext", Sequence[Handle]], Sequence[Handle]]
 
 class _UnknownFunctionError(NotFoundError, InvalidArgumentError):
     """Upstream reports it as either, by the kind of context."""
-
-
-class Interpreter(Protocol):
-    """Computes with a backend's own arrays, which mean nothing to its caller."""
-
-    def arrays(self, handles: Sequence[Any]) -> list[Any] | None:
-        """The value of each handle, with anything else left as it is. None if one of them cannot be had."""
-
-    def function(self, graph: Graph, constants: Sequence[Any] = ()) -> Callable[..., Sequence[Any]]:
-        """The graph as a function of arrays, to be called inside `run`. `constants` are its last inputs."""
-
-    def run(self, work: Callable[[], Any]) -> Any: ...
-
-    def count(self, ops: int) -> None:
-        """Says how many ops the functions have run."""
-
-    def handle(self, spec: Spec, array: Any) -> Handle: ...
 
 
 class AbstractContext(ABC):
@@ -162,9 +145,13 @@ class AbstractContext(ABC):
         """Like `call`, but free to be fused with the ops around it."""
         return self.call(graph, inputs)
 
-    def interpreter(self) -> Interpreter | None:
-        """A way to run small graphs at once on bare arrays, where that is faster than going through handles."""
-        return None
+    def recurs(self, key: Hashable) -> bool:
+        """Counts `key` as a part of the present step, and says whether that step comes back enough to compile."""
+        return False
+
+    def are_finite(self, handles: Sequence[Handle]) -> bool:
+        """Whether these values are seen to hold no NaN or infinity. False if that cannot be seen, or only at a cost."""
+        return False
 
     def start_step(self) -> None:  # noqa: B027
         """A hint that a step of the user's loop begins: a place that recurs, so a good one to cut a queue."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,12 @@ class Lock:
     """A `with` statement has instructions of its own around its block, where a debugger's interrupt can arrive."""
 
     def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            # The thread that holds it may not be there after a fork.
+            os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
         lock = threading.RLock()
         self._acquire, self._release = lock.acquire, lock.release
 

@@ -108,3 +108,6 @@ class FrozenArray:
 
 IDENTITY = op_of("Identity")
 STOP_GRADIENT = op_of("StopGradient")
+# Takes a gradient by the plain pass and by the careful one, and gives the second. If the first is finite, a backend
+# may give that instead.
+PLAIN_OR_CAREFUL = op_of("PlainOrCareful")

@@ -62,6 +62,9 @@ class PrecisionScope(ContextWrapper):
     def assign_all(self, cells: Sequence[StateCell], values: Sequence[Handle]) -> None:
         self.parent.assign_all(cells, values)
 
+    def are_finite(self, handles: Sequence[Handle]) -> bool:
+        return self.parent.are_finite(handles)
+
     def start_step(self) -> None:
         self.parent.start_step()
 

@@ -17,7 +17,6 @@ from unified_api.explain.origins import kind_of, non_finite
 from unified_api.explain.pictures import tape_diagram
 from unified_api.explain.replay import Replay, recorded_positions
 from unified_api.tape import Tape
-from unified_api.tape.backward import records_on_paths
 
 _MOST_FINDINGS = 3
 _MOST_SOURCES = 5
@@ -97,7 +96,7 @@ def diagnose(
                 "persistent=True or check_numerics=True"
             )
             verdicts[at] = Verdict(headline, (), flowing.partial_breaks())
-        elif (blocker := _without_rule(flowing)) is not None:
+        elif (blocker := _without_rule(flowing, targets)) is not None:
             verdicts[at] = Verdict(f"The gradient of {name} cannot be computed", [blocker])
         else:
             connected[at] = flowing
@@ -115,17 +114,17 @@ def diagnose(
     return [verdicts[at] for at in range(len(sources))]
 
 
-def _without_rule(flowing: Flowing) -> Finding | None:
+def _without_rule(flowing: Flowing, targets: Sequence[Value]) -> Finding | None:
     ancestry = flowing.ancestry
     tape = ancestry.tape
     if flowing.source.id not in tape.nodes:
         return None
     positions, on_path = recorded_positions(ancestry.events), set(ancestry.positions)
-    for record, _ in records_on_paths(tape.request([], [flowing.source], None)):
+    for record, _ in tape.request(targets, [flowing.source], None).on_paths().records():
         plan, at = record.plan, positions[record.first_output]
-        has_function = plan.stores_function and tape.stored[record.first_stored + plan.stored_count - 1] is not None
+        has_function = plan.stores_function and record.stored[-1] is not None
         if plan.rule is None and not has_function and at in on_path:
-            what = f"the path goes through {name_of(plan.op)}, an op that has no gradient rule."
+            what = f"the path goes through {name_of(record.op)}, an op that has no gradient rule."
             return ancestry.finding("no_rule", what, "give it one with registry.rule, or use ua.from_jax.", at)
     return None
 
@@ -158,7 +157,7 @@ def _where_it_ends(replay: Replay, flowing: Flowing, *, is_none: bool) -> list[F
         inputs = replay.events[position].inputs
         towards = [g for g, x in zip(results, inputs, strict=True) if x in flowing.live]
         if towards and all(map(is_nothing, towards)) and not all(map(is_nothing, incoming)):
-            name = name_of(record.plan.op)
+            name = name_of(record.op)
             if is_none:
                 what, fix = f"the gradient function of {name} gave None for it.", "return a gradient for that input."
                 return [flowing.ancestry.finding("no_gradient", what, fix, position)]

@@ -31,8 +31,8 @@ from unified_api.ops.convert import apply
 from unified_api.ops.logic import where
 from unified_api.ops.tensor import Tensor, box
 from unified_api.tape import Tape, TapeContext, history
-from unified_api.tape.backward import run_backward
-from unified_api.tape.plan import Record
+from unified_api.tape.passes import run_backward
+from unified_api.tape.record import Record
 from unified_api.tape.registry import Gradients
 
 # Their rules only move gradients, but they mix elements, so nothing can be discarded afterwards.
@@ -129,12 +129,13 @@ class GuardedTape(Tape):
         events = list(history.events_in(self.history))
         positions = recorded_positions(events)
         blames: dict[int | None, Tensor] = {}
-        for (plan, inputs, first, _), results in steps:
+        for record, results in steps:
+            first = record.first_output
             event = events[positions[first]]
-            own = _code(f"NaN or infinity first arose in the backward pass of {name_of(plan.op)}.", event.line)
-            arrived = [blames[node] for node in range(first, first + len(plan.output_specs)) if node in blames]
+            own = _code(f"NaN or infinity first arose in the backward pass of {name_of(record.op)}.", event.line)
+            arrived = [blames[node] for node in range(first, first + len(record.output_specs)) if node in blames]
             blame = _first([*arrived, own])
-            for node, result in zip(inputs, results, strict=True):
+            for node, result in zip(record.input_nodes, results, strict=True):
                 if result is not None:
                     blames[node] = _first([blames.get(node, _NO_BLAME), _unless_finite(result, blame)])
         return blames

@@ -12,7 +12,6 @@ from unified_api.explain.causes import Value
 from unified_api.explain.findings import Finding, location
 from unified_api.tape import Tape, history
 from unified_api.tape.history import Event
-from unified_api.tape.plan import records_in
 
 _EVENT_LABELS = {history.ASSIGN: "assign", history.ESCAPE: "leaves the tape", history.PAUSE: "stop_recording"}
 _MARK_LABELS = {"forward": "NaN or inf", "backward": "NaN or inf, backward", "non_finite_input": "NaN or inf"}
@@ -22,7 +21,7 @@ def tape_diagram(
     tape: Tape, marked: Sequence[Finding] = (), targets: Sequence[Value] = (), sources: Sequence[Value] = ()
 ) -> Diagram:
     """The diagram holds no tensor, so it can be kept."""
-    records = {record.first_output: record for record in records_in(tape.structure)}
+    records = tape.records()
     cells = {cell.id: cell for cell in tape.cells}
     marks = {finding.position: finding for finding in reversed(marked)}
     roles = {**{x.id: "source" for x in sources}, **{y.id: "target" for y in targets}}
@@ -55,9 +54,9 @@ def tape_diagram(
             box.spec = str(cell.spec) if cell else box.spec
             box.held = held([tape.roots[y] for y in event.outputs if y in tape.roots])
         elif box.is_op and event.node in records:
-            plan, _, _, start = records[event.node]
-            box.spec = specs_text(plan.output_specs)
-            box.held = held([x for x in tape.stored[start : start + len(plan.kept)] if x is not None])
+            record = records[event.node]
+            box.spec = specs_text(record.output_specs)
+            box.held = held(record.stored[: len(record.plan.kept)])
         ends = [*event.outputs, *(event.inputs if op is history.READ else ())]
         for role in {roles[y] for y in ends if y in roles}:
             box.label, box.is_pinned = f"{box.label} ({role})", True

@@ -13,9 +13,9 @@ from unified_api.core.op import Op
 from unified_api.explain.causes import Value
 from unified_api.explain.sandbox import Sandbox, are_concrete
 from unified_api.tape import Tape, history
-from unified_api.tape.backward import run_backward
 from unified_api.tape.history import Event, Step
-from unified_api.tape.plan import Record, records_in
+from unified_api.tape.passes import run_backward
+from unified_api.tape.record import Record
 from unified_api.tape.registry import Gradients
 
 UNFUSED = ImmediateContext(fuse=False)
@@ -40,10 +40,10 @@ def recorded_positions(events: Sequence[Event]) -> dict[int, int]:
     return {e.node: at for at, e in enumerate(events) if e.node is not None and e.op not in history.NOT_OPS}
 
 
-def kept_by(tape: Tape, record: Record) -> list[Handle]:
+def kept_by(record: Record) -> list[Handle]:
     """The handles of a record that are still there."""
-    plan, start = record.plan, record.first_stored
-    stored = tape.stored[start : start + len(plan.kept) + len(plan.weakly_kept)]
+    plan = record.plan
+    stored = record.stored[: len(plan.kept) + len(plan.weakly_kept)]
     items = [*stored[: len(plan.kept)], *[reference and reference() for reference in stored[len(plan.kept) :]]]
     return [item for item in items if isinstance(item, AbstractTensorHandle)]
 
@@ -58,9 +58,9 @@ class Replay(Sandbox):
         self.known.update({end.id: end for end in ends if isinstance(end, AbstractTensorHandle)})
         self.positions = recorded_positions(events)
         whole_ops = {}
-        for record in records_in(tape.structure):
-            whole_ops[self.positions[record.first_output]] = record.plan.op
-            self.known.update({handle.id: handle for handle in kept_by(tape, record)})
+        for record in tape.records().values():
+            whole_ops[self.positions[record.first_output]] = record.op
+            self.known.update({handle.id: handle for handle in kept_by(record)})
         self.has_values = are_concrete(list(self.known.values()))
         self.steps = [
             ReplayedOp(whole_ops.get(at, event.op), event.inputs, event.outputs, at, False)
