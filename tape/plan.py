@@ -135,7 +135,7 @@ def plan_for(
     nodes: Container[int],
     calls_factory: bool = True,
 ) -> Plan:
-    """`nodes` has the ids that the tape tracks. With `calls_factory`, a user's factory is to run as the op is recorded."""
+    """`nodes` has the ids that the tape tracks. With `calls_factory`, a user's factory runs as the op is recorded."""
     # Shapes, axes and windows are the attributes that are tuples. What a rule keeps must not depend on them.
     key: list[Any] = [op.type, calls_factory, *[item for item in op.attrs.items() if type(item[1]) is not tuple]]
     for x in inputs:
