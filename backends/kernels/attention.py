@@ -15,7 +15,7 @@ import numpy as np
 
 from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.softmax import require_real_floating
-from unified_api.backends.kernels.table import Array, kernel
+from unified_api.backends.kernels.table import Array, broadcast_to, kernel
 from unified_api.backends.kernels.tiling import KEYS, PAIRS, QUERIES, Block, Tiling
 from unified_api.core import dtypes
 
@@ -25,7 +25,8 @@ _SLOWNESS = 100
 
 def _product(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
     """Contracts one of the last two axes of each, in the dtype of `b`, and accumulates in at least float32."""
-    batch = tuple(range(a.ndim - 2))
+    # Query heads may share the key head of `b`.
+    batch, b = tuple(range(a.ndim - 2)), broadcast_to(b, (*a.shape[:-2], *b.shape[-2:]))
     numbers = ((a.ndim + axis_a,), (b.ndim + axis_b,)), (batch, batch)
     return lax.dot_general(a.astype(b.dtype), b, numbers, preferred_element_type=dtypes.accumulator_of(b.dtype))
 

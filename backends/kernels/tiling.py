@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -43,9 +44,19 @@ def _side(length: int, most: int) -> int:
     return min(math.ceil(side / _ALIGNMENT) * _ALIGNMENT, most, length)
 
 
-def takes_heads_together() -> bool:
-    """A CPU is quickest with one matrix in its cache; an accelerator needs every head and example to be filled."""
-    return not is_on_host() and jax.default_backend() != "cpu"
+def matrices_at_once() -> int:
+    """NumPy wants one in its core's cache; XLA shares a few among the cores; an accelerator needs all to be filled."""
+    if is_on_host():
+        return 1
+    return 8 if jax.default_backend() == "cpu" else sys.maxsize
+
+
+def _divisors(sizes: Sequence[int], most: int) -> Shape:
+    """A divisor of each size, the last first, with a product of no more than `most`."""
+    found: list[int] = []
+    for size in reversed(sizes):
+        found.append(max(part for part in range(1, min(size, most // math.prod(found)) + 1) if size % part == 0))
+    return tuple(found[::-1])
 
 
 class Tiling:
@@ -66,7 +77,8 @@ class Tiling:
         self.extras, self.window = dict(zip(extras, arrays, strict=True)), window
         self.group = heads // key_heads
         self._matrices = (*batch, heads)
-        together = (*batch, heads if self.group == 1 else 1) if takes_heads_together() else (1,) * (len(batch) + 1)
+        # The heads of one block have a key head each, or all the same.
+        together = _divisors((*batch, heads if self.group == 1 else self.group), matrices_at_once())
         self.block_shape = (*together, _side(self.queries, block), _side(self.keys, block))
 
     def over_queries(self, step: Step, state: Sequence[Array]) -> Sequence[Array]:
@@ -75,8 +87,11 @@ class Tiling:
         counts = [math.ceil(size / side) for size, side in zip(sizes, self.block_shape, strict=False)]
 
         def visit(number: Array, state: Sequence[Array]) -> list[Array]:
-            numbers = [number // math.prod(counts[axis + 1 :]) % count for axis, count in enumerate(counts)]
-            return list(step(state, Block(self, tuple(numbers[:-1]), numbers[-1] * self.block_shape[-2], np.int32(0))))
+            *matrix, first_query = [
+                number // math.prod(counts[axis + 1 :]) % count * self.block_shape[axis]
+                for axis, count in enumerate(counts)
+            ]
+            return list(step(state, Block(self, tuple(matrix), first_query, np.int32(0))))
 
         found: Sequence[Array] = lax.fori_loop(np.int32(0), np.int32(math.prod(counts)), visit, list(state))
         return found
@@ -154,7 +169,7 @@ class Block:
             corner, sizes = [*examples, self._top, head, 0], (*together, self._height, heads, shape[-1])
         else:
             corner = [*examples, self._left, head // self.tiling.group, 0]
-            sizes = (*together, self._width, heads, shape[-1])
+            sizes = (*together, self._width, heads if self.tiling.group == 1 else 1, shape[-1])
         corner = [xp.asarray(0 if size == 1 else start, np.int32) for start, size in zip(corner, shape, strict=True)]
         return corner, tuple(map(min, sizes, shape))
 

@@ -82,10 +82,11 @@ def test_forward_mode_and_second_order(tiny_blocks, name):
     check(name, "traced", 2)
 
 
-@pytest.mark.parametrize("name", ["lengths", "a mask and two batch axes"])
-def test_the_blocks_that_an_accelerator_takes(tiny_blocks, monkeypatch, name):
+@pytest.mark.parametrize("name", ["shared heads and a window"])
+@pytest.mark.parametrize("count", [1, 10**9])
+def test_any_number_of_heads_in_a_block(tiny_blocks, monkeypatch, name, count):
     ua.clear_caches()
-    monkeypatch.setattr(tiling, "takes_heads_together", lambda: True)
+    monkeypatch.setattr(tiling, "matrices_at_once", lambda: count)
     check(name, "traced", 1)
     ua.clear_caches()
 
