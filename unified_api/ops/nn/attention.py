@@ -49,7 +49,7 @@ def dot_product_attention(
 ) -> Any:
     """`softmax(scale * query @ key.T + bias) @ value` for each head. A query that may attend to nothing gives zeros.
 
-    From 512 positions on it works in blocks: its memory is linear in the length, forward and backward, and it skips the
+    A large one works in blocks: its memory is linear in the length, forward and backward, and it skips the
     blocks that `is_causal`, a window or the lengths exclude.
 
     Args:
@@ -80,8 +80,7 @@ def dot_product_attention(
     scale = 1 / math.sqrt(max(size, 1)) if scale is None else scale
     factor = box(to_handle(scale, dtypes.accumulator_of(dtype)))
 
-    is_long = queries * keys >= 4 * BLOCK**2 and min(queries, keys) > BLOCK // 4
-    if not (is_long and query.size and value.size and dtypes.kind(dtype) == dtypes.FLOATING):
+    if not (_pays_to_block(shape) and query.size and value.size and dtypes.kind(dtype) == dtypes.FLOATING):
         result, logits = whole_attention(query, key, value, factor, extras, window)
         if not return_residual:
             return result
@@ -96,6 +95,11 @@ def dot_product_attention(
     if not return_residual:
         return result
     return result, cast(apply(STOP_GRADIENT, top) + log(apply(STOP_GRADIENT, total)), dtype)
+
+
+def _pays_to_block(shape: Shape) -> bool:
+    """Whether the logits, of this shape, outgrow the cache. With few queries or keys they are linear anyway."""
+    return min(shape[-2:]) > BLOCK // 4 and (math.prod(shape[-2:]) >= 4 * BLOCK**2 or math.prod(shape) >= 32 * BLOCK**2)
 
 
 def whole_attention(
