@@ -40,10 +40,16 @@ def _logits(block: Block, q: Array, k: Array, scale: Array, allowed: Array | Non
 
 
 def _weights(logits: Array, top: Array, dtype: Any) -> Array:
-    # Fused with the product by the scale, the subtraction is not rounded as the maximum was, and misses zero.
-    return xp.exp(
-        xp.where((logits == top) & xp.isfinite(top), 0, logits - top) if dtype in dtypes.HALVES else logits - top
-    )
+    shifted = logits - top
+    if dtype in dtypes.HALVES:
+        # Fused with the product by the scale, the subtraction is not rounded as the maximum was, and misses zero.
+        shifted = xp.where(logits == top, shifted - lax.stop_gradient(shifted), shifted)
+    return xp.exp(shifted)
+
+
+def _inverse(total: Array) -> Array:
+    """A query that attends to nothing has no weights to scale."""
+    return 1 / xp.where(total == 0, 1, total)
 
 
 def _finite(x: Array) -> Array:
@@ -67,7 +73,7 @@ def attention(query: Array, key: Array, value: Array, scale: Array, *arrays: Arr
             if allowed is not None and not block.extras.keys().isdisjoint(("mask", "key_lengths")):
                 # A weight of zero would not cancel a NaN in the padding.
                 v = xp.where(xp.any(allowed, -2)[..., None], v, 0)
-            higher = xp.maximum(top, xp.max(logits, -1, keepdims=True))
+            higher = xp.maximum(top, xp.max(lax.stop_gradient(logits), -1, keepdims=True))
             weights, decay = _weights(logits, higher, q.dtype), xp.exp(top - higher)
             total = total * decay + xp.sum(weights, -1, keepdims=True)
             return mixed * decay + _product(weights, v, -1, -2), higher, total
@@ -76,7 +82,7 @@ def attention(query: Array, key: Array, value: Array, scale: Array, *arrays: Arr
         lowest = xp.full(column, np.finfo(wide).min, wide)
         start = xp.zeros((*q.shape[:-1], shape[-1]), wide), lowest, xp.zeros(column, wide)
         mixed, top, total = row.over_keys(add_keys, start)
-        parts = xp.where(total == 0, 0, mixed / total).astype(value.dtype), top, total
+        parts = xp.where(total == 0, 0, mixed * _inverse(total)).astype(value.dtype), top, total
         return [row.written(whole, part, QUERIES) for whole, part in zip(outputs, parts, strict=True)]
 
     statistics = [xp.zeros((*shape[:-1], 1), wide) for _ in range(2)]
@@ -116,12 +122,12 @@ def attention_grad(
         mean = xp.sum(xp.where(own_counts, products, 0), -1, keepdims=True)
         # With the query on the left of each product, no block of weights is transposed.
         finite_q, flipped_g = xp.swapaxes(_finite(q), -1, -2), xp.swapaxes(own_g, -1, -2)
-        share = 1 / own_total
+        share = _inverse(own_total)
 
         def add_keys(sums: Sequence[Array], block: Block) -> Sequence[Array]:
             k, allowed = block.of(key, KEYS), block.allowed()
             allowed = is_live if allowed is None else allowed & is_live
-            weights = xp.where(allowed, _weights(_logits(block, q, k, scale, None), own_top, q.dtype) * share, 0)
+            weights = xp.where(allowed, _weights(_logits(block, q, k, scale, allowed), own_top, q.dtype) * share, 0)
             of_weights = _product(own_g, _finite(block.of(value, KEYS)), -1, -1)
             of_logits = xp.where(allowed, weights * (of_weights - mean), 0)
             narrow = of_logits.astype(q.dtype)

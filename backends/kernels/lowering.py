@@ -11,6 +11,8 @@ from unified_api.core.graph import Graph, Node, make_graph, needed_nodes
 from unified_api.core.op import PLAIN_OR_CAREFUL, Op
 
 _overrides: ContextVar[Mapping[str, Callable[..., Sequence[Any]]] | None] = ContextVar("kernels", default=None)
+# Whether the code that is being made goes into a user's JAX transform, which may differentiate it.
+is_for_jax: ContextVar[bool] = ContextVar("for JAX", default=False)
 
 
 @contextmanager

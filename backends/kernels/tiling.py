@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from unified_api.backends.kernels.lowering import is_for_jax
 from unified_api.backends.kernels.namespaces import either, is_on_host, lax, xp
 from unified_api.backends.kernels.table import Array
 from unified_api.core.spec import Shape
@@ -59,6 +60,15 @@ def _divisors(sizes: Sequence[int], most: int) -> Shape:
     return tuple(found[::-1])
 
 
+def _loop(start: Any, stop: Any, most: int, visit: Callable[..., list[Array]], state: Sequence[Array]) -> list[Array]:
+    """Where it leaves out some of the `most` steps, those must change nothing."""
+    if is_for_jax.get() and not is_on_host():
+        # JAX differentiates only loops of a fixed length, and would keep every block.
+        start, stop, visit = np.int32(0), np.int32(most), jax.checkpoint(visit, prevent_cse=False)
+    found: list[Array] = lax.fori_loop(start, stop, visit, list(state))
+    return found
+
+
 class Tiling:
     """Where the length is no multiple of the side, the last block is moved back, and overlaps the one before."""
 
@@ -93,8 +103,7 @@ class Tiling:
             ]
             return list(step(state, Block(self, tuple(matrix), first_query, np.int32(0))))
 
-        found: Sequence[Array] = lax.fori_loop(np.int32(0), np.int32(math.prod(counts)), visit, list(state))
-        return found
+        return _loop(np.int32(0), np.int32(math.prod(counts)), math.prod(counts), visit, state)
 
 
 @dataclasses.dataclass
@@ -102,7 +111,7 @@ class Block:
     """`first_query` and `first_key` are the first positions that no earlier block has."""
 
     tiling: Tiling
-    matrix: tuple[Array, ...]
+    matrix: tuple[Any, ...]
     first_query: Any
     first_key: Any
 
@@ -127,8 +136,7 @@ class Block:
         def visit(number: Array, state: Sequence[Array]) -> list[Array]:
             return list(step(state, dataclasses.replace(self, first_key=number * width)))
 
-        found: Sequence[Array] = lax.fori_loop(start // width, (end + (width - 1)) // width, visit, list(state))
-        return found
+        return _loop(start // width, (end + (width - 1)) // width, math.ceil(self.tiling.keys / width), visit, state)
 
     def _positions(self) -> tuple[Array, Array]:
         ones = (1,) * len(self.matrix)

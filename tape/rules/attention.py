@@ -102,9 +102,9 @@ def _by_runs_of_queries(attrs: Mapping[str, Any], registry: GradientRegistry | N
     def of_run(parts: Mapping[str, Tensor]) -> Sequence[Handle]:
         def attend(_: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
             own = {**parts, **dict(zip(sources, boxes(values), strict=True))}
-            operands = [own[name] for name in ("query", "key", "value", "scale")]
+            extras = {name: own[name] for name in names}
             result, _logits = whole_attention(
-                *operands, {name: own[name] for name in names}, attrs["window"], own["start"]
+                own["query"], own["key"], own["value"], own["scale"], extras, attrs["window"], own["start"]
             )
             return [where(own["counts"], result, 0).handle]
 

@@ -80,6 +80,7 @@ def test_every_product_is_narrowed_only_inside_the_block(name):
 WIDE = {
     **{name: getattr(ua, name) for name in ("sum", "mean", "prod", "var", "std", "cumsum")},
     **{name: getattr(ua.nn, name) for name in ("softmax", "log_softmax", "logsumexp", "layer_norm", "rms_norm")},
+    "segment_sum": lambda h: ua.segment_sum(h, [0, 1, 0], 2),
     "a method": lambda h: h.sum(),
     "norm": ua.linalg.norm,
     "group_norm": lambda h: ua.nn.group_norm(h, 2),
@@ -131,6 +132,30 @@ def test_a_custom_gradient_runs_outside_the_block(run):
     passing = ua.custom_gradient(lambda x: (x, lambda g: g @ W))
     found = run(ua.autocast(ua.bfloat16)(ua.grad(lambda x: ua.sum(passing(x) * X))), ua.asarray(X))
     assert_close(found, X @ W)
+
+
+def assigned(x, w):
+    variable = ua.Variable(x)
+    variable.assign(x @ w)
+    return variable
+
+
+AGREEING = {
+    "wide loop state": lambda x, w: ua.scan(lambda h, _: (h @ w, None), x, length=1)[0],
+    "narrow loop state": lambda x, w: ua.scan(lambda h, _: (h + ua.zeros(4), None), x @ w, length=1)[0],
+    "while_loop": lambda x, w: ua.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, s[1] @ w), (0, x))[1],
+    "the first branch": lambda x, w: ua.cond(ua.asarray(True), lambda: x @ w, lambda: x),
+    "the second branch": lambda x, w: ua.cond(ua.asarray(False), lambda: x, lambda: x @ w),
+    "an assignment": assigned,
+}
+
+
+@pytest.mark.parametrize("name", AGREEING)
+def test_a_narrow_value_is_widened_where_it_must_agree_with_a_wide_one(name):
+    with ua.autocast(ua.bfloat16):
+        found = AGREEING[name](ua.asarray(X), ua.Variable(W))
+    assert found.dtype == ua.float32
+    assert_close(found, narrow_product(X, W), rtol=1e-2)
 
 
 def test_a_function_is_traced_once_for_each_setting():

@@ -17,6 +17,7 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.core.overwrites import pass_on_marks
 from unified_api.following.boundary import call_as_given
 from unified_api.ops.arguments import as_int
+from unified_api.ops.autocasting import was_narrowed
 from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.logic import logical_not, where
@@ -99,7 +100,8 @@ def _widths_taken(values: Values, beside: Values) -> dict[int, dtypes.DType]:
     return {
         at: other.dtype
         for at, (kind, own, other) in enumerate(zip(values.box_types, values.specs, beside.specs, strict=False))
-        if kind is not Tensor and own.dtype != other.dtype and dtypes.kind(own.dtype) <= dtypes.kind(other.dtype)
+        if was_narrowed(own.dtype, other.dtype)
+        or (kind is not Tensor and own.dtype != other.dtype and dtypes.kind(own.dtype) <= dtypes.kind(other.dtype))
     }
 
 
@@ -116,6 +118,9 @@ def _trace_loop(
 
         def body(parameters: Sequence[Handle], parts: list[Values] = parts) -> list[Tensor]:
             parts += map(Values, step(carry.filled(parameters[:count]), parameters[count:]))
+            for at, (new, old) in enumerate(zip(parts[0].handles, parameters[:count], strict=False)):
+                if was_narrowed(new.dtype, old.dtype):
+                    parts[0].handles[at] = cast_handle(new, old.dtype)
             return [box(handle) for part in parts for handle in part.handles]
 
         function, _, sequences = trace_body(body, name, carry.handles, sliced)

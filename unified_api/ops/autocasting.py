@@ -129,3 +129,8 @@ def product_operands(*operands: Any, floating: bool = False) -> list[ops.Tensor]
 def kept_wide(x: ops.Tensor) -> ops.Tensor:
     """The operand of a sum, a softmax, a normalisation or a loss: under `autocast`, at least float32."""
     return x if active_casts() is None else ops.convert.widened(x)
+
+
+def was_narrowed(found: DType, wanted: DType) -> bool:
+    """Whether `autocast` explains a mismatch. The value is then widened, so that what ran without it still runs."""
+    return found is autocast_dtype() and wanted is dtypes.float32

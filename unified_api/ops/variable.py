@@ -18,6 +18,7 @@ from unified_api.core.op import Op, op_of
 from unified_api.core.overwrites import clear_mark, leave_mark, read_with_mark
 from unified_api.core.source_lines import user_line
 from unified_api.core.spec import Shape, partial_shape
+from unified_api.ops.autocasting import was_narrowed
 from unified_api.ops.convert import ArrayLike, as_tensor, asarray, box_type, cast, to_handle
 from unified_api.ops.placement import held_handle
 from unified_api.ops.steering import refusal
@@ -324,6 +325,8 @@ def _operand(cell: StateCell, value: ArrayLike) -> Handle:
             return to_handle(value, dtype)
     handle = to_handle(value)
     if handle.dtype != dtype:
+        if was_narrowed(handle.dtype, dtype):
+            return to_handle(box(handle), dtype)
         raise bad_type(f"the {cell} cannot take {handle.dtype}; convert the value with ua.astype.")
     return handle
 

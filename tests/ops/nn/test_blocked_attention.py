@@ -188,3 +188,15 @@ def test_memory_grows_linearly_up_to_ten_times_the_usual_length(transform):
         return compiled.memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(40_960) < 11 * scratch_bytes(4096)
+
+
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_jax_can_differentiate_it(tiny_blocks, order):
+    inputs, options = operands("lengths")
+
+    def gradient(xp, attend):
+        loss = lambda xs: (attend(*xs, **options) ** 2).sum()
+        return loss if order == 1 else lambda xs: sum((g * g).sum() for g in xp.grad(loss)(xs))
+
+    found = jax.jit(jax.grad(ua.to_jax(gradient(ua, attention))))(inputs)
+    assert_close(found, jax.jit(jax.grad(gradient(jax, reference)))(inputs), rtol=1e-3, atol=1e-3)

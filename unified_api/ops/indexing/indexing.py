@@ -14,6 +14,7 @@ from unified_api.core.handle import literal
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec
 from unified_api.ops.arguments import as_int, one_axis
+from unified_api.ops.autocasting import kept_wide
 from unified_api.ops.convert import ArrayLike, adopted, apply, as_tensor
 from unified_api.ops.indexing.gathering import (
     Addressing,
@@ -141,7 +142,7 @@ def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int | Non
     >>> ua.segment_sum([1, 2, 4], [1, 0, 1])
     Tensor([2, 5], dtype=int32)
     """
-    data, ids = as_tensor(data), as_integer_indices(segment_ids)
+    data, ids = kept_wide(as_tensor(data)), as_integer_indices(segment_ids)
     if data.dtype == dtypes.bool_:
         raise bad_type("booleans cannot be summed by segment; convert them with ua.astype.")
     if data.shape[: ids.ndim] != ids.shape:
