@@ -105,6 +105,21 @@ def test_what_outlives_a_transform_is_as_numpy_would_have_left_it():
     assert_close([model.work, np.asarray(model.last)], [POINT**2, np.sin(POINT)])
 
 
+@pytest.mark.parametrize("is_same", [lambda a, b: np.array_equal(a, b), lambda a, b: (a == b).all()])
+def test_a_result_that_was_cached_by_an_earlier_call_is_refused(is_same):
+    cache = {"x": -POINT}
+
+    def f(x):
+        if not is_same(x, cache["x"]):
+            cache.update(x=x.copy(), y=np.sin(x))
+        return cache["y"] @ x
+
+    ua.grad(f)(POINT)
+    with pytest.raises(FailedPreconditionError, match="Clear the cache"):
+        ua.grad(f)(POINT)
+    assert_close(ua.grad(f)(2 * POINT), np.sin(2 * POINT) + 2 * POINT * np.cos(2 * POINT))
+
+
 def test_a_buffer_cannot_carry_a_recorded_value_out_to_an_open_tape():
     w, model = ua.Variable(POINT), Model()
     with ua.GradientTape(), pytest.raises(FailedPreconditionError, match="outlives the call"):

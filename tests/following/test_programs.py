@@ -232,6 +232,11 @@ def ranges_and_strides(x):
 
 
 @straight
+def elements_with_their_indices(x):
+    return sum(v**i * j for (i, j), v in np.ndenumerate(np.outer(x, x)))
+
+
+@straight
 def work_that_is_given_to_a_pool(x):
     with ThreadPoolExecutor(1) as executor, ThreadPool(1) as pool:
         total = sum(executor.map(math.sin, x)) + executor.submit(lambda: x[0] * x[1]).result()

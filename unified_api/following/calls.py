@@ -5,13 +5,11 @@ from __future__ import annotations
 import collections
 import dis
 import functools
-import importlib
 import inspect
 import logging
-import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -26,33 +24,22 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.core.caches import Cache, cached
+from unified_api.core.caches import cached
 from unified_api.core.context import current_context
 from unified_api.following.draws import DRAWS, GENERATORS
+from unified_api.following.foreign import ATOMS, call_foreign
 from unified_api.following.pools import in_this_thread
-from unified_api.following.rewriting import is_rewritten, rewritten
+from unified_api.following.reach import Function, from_source, is_followed_class, is_followed_module, member
+from unified_api.following.rewriting import is_rewritten
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import packed
 from unified_api.ops.ndarray.array import Array, array_like
 from unified_api.ops.protocols.flat import Flat
-from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live, numpy_support
-from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor
-from unified_api.pytrees.trees import tree_map
-
-Function = Callable[..., Any]
+from unified_api.ops.protocols.numpy_functions import holds_live, is_live, numpy_support
+from unified_api.ops.tensor import LooseTensor, Tensor
 
 # By a builtin, a class or another function, what is called in its place. `replacements.py` fills it.
 REPLACEMENTS: dict[Any, Function] = {}
-# These have no NumPy arithmetic to record, or have tensors of their own, or keep their numbers in compiled code.
-_OPAQUE = (
-    *(sys.stdlib_module_names - {"contextlib", "copy", "functools", "__main__"}),
-    *("jax", "jaxlib", "flax", "optax", "equinox", "torch", "tensorflow", "keras", "pandas", "matplotlib", "numba"),
-    *("_pytest", "pytest", "IPython", "tqdm", "threadpoolctl", "unified_api"),
-    *("numpy.ma", "numpy.matrixlib", "numpy.random", "numpy.testing", "numpy._core.arrayprint", "scipy.sparse"),
-)
-# Nothing that these give is computed on.
-_ONLY_LOOKING = ("matplotlib.pyplot", "matplotlib.axes", "numpy.testing")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LIBRARIES = ("numpy", "scipy")
 # They look at their caller's frame, or at no element of an array.
 _DIRECT = frozenset({
@@ -60,14 +47,11 @@ _DIRECT = frozenset({
     warnings.warn, collections.namedtuple, len, range, slice, id, callable, issubclass,
 })  # fmt: skip
 _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.OrderedDict, collections.defaultdict})
-_ATOMS = frozenset({bool, int, float, complex, str, type(None), np.ndarray, np.float64, np.int64, slice, range, type})
 _WRITING_METHODS = frozenset({"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
 _STOOD_FOR = (np.ndarray, np.generic, float, complex)
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _DISPATCHER, _MEMOISED = type(np.sum), type(functools.cache(len))
 _FOLLOWED, _LIBRARY, _OWN, _FOREIGN = range(4)
-# By the id of a function's code: that code, which keeps the id its own, and what it was rewritten to.
-_codes: Cache[tuple[CodeType, CodeType | None]] = Cache(16384)
 
 
 @cached(4096)
@@ -76,55 +60,6 @@ def _treatment(module: str) -> int:
     if parts[0] in _LIBRARIES:
         return _LIBRARY
     return _OWN if parts[0] == "unified_api" else _FOLLOWED if is_followed_module(module) else _FOREIGN
-
-
-@cached(4096)
-def is_followed_module(module: str) -> bool:
-    parts = module.split(".")
-    if parts[0] in sys.stdlib_module_names and not _file_of(parts[0]).startswith(_STANDARD_LIBRARY):
-        return True  # a user's own file, with the name of one of Python's
-    return not any(".".join(parts[:count]) in _OPAQUE for count in (1, 2, 3))
-
-
-def _file_of(module: str) -> str:
-    return getattr(sys.modules.get(module), "__file__", None) or _STANDARD_LIBRARY
-
-
-@cached(4096)
-def is_followed_class(kind: type) -> bool:
-    """Whether it may have methods to follow."""
-    return any(is_followed_module(str(x.__module__)) and x.__flags__ & _HEAP_TYPE for x in kind.__mro__)
-
-
-_HEAP_TYPE = 1 << 9
-
-
-def member(kind: type, name: str) -> Any:
-    """What a class defines or inherits under this name, with no descriptor run; or None."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
-
-
-def from_source(function: Any) -> Function | None:
-    """A Python function, with its own calls followed. None for any other, and if its source cannot be had."""
-    if type(function) is not FunctionType:
-        return None
-    code = function.__code__
-    known = _codes.get(id(code))
-    if known is None:
-        hooks = importlib.import_module(f"{__package__}.hooks")
-        is_followed = is_followed_module(str(function.__globals__.get("__name__")))
-        known = _codes.put(id(code), (code, rewritten(code, function.__globals__, hooks) if is_followed else None))
-    new, cells = known[1], function.__closure__
-    if new is None or new is code:
-        return new and function
-    if cells and new.co_freevars != code.co_freevars:
-        cells = tuple([cells[code.co_freevars.index(name)] for name in new.co_freevars])
-    twin = FunctionType(new, function.__globals__, function.__name__, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
 
 
 def _with_callees_followed(function: FunctionType) -> Function:
@@ -152,10 +87,10 @@ def follow(callee: Any) -> Any:
         if treatment == _LIBRARY and (is_rewritten(callee.__code__) or _treatment(str(callee.__module__)) != _LIBRARY):
             treatment = _FOLLOWED  # it has a user's function inside, as that of a decorator does
         if treatment == _FOLLOWED:
-            return from_source(callee) or MethodType(_foreign, _with_callees_followed(callee))
+            return from_source(callee) or MethodType(call_foreign, _with_callees_followed(callee))
         if callee in _DIRECT:
             return callee
-        return MethodType(_library if treatment == _LIBRARY else _own if treatment == _OWN else _foreign, callee)
+        return MethodType(_library if treatment == _LIBRARY else _own if treatment == _OWN else call_foreign, callee)
     if kind is MethodType:
         if isinstance(callee.__self__, logging.Logger):
             return callee
@@ -187,7 +122,7 @@ def follow(callee: Any) -> Any:
     method = member(kind, "__call__")
     if type(method) is FunctionType:
         return MethodType(follow(method), callee)
-    return MethodType(_foreign, callee) if method is not None else callee
+    return MethodType(call_foreign, callee) if method is not None else callee
 
 
 def _follow_builtin(callee: Any) -> Any:
@@ -203,7 +138,7 @@ def _follow_builtin(callee: Any) -> Any:
     if callee in _DIRECT:
         return callee
     is_library = _treatment(str(callee.__module__)) == _LIBRARY
-    return REPLACEMENTS.get(callee) or MethodType(_library if is_library else _foreign, callee)
+    return REPLACEMENTS.get(callee) or MethodType(_library if is_library else call_foreign, callee)
 
 
 def _follow_class(kind: type) -> Any:
@@ -212,7 +147,7 @@ def _follow_class(kind: type) -> Any:
     treatment = _treatment(str(kind.__module__))
     if treatment == _LIBRARY:
         return MethodType(_library, kind)
-    return _instantiator(kind) or MethodType(_own if treatment == _OWN or kind in _CONTAINERS else _foreign, kind)
+    return _instantiator(kind) or MethodType(_own if treatment == _OWN or kind in _CONTAINERS else call_foreign, kind)
 
 
 def _instantiator(kind: type) -> Function | None:
@@ -267,10 +202,10 @@ def are_plain(values: Iterable[Any]) -> bool:
     """Whether nothing that is recorded can be reached from these values."""
     for x in values:
         kind = type(x)
-        if kind in _ATOMS or isinstance(x, np.generic | np.dtype | np.random.Generator | type):
+        if kind in ATOMS or isinstance(x, np.generic | np.dtype | np.random.Generator | type):
             continue
         if kind is list or kind is tuple:
-            if _ATOMS.issuperset(map(type, x)) or are_plain(x):
+            if ATOMS.issuperset(map(type, x)) or are_plain(x):
                 continue
         elif isinstance(x, Tensor) and not isinstance(x, LooseTensor) and not is_live(x):
             continue
@@ -319,8 +254,8 @@ def _array_like(x: Any) -> Any:
 def followed_original(callee: Any) -> Function:
     """One of NumPy's or SciPy's functions or classes itself, whatever replacement it has, with its calls followed."""
     if isinstance(callee, type):
-        return _instantiator(callee) or MethodType(_foreign, callee)
-    return from_source(getattr(callee, "_implementation", callee)) or MethodType(_foreign, callee)
+        return _instantiator(callee) or MethodType(call_foreign, callee)
+    return from_source(getattr(callee, "_implementation", callee)) or MethodType(call_foreign, callee)
 
 
 def has_source(callee: Any) -> bool:
@@ -333,7 +268,7 @@ def has_source(callee: Any) -> bool:
 def _memoised(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A recorded value is no key for a cache, and must not stay in one."""
     is_recorded = holds_live((args, *kwargs.values()))
-    return (follow(callee.__wrapped__) if is_recorded else MethodType(_foreign, callee))(*args, **kwargs)
+    return (follow(callee.__wrapped__) if is_recorded else MethodType(call_foreign, callee))(*args, **kwargs)
 
 
 def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -342,7 +277,7 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if type(array) is np.ndarray:
         if not holds_live((args, *kwargs.values())) or dtypes.kind(array.dtype) == dtypes.OPAQUE:
-            return _foreign(method, *args, **kwargs)
+            return call_foreign(method, *args, **kwargs)
         if name in _WRITING_METHODS and not shadows.can_shadow(array):
             return method(*args, **kwargs)
         array = shadows.shadowed(array) if name in _WRITING_METHODS else as_array(array)
@@ -360,64 +295,16 @@ def _unbound_method(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """As in `type(x).sum(x)`."""
     if isinstance(x, LooseTensor) or type(x) is np.ndarray:
         return follow(getattr(shadows.current(x), method.__name__))(*args, **kwargs)
-    return _foreign(method, x, *args, **kwargs)
+    return call_foreign(method, x, *args, **kwargs)
 
 
 def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if method.__name__ in DRAWS and holds_live((args, *kwargs.values())):
         return DRAWS[method.__name__](method.__self__, *args, **kwargs)
-    return _foreign(method, *args, **kwargs)
+    return call_foreign(method, *args, **kwargs)
 
 
 def as_array(array: Any) -> Array:
     """A copy of a real ndarray."""
     return array_like(array, current_context().constant(array))
-
-
-def _real(x: Any, copies: list[tuple[Array, Any]]) -> Any:
-    """What a stand-in stands for, if it has no gradient to lose."""
-    if not isinstance(x, LooseTensor) or is_live(x):
-        return x
-    value = x.handle.numpy()
-    if type(x) is not Array:
-        return value.item() if type(x) is ScalarStandIn and not x.ndim else value[()]
-    copies.append((x, value.copy()))
-    return copies[-1][1]
-
-
-def _looked_at(x: Any) -> Any:
-    return x.handle.numpy()[()] if isinstance(x, LooseTensor) and x.handle.is_concrete else x
-
-
-def _foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Code that cannot be followed. It gets real arrays where it can, and what it writes into those is kept."""
-    if shadows.by_owner:
-        args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
-    if str(getattr(callee, "__module__", None)).startswith(_ONLY_LOOKING):
-        args, kwargs = tree_map(_looked_at, (args, kwargs))
-    copies: list[tuple[Array, Any]] = []
-    if not _ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
-        args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}
-    try:
-        result = callee(*args, **kwargs)
-    except ConversionError as error:
-        error.blame(callee, has_no_source=type(callee) is FunctionType and _is_unfollowed(callee))
-        raise
-    for array, copy in copies:
-        if copy.tobytes() != array.handle.numpy().tobytes():
-            array[...] = copy
-        result = array if result is copy else result
-    return result
-
-
-def _is_unfollowed(function: FunctionType) -> bool:
-    return is_followed_module(str(function.__globals__.get("__name__")))
-
-
-def _needs_real_arrays(callee: Any) -> bool:
-    """Python's own functions only pass arrays on, and may keep them; so may a user's function that has no source."""
-    if type(callee) is FunctionType and _is_unfollowed(callee):
-        return False
-    package = str(getattr(callee, "__module__", None)).partition(".")[0]
-    return package not in sys.stdlib_module_names or package in ("math", "cmath", "json", "random", "statistics")

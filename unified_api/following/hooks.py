@@ -18,9 +18,10 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.errors import Error, InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import user_line
-from unified_api.following.calls import as_array, is_followed_class, member
+from unified_api.following.calls import as_array
 from unified_api.following.calls import follow as follow
-from unified_api.following.replacements import example_of
+from unified_api.following.reach import is_followed_class, member
+from unified_api.following.replacements import example_of, refuse_cache_hit
 from unified_api.ops.ndarray import arithmetic, shadows
 from unified_api.ops.ndarray.array import Array, python_number
 from unified_api.ops.ndarray.shadows import by_owner, current_in
@@ -116,10 +117,22 @@ def _unary(name: str) -> Callable[[Any], Any]:
     return lambda x: function(x) if type(x) in _SIMPLE else (_method(x, f"__{name}__") or function)(current(x))
 
 
-for _name in (*arithmetic.BINARY.keys() - {"divmod"}, *arithmetic.COMPARISONS):
+for _name in (*arithmetic.BINARY.keys() - {"divmod"}, "lt", "le", "gt", "ge"):
     globals()[f"{_name}_"] = _binary(_name)
     if _name in arithmetic.BINARY:
         globals()[f"i{_name}_"] = _in_place(_name, globals()[f"{_name}_"])
+
+
+def _equality(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def hook(a: Any, b: Any) -> Any:
+        if type(a) is type(b) and type(a) in _STAND_INS:
+            refuse_cache_hit(a, b)
+        return compare(a, b)
+
+    return hook
+
+
+eq_, ne_ = _equality(_binary("eq")), _equality(_binary("ne"))
 for _name in arithmetic.UNARY:
     globals()[f"{_name}_"] = _unary(_name)
 

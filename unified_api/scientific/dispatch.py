@@ -16,7 +16,8 @@ from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import called_function
 from unified_api.following.boundary import call_followed
-from unified_api.following.calls import follow, followed_original, has_source, is_followed_class
+from unified_api.following.calls import follow, followed_original, has_source
+from unified_api.following.reach import is_followed_class
 from unified_api.ops import reductions
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.ndarray.arithmetic import numpy_value, packed

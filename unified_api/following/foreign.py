@@ -1,0 +1,71 @@
+"""Calls of code that cannot be followed."""
+
+from __future__ import annotations
+
+import sys
+from types import (
+    FunctionType,
+)
+from typing import Any
+
+import numpy as np
+
+from unified_api.following.reach import Function, is_followed_module
+from unified_api.ops.ndarray import shadows
+from unified_api.ops.ndarray.array import Array
+from unified_api.ops.protocols.numpy_functions import ConversionError, is_live
+from unified_api.ops.tensor import LooseTensor, ScalarStandIn
+from unified_api.pytrees.trees import tree_map
+
+# Nothing that these give is computed on.
+_ONLY_LOOKING = ("matplotlib.pyplot", "matplotlib.axes", "numpy.testing")
+# No tensor lies within these.
+ATOMS = frozenset({bool, int, float, complex, str, type(None), np.ndarray, np.float64, np.int64, slice, range, type})
+
+
+def _real(x: Any, copies: list[tuple[Array, Any]]) -> Any:
+    """What a stand-in stands for, if it has no gradient to lose."""
+    if not isinstance(x, LooseTensor) or is_live(x):
+        return x
+    value = x.handle.numpy()
+    if type(x) is not Array:
+        return value.item() if type(x) is ScalarStandIn and not x.ndim else value[()]
+    copies.append((x, value.copy()))
+    return copies[-1][1]
+
+
+def _looked_at(x: Any) -> Any:
+    return x.handle.numpy()[()] if isinstance(x, LooseTensor) and x.handle.is_concrete else x
+
+
+def call_foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Code that cannot be followed. It gets real arrays where it can, and what it writes into those is kept."""
+    if shadows.by_owner:
+        args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    if str(getattr(callee, "__module__", None)).startswith(_ONLY_LOOKING):
+        args, kwargs = tree_map(_looked_at, (args, kwargs))
+    copies: list[tuple[Array, Any]] = []
+    if not ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
+        args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}
+    try:
+        result = callee(*args, **kwargs)
+    except ConversionError as error:
+        error.blame(callee, has_no_source=type(callee) is FunctionType and _is_unfollowed(callee))
+        raise
+    for array, copy in copies:
+        if copy.tobytes() != array.handle.numpy().tobytes():
+            array[...] = copy
+        result = array if result is copy else result
+    return result
+
+
+def _is_unfollowed(function: FunctionType) -> bool:
+    return is_followed_module(str(function.__globals__.get("__name__")))
+
+
+def _needs_real_arrays(callee: Any) -> bool:
+    """Python's own functions only pass arrays on, and may keep them; so may a user's function that has no source."""
+    if type(callee) is FunctionType and _is_unfollowed(callee):
+        return False
+    package = str(getattr(callee, "__module__", None)).partition(".")[0]
+    return package not in sys.stdlib_module_names or package in ("math", "cmath", "json", "random", "statistics")
