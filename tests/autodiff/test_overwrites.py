@@ -114,3 +114,19 @@ def test_forward_mode_is_refused_too():
 
     with refused():
         ua.jvp(f, (1.0,), (1.0,))
+
+
+def test_other_ways_to_the_variable_are_refused_and_explained():
+    h, w = ua.Variable(1.0), ua.Variable(2.0)
+    with ua.GradientTape(persistent=True) as tape:
+        h += w
+        imported = ua.from_jax(lambda x: x * h.jax())(w)
+    for target in (h, imported):
+        with refused():
+            tape.gradient(target, w)
+    explanation = tape.explain(imported, w)
+    assert explanation.cause == "assignment" and "h = h + u" in explanation
+    with tape:
+        ua.assign([h], [5.0])
+        y = h * w
+    assert tape.gradient(y, w) == 5

@@ -19,6 +19,7 @@ from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, chosen_context, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.handle import Handle, next_id
+from unified_api.core.overwrites import mark_of
 from unified_api.core.scopes import Decorating, Setting
 from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
@@ -202,6 +203,8 @@ class GradientTape(Recorder):
         leaves, wanted, unflatten = self._sources(sources)
         seeds = None if output_gradients is None else _seeds(target, targets, listed(output_gradients))
         present = list(filter(None, wanted))
+        if type(target) is not Tensor:
+            self._refuse_overwritten(targets, present)
         tape, ends, starts = self._question(targets, present) if self._is_open else (self._tape, targets, present)
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
@@ -299,6 +302,7 @@ class GradientTape(Recorder):
             raise bad_type(f"the target must be one tensor; got a {type(target).__name__}. Stack several into one.")
         targets = self._targets(target)
         leaves, wanted, unflatten = self._sources(sources)
+        self._refuse_overwritten(targets, list(filter(None, wanted)))
         tape, ends, starts = self._question(targets, list(filter(None, wanted)))
         if unconnected == "raise":
             require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
@@ -311,6 +315,13 @@ class GradientTape(Recorder):
         return unflatten(
             settle_missing(self._tape, results, targets, unflatten(leaves), wanted, unconnected, leading, int(batched))
         )
+
+    def _refuse_overwritten(self, targets: Sequence[Handle | StateCell], sources: Sequence[Handle | StateCell]) -> None:
+        """A variable that is itself a target is not read, so nothing else would meet the mark of an `h += u`."""
+        for target in targets:
+            mark = mark_of(current_context(), target) if isinstance(target, StateCell) else None
+            if mark is not None and any(self._tape.connected([mark.handle], sources)):
+                raise FailedPreconditionError(mark.refusal.attrs["message"])
 
     def _backward_context(self) -> AbstractContext:
         ctx = current_context()

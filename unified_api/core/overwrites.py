@@ -59,7 +59,8 @@ def leave_mark(ctx: Any, cell: StateCell, refusal: Op, right_side: Sequence[Hand
 
 
 def clear_mark(ctx: Any, cell: StateCell) -> None:
-    _marks(ctx).pop(cell, None)
+    if cell.was_marked:
+        _marks(ctx).pop(cell, None)
 
 
 def read_with_mark(ctx: Any, cell: StateCell) -> Handle:

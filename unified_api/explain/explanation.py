@@ -96,7 +96,7 @@ def diagnose(
                 "persistent=True or check_numerics=True"
             )
             verdicts[at] = Verdict(headline, (), flowing.partial_breaks())
-        elif (blocker := _without_rule(flowing, targets)) is not None:
+        elif (blocker := _without_rule(flowing, targets) or _refused(flowing)) is not None:
             verdicts[at] = Verdict(f"The gradient of {name} cannot be computed", [blocker])
         else:
             connected[at] = flowing
@@ -126,6 +126,17 @@ def _without_rule(flowing: Flowing, targets: Sequence[Value]) -> Finding | None:
         if plan.rule is None and not has_function and at in on_path:
             what = f"the path goes through {name_of(record.op)}, an op that has no gradient rule."
             return ancestry.finding("no_rule", what, "give it one with registry.rule, or use ua.from_jax.", at)
+    return None
+
+
+def _refused(flowing: Flowing) -> Finding | None:
+    ancestry = flowing.ancestry
+    for at in ancestry.positions:
+        event = ancestry.events[at]
+        if event.op.type == "RefuseGradient" and not flowing.live.isdisjoint(event.inputs[1:]):
+            what, _, fix = event.op.attrs["message"].rpartition(". ")
+            is_overwrite = any(finding.cause == "assignment" for finding in flowing.breaks)
+            return ancestry.finding("assignment" if is_overwrite else "numpy", f"{what}.", fix, at)
     return None
 
 

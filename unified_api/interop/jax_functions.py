@@ -23,6 +23,7 @@ from unified_api.core.context import AbstractContext, ContextWrapper, current_co
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op
+from unified_api.core.overwrites import read_with_mark
 from unified_api.core.signals import is_in_signal_handler
 from unified_api.core.spec import Spec, spec_of
 from unified_api.interop.forwarding import forwarded_inputs
@@ -178,7 +179,7 @@ class ImportedFunction:
         if trace.conditions:
             trace.conditions.pass_on()
         graph = trace.imported.graph
-        inputs += [*map(ctx.read, trace.cells), *trace.imported.constants]
+        inputs += [*[read_with_mark(ctx, cell) for cell in trace.cells], *trace.imported.constants]
         if (casts := active_casts()) is not None:
             outputs: Sequence[Handle] = replay_narrowed(graph, inputs, casts, len(graph.outputs) - len(trace.changed))
         else:

@@ -166,8 +166,7 @@ class Variable(Tensor):
         Variable([3., 4.], dtype=float32)
         """
         current_context().assign(self._cell, assignable(self, value))
-        if self._cell.was_marked:
-            clear_mark(current_context(), self._cell)
+        clear_mark(current_context(), self._cell)
         return self
 
     def assign_add(

@@ -14,6 +14,7 @@ from unified_api.core.cell import StateCell
 from unified_api.core.context import current_context
 from unified_api.core.errors import InvalidArgumentError, bad_type, bad_value
 from unified_api.core.handle import Handle
+from unified_api.core.overwrites import clear_mark
 from unified_api.ops.convert import asarray
 from unified_api.ops.foreign_arrays import is_foreign_array
 from unified_api.ops.tensor import Tensor
@@ -215,6 +216,8 @@ def assign(tree: Any, values: Any) -> None:
             error.add_note(f"That variable is tree{keystr(path)}.")
             raise
     current_context().assign_all(list(updates), list(updates.values()))
+    for cell in updates:
+        clear_mark(current_context(), cell)
 
 
 def unwrap(tree: Any) -> Any:
