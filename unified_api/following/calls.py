@@ -88,7 +88,7 @@ def follow(callee: Any) -> Any:
             treatment = _FOLLOWED  # it has a user's function inside, as that of a decorator does
         if treatment == _FOLLOWED:
             return from_source(callee) or MethodType(call_foreign, _with_callees_followed(callee))
-        if callee in _DIRECT:
+        if callee in _DIRECT or (treatment == _OWN and not shadows.by_owner):
             return callee
         return MethodType(_library if treatment == _LIBRARY else _own if treatment == _OWN else call_foreign, callee)
     if kind is MethodType:

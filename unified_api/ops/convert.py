@@ -222,6 +222,8 @@ def _has_width(x: Any) -> bool:
 
 def _classified(x: ArrayLike) -> Any:
     """The operand as one of the things that `common_dtype` knows."""
+    if by_owner:
+        x = current_in(x)
     if isinstance(x, Tensor) or dtypes.scalar_kind(x) is not None:
         return x
     if type(x) is np.ndarray and dtypes.kind(x.dtype) != dtypes.OPAQUE:
@@ -298,6 +300,8 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
     >>> ua.asarray(np.array([1.0, 2.0]))
     Tensor([1., 2.], dtype=float64)
     """
+    if by_owner:
+        obj = current_in(obj)
     if type(obj) is np.ndarray and dtype is None and device is None and copy is not False:
         return box(current_context().constant(obj))
     obj = plain_array(obj)

@@ -45,7 +45,7 @@ def unary(op_type: str, *, floating: bool = True, name: str | None = None) -> Ca
 
     def body(x: Any, /) -> Any:
         tensor = ops.Tensor
-        if type(x) is tensor or type(x) is ops.Variable:
+        if type(x) is tensor or type(x) is ops.Variable or type(x) is ops.Array:
             handle = x.handle
             if handle.spec.is_inexact or not floating:
                 result = _new(tensor)

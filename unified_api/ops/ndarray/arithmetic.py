@@ -20,6 +20,7 @@ from unified_api.core.op import op_of
 from unified_api.ops.factories import is_array_like, named
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, numpy_support
+from unified_api.ops.tensor import Tensor
 
 _chosen = chosen_context.get
 _new = object.__new__
@@ -156,6 +157,25 @@ def _on_numpys_side(ufunc: np.ufunc, z: Any) -> Any:
     return mirrored(ops.ufuncs.OWN_UFUNCS[ufunc](mirrored(z)))
 
 
+def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
+    """The ufunc's result if its operands are stand-ins of one floating dtype, or Python's numbers; else None."""
+    given, dtype = [], None
+    for x in inputs:
+        kind = type(x)
+        if kind is ops.Array or (kind is ops.WeakTensor and x.handle.spec.partial_shape == ()):
+            handle = x.handle
+            if not handle.spec.is_inexact or (dtype is not None and handle.spec.dtype is not dtype):
+                return None
+            x, dtype = ops.box(handle), handle.spec.dtype
+        elif kind is not float and kind is not int:
+            return None
+        given.append(x)
+    if dtype is None or ufunc.nout > 1:
+        return None
+    result = numpy_value(ops.ufuncs.OWN_UFUNCS[ufunc](*given).handle)
+    return result if result.ndim < 2 or ufunc.signature else ops.array.laid_out_like(result, inputs)
+
+
 def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
     for x in inputs:
         refuse_subclass(x)
@@ -164,6 +184,8 @@ def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
 
 def _operator_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     """NotImplemented where the rules of tensors apply."""
+    if (result := short_cut(ufunc, inputs)) is not None:
+        return result
     if any(hasattr(type(x), "iloc") for x in inputs):
         # Beside an ndarray, on either side, pandas answers.
         return numpy_support.table_ufunc(ufunc, "__call__", inputs, {})
@@ -202,7 +224,9 @@ def _method(ufunc: np.ufunc, otherwise: Callable[..., Any], *, reflected: bool =
     return named(ufunc.__name__)(method)
 
 
-def _fast(op_type: str, general: Callable[..., Any], *, reflected: bool) -> Callable[..., Any]:
+def _fast(
+    op_type: str, general: Callable[..., Any], of_tensors: Callable[..., Any], *, reflected: bool
+) -> Callable[..., Any]:
     """Most of the arithmetic in NumPy code has one floating dtype, and is one op."""
     op, is_elementwise = op_of(op_type), op_type != "BatchMatMul"
 
@@ -219,6 +243,8 @@ def _fast(op_type: str, general: Callable[..., Any], *, reflected: bool) -> Call
             b = literal(other, dtype)
         elif kind is np.float64 and dtype is _FLOAT64:
             b = literal(float(other), dtype)
+        elif kind is ops.Tensor and other.handle.spec.dtype is dtype and type(self) is array:
+            return of_tensors(ops.box(a), other)
         else:
             return general(self, other)
         is_python = type(self) is ops.ScalarStandIn and (kind is type(self) or kind is float or kind is int)
@@ -242,7 +268,11 @@ def add_operators(cls: type) -> None:
         for reflected in (False, True):
             dunder = f"__{'r' * reflected}{name}__"
             method = _method(ufunc, getattr(cls, dunder), reflected=reflected)
-            setattr(cls, dunder, method if op_type is None else _fast(op_type, method, reflected=reflected))
+            setattr(
+                cls,
+                dunder,
+                method if op_type is None else _fast(op_type, method, getattr(Tensor, dunder), reflected=reflected),
+            )
 
 
 def in_place(name: str) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from unified_api.core.errors import bad_type
 from unified_api.ops import elementwise, logic, powers, transcendental
 from unified_api.ops.factories import is_array_like
 from unified_api.ops.linalg import products
-from unified_api.ops.ndarray.arithmetic import takes_numpys_rules, ufunc_result
+from unified_api.ops.ndarray.arithmetic import short_cut, takes_numpys_rules, ufunc_result
 from unified_api.ops.protocols.numpy_functions import holds_live, is_table, numpy_support
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, Tensor
@@ -34,6 +34,8 @@ def array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs:
             return numpy_support.table_ufunc(ufunc, method, inputs, kwargs)
     function = OWN_UFUNCS.get(ufunc) if method == "__call__" and not kwargs else None
     if function is not None:
+        if (result := short_cut(ufunc, inputs)) is not None:
+            return result
         if isinstance(x, LooseTensor) and takes_numpys_rules(inputs):
             return ufunc_result(ufunc, inputs)
         if not all(map(is_array_like, inputs)):
