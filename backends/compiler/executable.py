@@ -68,14 +68,14 @@ class Executable:
         size: int,
         is_wide: bool,
         options: dict[str, Any] | None = None,
-        donates_first: bool = False,
+        donated: int = 0,
     ) -> None:
         self._function = function
         self.name = name
         self.size = size
         self.is_wide = is_wide
         self._options = options
-        self._donated = (0,) if donates_first else ()
+        self._donated = tuple(range(donated))
         self.jitted: Any = None
         self.was_used = False
 

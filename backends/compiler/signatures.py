@@ -87,10 +87,10 @@ class KernelSignature(Signature):
             self.executable = self.new_executable()
         return self.executable
 
-    def new_executable(self, *, donates_first: bool = False) -> Executable:
+    def new_executable(self, *, donated: int = 0) -> Executable:
         # Not `self.compute`: the executable would then keep the signature, and so itself, in a cycle.
         function = functools.partial(_call, self.kernel.function, self.op.attrs)
-        return Executable(function, self.op.type, self.size, self.is_wide, compiler_options([self]), donates_first)
+        return Executable(function, self.op.type, self.size, self.is_wide, compiler_options([self]), donated)
 
 
 def _cost_on_host(signature: KernelSignature) -> float:

@@ -7,7 +7,7 @@ the new one they mostly do not, and it can be written in place.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from unified_api.backends.kernels import find_kernel
 from unified_api.backends.queueing.handles import OWN_HANDLES, ImmediateHandle
@@ -25,10 +25,18 @@ _WRITES = frozenset({"TensorScatterAdd", "TensorScatterUpdate", "TensorStridedSl
 OP_TYPES = _WRITES | SPREADING
 
 
+class Work(Protocol):
+    def result(self) -> Any:
+        """Makes the value, and gives its handle."""
+
+    def parts(self) -> Sequence[Handle]:
+        """The handles whose failure would be its failure."""
+
+
 class DeferredHandle(ForeignHandle):
     __slots__ = ("work",)
 
-    def __init__(self, spec: Spec, work: Write | Sparse) -> None:
+    def __init__(self, spec: Spec, work: Work) -> None:
         super().__init__(spec)
         self.work = work
 

@@ -33,12 +33,16 @@ _preparing: Cache[Any] = Cache(1024)
 _donating: Cache[Executable] = Cache(256)
 
 
-def _holders(inputs: Sequence[Any], attribute: str) -> tuple[int, int]:
-    """Counts the references to the first handle and to its array. A view, or a launch on NumPy's memory, is one."""
-    return getrefcount(inputs[0]), getrefcount(getattr(inputs[0], attribute))
+def _holders(handles: Sequence[Any], at: int, attribute: str) -> tuple[int, int]:
+    return getrefcount(handles[at]), getrefcount(getattr(handles[at], attribute))
 
 
-_ALONE = _holders([ImmediateHandle(None, np.zeros(1))], "host")  # type: ignore[arg-type]
+_ALONE = _holders([ImmediateHandle(None, np.zeros(1))], 0, "host")  # type: ignore[arg-type]
+
+
+def is_unshared(handles: Sequence[Any], at: int, attribute: str) -> bool:
+    """Whether only the list holds this handle, and only that its array. A view or a running program holds one too."""
+    return _holders(handles, at, attribute) == _ALONE
 
 
 class Write:
@@ -88,13 +92,13 @@ class Write:
         is_on_device = inputs[0].device is not None and not process.has_lost_xla
         stays = is_on_device and (key in _donating or not may_use_host)
         if is_on_device and key not in _donating:
-            _donating.put(key, known_signature(self.op, key[1:], [self.spec]).new_executable(donates_first=True))
+            _donating.put(key, known_signature(self.op, key[1:], [self.spec]).new_executable(donated=1))
         if stays and self._donate(_donating.get(key), inputs):
             runner = timeline.KERNELS
         elif not stays and may_use_host and QUIET.copy().run(self._write_on_host, key, inputs):
             runner = timeline.HOST
         else:
-            self._commit(inputs, [self.ctx.compute(self.op, inputs, self.spec)])
+            commit(inputs, self.state, [self.ctx.compute(self.op, inputs, self.spec)])
             return
         if span:
             span.end(runner, [(None, 1, 1)])
@@ -105,7 +109,7 @@ class Write:
         )
         if prepare is None:
             return False
-        is_alone = inputs[0].device is None and _holders(inputs, "host") == _ALONE
+        is_alone = inputs[0].device is None and is_unshared(inputs, 0, "host")
         target = host_value(inputs[0])
         if not (is_alone and target.base is None and target.flags.c_contiguous):
             target = np.array(target, order="C")
@@ -116,23 +120,24 @@ class Write:
         result = ImmediateHandle(self.spec, target)
         result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
         counters.ops_on_host += 1
-        self._commit(inputs, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
+        commit(inputs, self.state, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
         return True
 
     def _donate(self, executable: Executable | None, inputs: list[Any]) -> bool:
         inputs[0].host = None
-        if executable is None or _holders(inputs, "device") != _ALONE or dtypes.kind(self.spec.dtype) == dtypes.OPAQUE:
+        if executable is None or not is_unshared(inputs, 0, "device") or dtypes.kind(self.spec.dtype) == dtypes.OPAQUE:
             return False
         arrays = arguments_of(inputs)
         counters.ops_single += 1
         with jax.core.eval_context(), jax.enable_x64(executable.is_wide):
-            self._commit(inputs, map(executable.ready_for(arrays), *zip(arrays)))
+            commit(inputs, self.state, map(executable.ready_for(arrays), *zip(arrays)))
         return True
 
-    def _commit(self, inputs: list[Any], result: Iterable[Any]) -> None:
-        """`result` does the write as it gives its one item. If `inputs` do not wait any more, this raises instead.
 
-        No Python runs from the check to the keeping of that item, so no interrupt or handler has the write done twice.
-        """
-        state = self.state
-        deque(chain(map(state.index, (inputs,), (0,), (1,)), map(partial(state.insert, 0), result)), maxlen=0)
+def commit(inputs: list[Any], state: list[Any], result: Iterable[Any]) -> None:
+    """`result` does a write as it gives its one item, which is put at the front of `state`.
+
+    If `inputs` are not at the front any more, this raises instead. No Python runs from the check to the keeping of
+    that item, so no interrupt or handler has the write done twice.
+    """
+    deque(chain(map(state.index, (inputs,), (0,), (1,)), map(partial(state.insert, 0), result)), maxlen=0)

@@ -15,6 +15,7 @@ import jax
 from jax.tree_util import all_leaves, tree_leaves
 
 from unified_api.backends.compiler.programs import program_of
+from unified_api.backends.donation.steps import step_in_place
 from unified_api.backends.tracing import TracingContext
 from unified_api.compiling.assumptions import Assumptions
 from unified_api.compiling.call_signature import (
@@ -61,6 +62,7 @@ class _Trace:
     watches_tensors: bool
     created_variables: bool
     assumptions: Assumptions
+    run: Callable[[AbstractContext, Sequence[Handle]], Sequence[Handle]]
 
 
 @dataclass
@@ -149,7 +151,7 @@ class Function(Wrapped[P, R_co, F_co]):
             trace = self._cache.get(arguments.key)
             if trace is None or trace.watches_tensors or ctx.is_tracing:
                 trace = self._find(ctx, arguments)
-            results = boxes(trace.function.call_unchecked(ctx, arguments.handles))
+            results = boxes(trace.run(ctx, arguments.handles))
             for at in trace.weak_results:
                 results[at] = weak_box(results[at].handle)
             return trace.results.fill(results)
@@ -269,7 +271,8 @@ class Function(Wrapped[P, R_co, F_co]):
             function = tracing.finalize([to_handle(leaf) for leaf in leaves])
         assumptions.settle(function)
         weak = [at for at, leaf in enumerate(leaves) if is_weak(leaf)]
-        return _Trace(function, results, weak, tracing.watches_tensors, bool(tracing.created_cells), assumptions)
+        run = step_in_place(function) or function.call_unchecked
+        return _Trace(function, results, weak, tracing.watches_tensors, bool(tracing.created_cells), assumptions, run)
 
     def _note_trace(self, arguments: Arguments) -> None:
         cache = self._cache

@@ -41,7 +41,7 @@ class LossScale:
 
         def scaled_update(gradients: list[Any], values: list[Any], extra: dict[str, Any]) -> list[Any]:
             values, own = values[:-count], values[-count:]
-            unscaled = lambda: [(g * (1 / own[0])).astype(g.dtype) for g in gradients]
+            unscaled: Callable[[], list[Any]] = lambda: [(g * (1 / own[0])).astype(g.dtype) for g in gradients]
             is_finite = jnp.stack([jnp.isfinite(g).all() for g in unscaled()]).all()
             # With `where`, or with the unscaled gradients made outside the branch, XLA would hold copies of them all.
             kept: list[Any] = lax.cond(is_finite, lambda: update(unscaled(), values, extra), lambda: values)

@@ -11,7 +11,10 @@ import jax.numpy as jnp
 from jax.tree_util import tree_leaves, tree_map
 
 from unified_api.autodiff.pauses import stop_recording
+from unified_api.backends.donation.steps import has_sparse_rows
+from unified_api.backends.donation.two_parts import has_large_weights
 from unified_api.compiling.assumptions import assume_trainability
+from unified_api.compiling.compiled import Function
 from unified_api.core.caches import Cache
 from unified_api.core.cell import UPDATING, StateCell
 from unified_api.core.conditions import Conditions
@@ -171,6 +174,10 @@ class _Step:
             update, self._variables = scale.around(update), [*self._variables, *scale.variables]
         self._written = list(map(cell_of, self._variables))
         self._update = from_jax(update)
+        # A compiled function writes large weights in place.
+        self._is_large = has_large_weights(self._cells)
+        self._is_stateless = not any(moment.ndim for moment in moments)
+        self._compiled: Callable[..., None] = Function(self.update)
         self._traces: Cache[tuple[GraphFunction, Conditions]] = Cache(16)
         # The leaves of the last call, and where among them the gradient of each weight is.
         self._leaves: list[Any] = []
@@ -183,6 +190,8 @@ class _Step:
         if not _are_same(leaves, self._leaves):
             self._places, self._leaves = self._weights.places(leaves, self._cells), leaves
         gradients = self._gradients(given)
+        if self._is_large and not ctx.is_tracing and not (self._is_stateless and has_sparse_rows(gradients)):
+            return self._compiled(boxes(gradients), extra)
         if extra or ctx.is_tracing:
             # Python floats would be static at first, and the second value one more compilation.
             values = self._new_values(gradients, tree_map(lambda x: asarray(x) if type(x) is float else x, extra))
@@ -190,6 +199,9 @@ class _Step:
             function = self._traced(ctx, gradients)
             values = function.commit(ctx, ctx.enqueue(function.graph, [*gradients, *function.closure(ctx)]))
         ctx.assign_all(self._written, values)
+
+    def update(self, gradients: Sequence[Tensor], extra: dict[str, Any]) -> None:
+        current_context().assign_all(self._written, self._new_values([g.handle for g in gradients], extra))
 
     def _traced(self, ctx: AbstractContext, gradients: Sequence[Handle]) -> GraphFunction:
         specs = tuple(map(_spec_of, gradients))
