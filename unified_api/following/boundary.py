@@ -14,6 +14,7 @@ from unified_api.following.calls import follow
 from unified_api.following.hooks import current
 from unified_api.ops.convert import weak_box
 from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.functions import is_plain_tensor
 from unified_api.ops.ndarray.shadows import Scope, is_following
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, box
 from unified_api.pytrees.trees import tree_flatten, tree_leaves, tree_map
@@ -65,13 +66,6 @@ def at_full_width(result: Any) -> Any:
 def as_numpy(x: Any) -> Any:
     """A tensor as an array or a scalar with NumPy's meaning, whose writes the tensor does not see; else `x`."""
     return numpy_value(x.handle) if is_plain_tensor(x) else x
-
-
-def is_plain_tensor(x: Any) -> bool:
-    # A tensor of a higher priority stands for another library's object, such as a table.
-    return (
-        isinstance(x, Tensor) and not isinstance(x, LooseTensor) and x.__array_priority__ == Tensor.__array_priority__
-    )
 
 
 def from_numpy(function: Callable[P, Any]) -> Callable[P, Any]:

@@ -25,7 +25,6 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
-from unified_api.core.context import current_context
 from unified_api.following.draws import DRAWS, GENERATORS
 from unified_api.following.foreign import ATOMS, call_foreign
 from unified_api.following.pools import in_this_thread
@@ -33,7 +32,8 @@ from unified_api.following.reach import Function, from_source, is_followed_class
 from unified_api.following.rewriting import is_rewritten
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import packed
-from unified_api.ops.ndarray.array import Array, array_like
+from unified_api.ops.ndarray.array import Array
+from unified_api.ops.ndarray.functions import as_array, direct_result
 from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_functions import holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, Tensor
@@ -232,6 +232,12 @@ def _library(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     """A function or a class of NumPy's or SciPy's. They keep no state in which a recorded value could hide."""
     if shadows.by_owner:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    if (
+        args
+        and isinstance(args[0], LooseTensor)
+        and (found := direct_result(callee, args, kwargs)) is not NotImplemented
+    ):
+        return found
     if are_plain(args) and are_plain(kwargs.values()):
         return callee(*args, **kwargs)
     if args and type(args[0]) is not Array and type(callee) in (_DISPATCHER, BuiltinFunctionType):
@@ -303,8 +309,3 @@ def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if method.__name__ in DRAWS and holds_live((args, *kwargs.values())):
         return DRAWS[method.__name__](method.__self__, *args, **kwargs)
     return call_foreign(method, *args, **kwargs)
-
-
-def as_array(array: Any) -> Array:
-    """A copy of a real ndarray."""
-    return array_like(array, current_context().constant(array))

@@ -18,12 +18,12 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.errors import Error, InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import user_line
-from unified_api.following.calls import as_array
 from unified_api.following.calls import follow as follow
 from unified_api.following.reach import is_followed_class, member
-from unified_api.following.replacements import example_of, refuse_cache_hit
+from unified_api.following.replacements import refuse_cache_hit
 from unified_api.ops.ndarray import arithmetic, shadows
 from unified_api.ops.ndarray.array import Array, python_number
+from unified_api.ops.ndarray.functions import as_array, example_of
 from unified_api.ops.ndarray.shadows import by_owner, current_in
 from unified_api.ops.ndarray.shadows import current as current
 from unified_api.ops.protocols.numpy_functions import (

@@ -21,9 +21,10 @@ from unified_api.following.reach import Function, is_followed_class, member
 from unified_api.ops.convert import cast_handle
 from unified_api.ops.ndarray.arithmetic import BINARY, COMPARISONS, numpy_value, packed
 from unified_api.ops.ndarray.array import Array, array_of, python_number
+from unified_api.ops.ndarray.functions import example_of
 from unified_api.ops.ndarray.shadows import current, current_in
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live, is_live, numpy_support
-from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, box
+from unified_api.ops.tensor import LooseTensor, Tensor, box
 
 
 def _hooks() -> Any:
@@ -39,15 +40,6 @@ def replaces(*originals: Any) -> Callable[[Function], Function]:
 
 
 # What a value is
-
-
-def example_of(x: Any) -> Any:
-    """A real value of the type that a stand-in stands for. Anything else is its own."""
-    if not isinstance(x, LooseTensor):
-        return x
-    if type(x) is Array or x.ndim:
-        return np.empty(0, x.dtype)
-    return x.dtype.type(0).item() if type(x) is ScalarStandIn else x.dtype.type(0)
 
 
 @replaces(isinstance)

@@ -18,10 +18,10 @@ from unified_api.core.source_lines import called_function
 from unified_api.following.boundary import call_followed
 from unified_api.following.calls import follow, followed_original, has_source
 from unified_api.following.reach import is_followed_class
-from unified_api.ops import reductions
 from unified_api.ops.convert import as_tensor
-from unified_api.ops.ndarray.arithmetic import numpy_value, packed
+from unified_api.ops.ndarray.arithmetic import packed
 from unified_api.ops.ndarray.array import Array, array_of
+from unified_api.ops.ndarray.functions import as_read_only_array, direct_result, is_direct
 from unified_api.ops.ndarray.shadows import current_in, is_following
 from unified_api.ops.protocols.numpy_functions import (
     RecordedValueError,
@@ -48,7 +48,6 @@ from unified_api.scientific.portable import portable_version
 from unified_api.scientific.solvers.calls import SciPyCall
 from unified_api.scientific.takeovers import path_taken_over, takeover_of
 from unified_api.scientific.ufunc_methods import ufunc_call, write
-from unified_api.scientific.views import SHARING, as_read_only_array
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -102,9 +101,7 @@ def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
     path = path_of(original)
     if _is_passed_to_a_table(path, args):
         return call_followed(followed_original(original), args, kwargs)
-    if path in SHARING and (result := SHARING[path](*args, **kwargs)) is not NotImplemented:
-        return result
-    if not kwargs and (result := _short_cut(original, args)) is not NotImplemented:
+    if (result := direct_result(original, args, kwargs)) is not NotImplemented:
         return result
     tensors = tensors_in((args, *kwargs.values()))
     if not tensors and not any(map(callable, (*args, *kwargs.values()))):
@@ -127,19 +124,6 @@ def _is_passed_to_a_table(path: str, args: Arguments) -> bool:
     return bool(args) and hasattr(type(args[0]), "iloc") and (path in _FORWARDED or path in _KEEPING_TABLES)
 
 
-def _short_cut(original: Any, args: Arguments) -> Any:
-    """The calls that the inner loops of NumPy code make most."""
-    if not args or type(args[0]) is not Array or not dtypes.is_inexact(args[0].dtype):
-        return NotImplemented
-    if original is np.dot and len(args) == 2 and type(args[1]) in (Array, np.ndarray):
-        a, b = args
-        if 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and a.shape[-1] == b.shape[0]:
-            return a @ b
-    if original is np.sum and len(args) == 1:
-        return numpy_value(reductions.sum(args[0]).handle)
-    return NotImplemented
-
-
 def _with_lists_packed(args: Arguments) -> Arguments:
     return tuple([packed(x) if type(x) in (list, tuple) and tensors_in(x) else x for x in args])
 
@@ -147,7 +131,7 @@ def _with_lists_packed(args: Arguments) -> Arguments:
 @cached(4096)
 def _is_replaced(original: Any) -> bool:
     path = path_of(original)
-    if path in SHARING or hasattr(original, "_implementation") or own_implementations(path):
+    if is_direct(original) or hasattr(original, "_implementation") or own_implementations(path):
         return True
     return not isinstance(original, type) and imported_implementation(path) is not None
 
@@ -223,7 +207,7 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
     args, kwargs = mapped(lambda x: as_tensor(x) if is_native(x) else x, (args, kwargs))
     kwargs = {name: value for name, value in kwargs.items() if name != "like"}  # the result is a tensor anyway
     tensors = tensors_in((args, *kwargs.values()))
-    if tensors and path in SHARING and (result := SHARING[path](*args, **kwargs)) is not NotImplemented:
+    if tensors and (result := direct_result(original, args, kwargs)) is not NotImplemented:
         return mapped(as_numpy_result, result)
     # The original would do, and cost no trace; but ops of our own keep floating tensors on their devices.
     prefers_ops = bool(own_implementations(path)) and (path in ALWAYS_OWN or _any_floating(tensors))

@@ -16,10 +16,10 @@ from scipy import stats
 from unified_api.following.boundary import call_followed
 from unified_api.following.calls import follow, followed_original
 from unified_api.ops.logic import nan_unless
+from unified_api.ops.ndarray.functions import as_read_only_array
 from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.operands import are_concrete, mapped, tensors_in, value_of
-from unified_api.scientific.views import as_read_only_array
 
 # What each method gives at the lower end of the support and below, and at the upper end and above.
 _BEYOND = {

@@ -10,8 +10,8 @@ from typing import Any
 from unified_api.core.context import current_context
 from unified_api.following.boundary import call_followed
 from unified_api.ops.convert import as_tensor
+from unified_api.ops.ndarray.functions import as_read_only_array
 from unified_api.scientific.operands import as_numpy_result, mapped
-from unified_api.scientific.views import as_read_only_array
 
 
 class Followed:

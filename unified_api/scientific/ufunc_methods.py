@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from unified_api.core.errors import bad_type, bad_value
-from unified_api.following.replacements import example_of
 from unified_api.ops import reductions, special
 from unified_api.ops.arguments import Axes, many_axes, one_axis
 from unified_api.ops.convert import as_tensor, asarray, promote
@@ -19,6 +18,7 @@ from unified_api.ops.creation import full
 from unified_api.ops.logic import where as select
 from unified_api.ops.manipulation import astype, broadcast_to, concat, expand_dims, moveaxis, reshape, stack, unstack
 from unified_api.ops.ndarray.arithmetic import operand, takes_numpys_rules
+from unified_api.ops.ndarray.functions import example_of
 from unified_api.ops.ndarray.shadows import can_shadow, current, shadowed
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live
 from unified_api.ops.tensor import Tensor

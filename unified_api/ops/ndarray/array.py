@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.conditions import note_write
 from unified_api.core.context import current_context
@@ -25,9 +26,9 @@ from unified_api.ops.indexing.indexing import getitem, take
 from unified_api.ops.indexing.updates import fitted, refuse_traced_write, updated
 from unified_api.ops.ndarray import arithmetic, layouts
 from unified_api.ops.ndarray.arithmetic import numpy_value
-from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, read, reshaped, run, written
+from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, reshaped, run
 from unified_api.ops.ndarray.layouts import Layout
-from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live
 from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
 
 _new = object.__new__
@@ -70,7 +71,7 @@ class Array(NumPyStandIn):
         if self._layout is buffer.layout:
             return whole
         if self._read_from != whole.id or (self._read_in is not None and self._read_in() is not current_context()):
-            self._value = read(whole, buffer.layout, self._layout)
+            self._value = buffer.read(self._layout)
             self._read_from, self._read_in = whole.id, weakref.ref(current_context())
         return self._value  # type: ignore[no-any-return]
 
@@ -108,7 +109,7 @@ class Array(NumPyStandIn):
             return numpy_value(getitem(box(self.handle), key).handle)
         if layout[1] or any(item is Ellipsis for item in items):
             return view_of(buffer, layout, self._is_writeable)
-        return numpy_value(read(buffer.handle, buffer.layout, layout))
+        return numpy_value(buffer.read(layout))
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
         buffer = self._buffer or self._own(Buffer(self._value))
@@ -147,9 +148,8 @@ class Array(NumPyStandIn):
         note_write(buffer.handle)
         if self._value is not None:
             note_write(self._value)
-        # A slice of the old value would keep that from being changed in place.
         self._value, self._read_from = None, -1
-        buffer.handle = written(buffer.handle, buffer.layout, layout, values)
+        buffer.write(layout, values)
 
     def __iter__(self) -> Iterator[Any]:
         """Views of the rows, or the elements as they are when their turn comes."""
@@ -159,6 +159,8 @@ class Array(NumPyStandIn):
 
     def stand_alone(self) -> None:
         """Makes a view the source of its own slices, for a tape to watch. It leaves its base, and is read-only."""
+        if self._buffer is not None:
+            self._buffer.forget_reads()
         if self._buffer is not None and self._layout is not self._buffer.layout:
             base = weakref.ref(self._buffer)
             self._own(Buffer(run(IDENTITY, self.handle)))
@@ -335,7 +337,7 @@ class Array(NumPyStandIn):
         return array
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
-        return numpy_support.function(function, args, kwargs)
+        return ops.functions.result_of(function, args, kwargs)
 
 
 _CONTIGUOUS = {"C": "C", "F": "F", "A": "FORC"}
@@ -357,8 +359,7 @@ def view_of(buffer: Buffer, layout: Layout, is_writeable: bool) -> Array:
     if layout == buffer.layout:
         view._layout, view._value, view._read_from = buffer.layout, None, -1
     else:
-        whole = buffer.handle
-        view._layout, view._value, view._read_from = layout, read(whole, buffer.layout, layout), whole.id
+        view._layout, view._value, view._read_from = layout, buffer.read(layout), buffer.handle.id
     return view
 
 
@@ -437,7 +438,7 @@ def _rearranging(name: str) -> Callable[..., Any]:
 
 
 def _as_function(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: numpy_support.function(function, (self, *args), kwargs)
+    return lambda self, *args, **kwargs: ops.functions.result_of(function, (self, *args), kwargs)
 
 
 for _name in ("diagonal", "ravel", "reshape", "squeeze", "swapaxes", "transpose"):

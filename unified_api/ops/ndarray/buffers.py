@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.caches import cached
-from unified_api.core.context import chosen_context
+from unified_api.core.context import AbstractContext, chosen_context
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Shape
@@ -27,6 +29,8 @@ _chosen = chosen_context.get
 _INT32 = dtypes.int32
 # A view that is no window is gathered, unless it has more than this share of the buffer.
 _LARGE_SHARE = 1 / 16
+_MOST_READS_KEPT = 256
+_NO_READS: dict[Layout, Handle] = {}
 
 
 def run(op: Op, *inputs: Handle) -> Handle:
@@ -174,13 +178,41 @@ def written(handle: Handle, whole: Layout, layout: Layout, values: Handle) -> Ha
 class Buffer:
     """`layout` is that of the handle's elements in the memory that NumPy would have used."""
 
-    __slots__ = ("handle", "layout", "is_argument", "__weakref__")
+    __slots__ = ("handle", "layout", "is_argument", "_reads", "_reader", "__weakref__")
+    # What has been read since the last write, and in which context.
+    _reads: dict[Layout, Handle]
+    _reader: Callable[[], Any] | None
 
     def __init__(self, handle: Handle, order: tuple[int, ...] | None = None, *, is_argument: bool = False) -> None:
         self.handle = handle
         self.layout = dense(handle.spec.shape, order)
         # Whether it stands for an array of a traced function's caller, who would not see a write.
         self.is_argument = is_argument
+        self.forget_reads()
+
+    def read(self, layout: Layout) -> Handle:
+        """Loops read the same elements again and again, and each read that is recorded costs two ops backward."""
+        ctx = _chosen()
+        if self._reader is not None and self._reader() is ctx and (found := self._reads.get(layout)):
+            return found
+        values = read(self.handle, self.layout, layout)
+        self._remember(ctx, layout, values)
+        return values
+
+    def write(self, layout: Layout, values: Handle) -> None:
+        self.forget_reads()  # a slice of the old value would keep that from being changed in place
+        self.handle = written(self.handle, self.layout, layout, values)
+        if values.spec.shape == layout[1] and layout is not self.layout:
+            self._remember(_chosen(), layout, values)
+
+    def _remember(self, ctx: AbstractContext | None, layout: Layout, values: Handle) -> None:
+        if ctx is not None and ctx.is_recording(values):
+            if self._reader is None or self._reader() is not ctx or len(self._reads) >= _MOST_READS_KEPT:
+                self._reader, self._reads = weakref.ref(ctx), {}
+            self._reads[layout] = values
+
+    def forget_reads(self) -> None:
+        self._reader, self._reads = None, _NO_READS
 
 
 class ComplexPart(Buffer):
@@ -191,6 +223,10 @@ class ComplexPart(Buffer):
     def __init__(self, whole: Buffer, *, is_real: bool) -> None:
         self._whole, self._is_real, self.layout, self.is_argument = whole, is_real, whole.layout, whole.is_argument
         self._last: tuple[int, Handle] | None = None
+        self.forget_reads()
+
+    def _remember(self, ctx: AbstractContext | None, layout: Layout, values: Handle) -> None:
+        """The whole may be written to at any time."""
 
     @property
     def handle(self) -> Handle:
@@ -202,4 +238,5 @@ class ComplexPart(Buffer):
     @handle.setter
     def handle(self, part: Handle) -> None:
         other = ComplexPart(self._whole, is_real=not self._is_real).handle
+        self._whole.forget_reads()
         self._whole.handle = run(op_of("Complex"), *((part, other) if self._is_real else (other, part)))

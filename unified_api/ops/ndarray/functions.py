@@ -1,6 +1,7 @@
-"""NumPy's functions whose result may share memory with their argument: views, and `asarray` with its kin.
+"""NumPy's functions that an `Array` answers directly, with no look into the catalogue of `scientific/`.
 
-They come before the catalogue, and take the original's own arguments. One returns NotImplemented to leave a call to it.
+They are those whose result may share memory with their argument, and those that inner loops call most. Each takes the
+original's own arguments, and returns NotImplemented to leave a call to the catalogue.
 """
 
 from __future__ import annotations
@@ -12,13 +13,35 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.following.boundary import is_plain_tensor
-from unified_api.following.calls import as_array
-from unified_api.following.replacements import example_of
+from unified_api.core.context import current_context
+from unified_api.ops import reductions
+from unified_api.ops.protocols.numpy_functions import numpy_support
 from unified_api.ops.convert import holds_tensors
 from unified_api.ops.ndarray.arithmetic import numpy_value, operand, packed
-from unified_api.ops.ndarray.array import Array, array_of
-from unified_api.ops.tensor import LooseTensor, Tensor
+from unified_api.ops.ndarray.array import Array, array_like, array_of
+from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor
+
+
+def as_array(array: Any) -> Array:
+    """A copy of a real ndarray."""
+    return array_like(array, current_context().constant(array))
+
+
+
+def example_of(x: Any) -> Any:
+    """A real value of the type that a stand-in stands for. Anything else is its own."""
+    if not isinstance(x, LooseTensor):
+        return x
+    if type(x) is Array or x.ndim:
+        return np.empty(0, x.dtype)
+    return x.dtype.type(0).item() if type(x) is ScalarStandIn else x.dtype.type(0)
+
+
+def is_plain_tensor(x: Any) -> bool:
+    # A tensor of a higher priority stands for another library's object, such as a table.
+    return (
+        isinstance(x, Tensor) and not isinstance(x, LooseTensor) and x.__array_priority__ == Tensor.__array_priority__
+    )
 
 
 def _as_array(x: Any) -> Any:
@@ -131,32 +154,71 @@ def _result_type(*operands: Any) -> Any:
     return np.result_type(*[x.dtype if isinstance(y := example_of(x), Tensor) else y for x in operands])
 
 
-SHARING: dict[str, Callable[..., Any]] = {
-    "numpy.array": _array,
-    "numpy.asarray": _asarray,
-    "numpy.asanyarray": _asarray,
-    "numpy.ascontiguousarray": _contiguous("C"),
-    "numpy.asfortranarray": _contiguous("F"),
-    "numpy.copy": lambda a, order="K", subok=False: _array(a, order=order),
-    "numpy.astype": lambda x, dtype, /, *, copy=True, device=None: _array(x, dtype, copy=copy or None),
-    "numpy.empty_like": _like(np.zeros_like),
-    "numpy.zeros_like": _like(np.zeros_like),
-    "numpy.ones_like": _like(np.ones_like),
-    "numpy.full_like": _full_like,
-    "numpy.broadcast_arrays": _broadcast_arrays,
-    "numpy.einsum": _einsum,
-    "numpy.real": _part("real"),
-    "numpy.imag": _part("imag"),
-    "numpy.shares_memory": _sharing,
-    "numpy.may_share_memory": _sharing,
-    "numpy.result_type": _result_type,
-    "numpy.lib.stride_tricks.sliding_window_view": _viewing(np.lib.stride_tricks.sliding_window_view),
-    **{f"numpy.{name}": _each(getattr(np, name)) for name in ("atleast_1d", "atleast_2d", "atleast_3d")},
-    **{f"numpy.{name}": _viewing(getattr(np, name), may_copy=True) for name in ("ravel", "reshape")},
+def _dot(a: Any, b: Any, *out: Any, **named: Any) -> Any:
+    is_plain = type(a) is Array and type(b) in (Array, np.ndarray) and not (out or named)
+    if is_plain and 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and a.shape[-1] == b.shape[0]:
+        return a @ b
+    return NotImplemented
+
+
+def _reducing(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
+    def reduction(a: Any, axis: Any = None, *others: Any, keepdims: Any = False, **named: Any) -> Any:
+        is_plain = type(a) is Array and not (others or named) and type(keepdims) is bool
+        if not (is_plain and a.ndim and a.size and dtypes.is_inexact(a.dtype)):
+            return NotImplemented
+        return numpy_value(reduce(a, axis, keepdims=keepdims).handle)
+
+    return reduction
+
+
+def _attribute(name: str) -> Callable[..., Any]:
+    return lambda a, *axis, **named: NotImplemented if axis or named or not isinstance(a, LooseTensor) else getattr(a, name)
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.dot: _dot,
+    **{getattr(np, name): _reducing(getattr(reductions, name)) for name in ("max", "mean", "min", "sum")},
+    **{getattr(np, name): _attribute(name) for name in ("ndim", "shape", "size")},
+    np.array: _array,
+    np.asarray: _asarray,
+    np.asanyarray: _asarray,
+    np.ascontiguousarray: _contiguous("C"),
+    np.asfortranarray: _contiguous("F"),
+    np.copy: lambda a, order="K", subok=False: _array(a, order=order),
+    np.astype: lambda x, dtype, /, *, copy=True, device=None: _array(x, dtype, copy=copy or None),
+    np.empty_like: _like(np.zeros_like),
+    np.zeros_like: _like(np.zeros_like),
+    np.ones_like: _like(np.ones_like),
+    np.full_like: _full_like,
+    np.broadcast_arrays: _broadcast_arrays,
+    np.einsum: _einsum,
+    np.real: _part("real"),
+    np.imag: _part("imag"),
+    np.shares_memory: _sharing,
+    np.may_share_memory: _sharing,
+    np.result_type: _result_type,
+    np.lib.stride_tricks.sliding_window_view: _viewing(np.lib.stride_tricks.sliding_window_view),
+    **{getattr(np, name): _each(getattr(np, name)) for name in ("atleast_1d", "atleast_2d", "atleast_3d")},
+    **{getattr(np, name): _viewing(getattr(np, name), may_copy=True) for name in ("ravel", "reshape")},
     **{
-        f"numpy.{name}": _viewing(getattr(np, name))
+        getattr(np, name): _viewing(getattr(np, name))
         for name in """array_split broadcast_to diagonal dsplit expand_dims flip fliplr flipud hsplit matrix_transpose
         moveaxis rollaxis rot90 split squeeze swapaxes transpose unstack vsplit""".split()  # noqa: SIM905
         if hasattr(np, name)
     },
 }
+
+
+def is_direct(original: Any) -> bool:
+    return original in _FUNCTIONS
+
+
+def direct_result(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NotImplemented if this call of one of NumPy's functions is for the catalogue."""
+    function = _FUNCTIONS.get(original)
+    return NotImplemented if function is None else function(*args, **kwargs)
+
+
+def result_of(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = direct_result(original, args, kwargs)
+    return numpy_support.function(original, args, kwargs) if result is NotImplemented else result
