@@ -142,7 +142,7 @@ def backward_function(
         _, pullback = taped(replaying(graph), values[:count], need, registry)
         return flat_pullback(pullback, graph.input_specs, present, given, shapes)(ctx, values[count:])
 
-    return trace_pure(backward, [*graph.input_specs, *seed_specs(graph, present, given)], "backward")
+    return current_context().trace(backward, [*graph.input_specs, *seed_specs(graph, present, given)], "backward")
 
 
 def per_slice(gradients: Gradients, masks: Gradients) -> Gradients:
@@ -153,18 +153,25 @@ def per_slice(gradients: Gradients, masks: Gradients) -> Gradients:
     ]
 
 
+class ChangesStateError(UnimplementedError):
+    """A gradient function assigns or draws where its passes do not run one after another."""
+
+
 def trace_pure(model: Model, specs: Sequence[Spec], name: str) -> GraphFunction:
     """Traces a part of a backward pass, which may read variables but has no way to change them."""
-    function = current_context().trace(model, specs, name)
+    return without_writes(current_context().trace(model, specs, name), "in this loop")
+
+
+def without_writes(function: GraphFunction, where: str) -> GraphFunction:
     changed = [cell for cell in function.writes if cell is not FAILURE]
     if changed:
-        raise UnimplementedError(
-            f"A gradient function that is traced ({name}) cannot change the {changed[0]} or draw random numbers. "
-            "Do that in the forward pass, and close over the result."
+        raise ChangesStateError(
+            f"A gradient function {where} cannot change the {changed[0]} or draw random numbers. "
+            "Apply it outside, or do that in the forward pass and close over the result."
         )
     if not function.writes:
         return function
     # A loop that fails here still gives NaN.
     graph = function.graph
     graph = make_graph(list(enumerate(graph.input_specs)), graph.nodes, graph.outputs[:-1])
-    return GraphFunction(name, graph, function.captures, function.reads, [], function.op_names)
+    return GraphFunction(function.name, graph, function.captures, function.reads, [], function.op_names)

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from unified_api.core.errors import FailedPreconditionError
-from unified_api.core.graph import graphs_in
+from unified_api.core.graph import graphs_in, has_stateful_gradient
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION, without_precision
@@ -74,6 +74,7 @@ class Plan:
             self.is_builtin
             and self.is_known
             and not (rule and rule.inspects_values)
+            and not (graphs and has_stateful_gradient(op))
             and not any(graph.has_effects for graph in graphs)
             and not (graphs and registry and not registry.is_all_builtin())
         )

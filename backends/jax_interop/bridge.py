@@ -15,6 +15,7 @@ from unified_api.backends.kernels import KERNELS, kernel
 from unified_api.backends.kernels.lowering import is_for_jax, kernels_replaced, lower
 from unified_api.core import dtypes
 from unified_api.core.caches import clear_caches
+from unified_api.core.cell import FAILURE
 from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
@@ -120,6 +121,7 @@ def _custom_vjp(
     backward: Any,
     given: tuple[bool, ...],
     forward: Graph | None = None,
+    state: Any = None,
 ) -> Sequence[Any]:
     if hasattr(backward, "in_jax"):  # it came from JAX
         outputs: Sequence[Any] = backward.in_jax(*arrays[result_count : result_count + source_count])
@@ -138,6 +140,11 @@ def _custom_vjp(
             raise UnimplementedError(f"The gradient of {name} calls itself, and was not traced to this order.")
         if not isinstance(backward, Graph):
             backward()  # raises what the gradient function raised while it was traced
+        if state and (changed := [cell for cell in state[1] if cell is not FAILURE]):
+            raise UnimplementedError(
+                f"The gradient of {name} changes the {changed[0]}, which it cannot do inside a JAX transform. "
+                "Take the gradient with a tape or ua.grad."
+            )
         outputs, sources, closure = kept
         present = [dtypes.is_inexact(y.dtype) for y in outputs]
         gradients = conjugated([g for g, is_present in zip(cotangents, present, strict=True) if is_present])

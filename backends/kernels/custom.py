@@ -22,8 +22,12 @@ def custom_gradient(
     given: tuple[bool, ...] = (),
     forward: Any = None,
     recomputes: bool = False,
+    state: Any = None,
 ) -> Sequence[Array]:
-    """Passes on the results. After them come the sources and, if `backward` is a graph, what that captured."""
+    """Passes on the results. After them come the sources and, if `backward` is a graph, what that captured.
+
+    `state` names the cells that such a graph reads and writes. The values that those had at the call come last.
+    """
     return arrays[:result_count]
 
 

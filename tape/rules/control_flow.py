@@ -19,6 +19,7 @@ from unified_api.tape.nested import (
     replaying,
     taped,
     unflattened,
+    without_writes,
 )
 from unified_api.tape.registry import (
     ForwardOperation,
@@ -49,8 +50,9 @@ def cond(op: ForwardOperation) -> Backward:
 
         if_true, of_true, if_false = traced(branches[0]), list(shapes), traced(branches[1])
         if_true, if_false = with_shared_closure([if_true if shapes == of_true else traced(branches[0]), if_false])
-        values = [predicate, *inputs, *filter(None, (*gradients, *masks)), *if_true.closure(ctx)]
-        found = ctx.run(op_of("Cond", if_true=if_true.graph, if_false=if_false.graph), values)
+        values = [predicate, *inputs, *filter(None, (*gradients, *masks))]
+        branching = op_of("Cond", if_true=if_true.graph, if_false=if_false.graph)
+        found = if_true.exclusively(lambda: if_true.commit(ctx, ctx.run(branching, [*values, *if_true.closure(ctx)])))
         return unflattened(found, need, [None, *shapes])
 
     return WithMasks(backward)
@@ -65,6 +67,7 @@ def vmap(op: ForwardOperation) -> Backward:
         given = [None if mask is None else mask.spec.shape[1:] for mask in masks]
         shapes: MaskShapes = [None] * len(inputs)
         function = backward_function(attrs["body"], need, present, given, shapes, registry)
+        function = without_writes(function, "under vmap")
         seeds, closure = list(filter(None, (*gradients, *masks))), function.closure(ctx)
         mapped = (*attrs["mapped"], *[True] * len(seeds), *[False] * len(closure))
         # An input that was not mapped gets a gradient per example, which the backward loop sums.

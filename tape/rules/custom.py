@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from unified_api.core.context import current_context
 from unified_api.core.errors import UnimplementedError
+from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph
 from unified_api.core.op import op_of
 from unified_api.tape.mask_following import following_zeros
@@ -50,7 +51,13 @@ def custom_gradient(op: ForwardOperation) -> Backward:
             found: Gradients = backward(needed, gradients, [*outputs, *closure], registry)
             return found
         filled = [or_zeros(g, y.spec) for g, y in zip(gradients, outputs, strict=True) if y.spec.is_inexact]
-        return spread(backward.replay(current_context(), [*filled, *outputs, *closure]), given)
+        inputs = [*filled, *outputs, *closure]
+        if "state" not in attrs:
+            return spread(backward.replay(current_context(), inputs), given)
+        # Variables are read and assigned now, as they would be by the Python that was traced.
+        reads, writes = attrs["state"]
+        function = GraphFunction(attrs["name"], backward, [], reads, writes, [])
+        return spread(function.call_unchecked(current_context(), inputs[: -len(reads)]), given)
 
     def of_sources(need: Need, gradients: Gradients, masks: Gradients) -> tuple[Gradients, Gradients]:
         own = need[count:split]

@@ -5,6 +5,7 @@ The second forward loop names the first in `extends`, so where both are in one p
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.function import GraphFunction
 from unified_api.core.graph import Graph, graphs_in, make_graph, needed_nodes
 from unified_api.core.handle import Handle
-from unified_api.core.op import Op, op_of
+from unified_api.core.op import STOP_GRADIENT, Op, op_of
 from unified_api.core.spec import spec_of
 from unified_api.ops.convert import cast_handle
 from unified_api.ops.tensor import box
@@ -130,7 +131,8 @@ class _ScanGradient(LoopGradient):
             stacked = [None if mask is None else mask.spec.shape[1:] for mask in self.masks[self.carry_end :]]
             forward, backward = self._split([*carried, *stacked])
             if carried == self.shapes[: self.carry_end]:
-                return self._run_backwards(backward, self._residuals(forward, backward))
+                residuals = self._residuals(forward, backward)
+                return backward.exclusively(functools.partial(self._run_backwards, backward, residuals))
 
     def _split(self, given: MaskShapes) -> tuple[GraphFunction, GraphFunction]:
         """One step's backward function, and a forward one that also returns what that captured."""
@@ -139,13 +141,13 @@ class _ScanGradient(LoopGradient):
         def forward(ctx: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
             outputs, pullback = taped(replaying(body), values, self.need, self.registry)
             model = flat_pullback(pullback, body.input_specs, self.present, given, self.shapes)
-            found.append(trace_pure(model, seed_specs(body, self.present, given), "backward"))
+            found.append(ctx.trace(model, seed_specs(body, self.present, given), "backward"))
             return [*outputs, *[x for x in found[0].captures if not x.is_concrete]]
 
         return trace_pure(forward, body.input_specs, "forward"), found[0]
 
     def _residuals(self, forward: GraphFunction, backward: GraphFunction) -> list[tuple[Handle, bool]]:
-        """For each input of `backward` after the gradients: its value, and whether that is one per step."""
+        """For each value that `backward` captured: its value, and whether that is one per step."""
         graph, inputs = forward.graph, [*self.inputs, *forward.closure(self.ctx)]
         own, slots = graph.outputs[: len(self.body.outputs)], graph.outputs[len(self.body.outputs) :]
         copied = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.signature.op.type == "Identity"}
@@ -164,7 +166,7 @@ class _ScanGradient(LoopGradient):
             values.update(zip(varying, [(x, True) for x in outputs[len(own) :]], strict=True))
         traced = iter(origins)
         captured = [(x, False) if x.is_concrete else values[next(traced)] for x in backward.captures]
-        return captured + [(self.ctx.read(cell), False) for cell in backward.reads]
+        return captured
 
     def _run_backwards(
         self, backward: GraphFunction, residuals: Sequence[tuple[Handle, bool]]
@@ -175,23 +177,30 @@ class _ScanGradient(LoopGradient):
         stacked = [x for x, is_stacked in residuals if is_stacked]
         fixed = [x for x, is_stacked in residuals if not is_stacked]
         xs_count = sum(needed[carry_end:xs_end])
+        # The variables that a custom gradient in the body changes go from step to step.
+        changed, unchanged = backward.writes, [cell for cell in backward.reads if cell not in backward.writes]
+        state = [self.ctx.run(STOP_GRADIENT, [self.ctx.read(cell)])[0] for cell in changed]
+        fixed += map(self.ctx.read, unchanged)
 
         def step(ctx: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-            parts = cut(values, *map(len, (carry, carry_masks, sums, ys, ys_masks, stacked)))
-            own, own_masks, totals, of_ys, masks, sliced, whole = parts
+            parts = cut(values, *map(len, (state, carry, carry_masks, sums, ys, ys_masks, stacked)))
+            before, own, own_masks, totals, of_ys, masks, sliced, whole = parts
             kept = [(sliced if is_stacked else whole).pop(0) for _, is_stacked in residuals]
-            found = backward.graph.replay(ctx, [*own, *of_ys, *own_masks, *masks, *kept])
+            kept += map(dict(zip([*changed, *unchanged], [*before, *whole], strict=True)).__getitem__, backward.reads)
+            outputs = backward.graph.replay(ctx, [*own, *of_ys, *own_masks, *masks, *kept])
+            found, after = cut(outputs, len(backward.result_specs))
             own, of_xs, terms, own_masks, masks = cut(found, len(carry), xs_count, len(sums), len(carry_masks))
             pairs = zip(totals, terms, strict=True)
             totals = [ctx.run(op_of("Add"), (total, cast_handle(term, total.dtype)))[0] for total, term in pairs]
-            return [*own, *own_masks, *totals, *of_xs, *masks]
+            return [*after, *own, *own_masks, *totals, *of_xs, *masks]
 
-        start, sequences = [*carry, *carry_masks, *sums], [*ys, *ys_masks, *stacked]
+        start, sequences = [*state, *carry, *carry_masks, *sums], [*ys, *ys_masks, *stacked]
         slices = [spec_of(x.spec.shape[1:], x.dtype) for x in sequences]
         body = self.ctx.trace(step, [*[x.spec for x in start], *slices, *[x.spec for x in fixed]]).graph
         reverse = not self.op.attrs.get("reverse", False)
         op = self.op.with_attrs(body=body, carry_count=len(start), xs_count=len(slices), reverse=reverse, extends=None)
-        found = self.ctx.run(op, [*start, *sequences, *fixed])
+        after, found = cut(self.ctx.run(op, [*start, *sequences, *fixed]), len(state))
+        backward.commit(self.ctx, after)
         # A constant gets a mask for each step, which the backward loop joins.
         own, own_masks, totals, of_xs, masks = cut(found, len(carry), len(carry_masks), len(sums), xs_count)
         return unflattened([*own, *of_xs, *totals, *own_masks, *masks], needed, self.shapes)

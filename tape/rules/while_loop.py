@@ -33,7 +33,7 @@ from unified_api.ops.manipulation import broadcast_to
 from unified_api.ops.tensor import Tensor, box
 from unified_api.tape.forward_mode import is_transposing
 from unified_api.tape.mask_needs import Need
-from unified_api.tape.nested import CARRIES_GRAPHS, backward_function, taped, trace_pure, unflattened
+from unified_api.tape.nested import CARRIES_GRAPHS, backward_function, taped, trace_pure, unflattened, without_writes
 from unified_api.tape.registry import ForwardOperation, Gradients, WithMasks, rule
 from unified_api.tape.rules.scan import LoopGradient, cut
 from unified_api.tape.rules.shared import Backward
@@ -182,7 +182,7 @@ class _CheckpointedGradient(LoopGradient):
             carried = self.shapes[: self.carry_end]
             backward = backward_function(chunk, self.need, self.present, carried, self.shapes, self.registry)
             if carried == self.shapes[: self.carry_end]:
-                return backward
+                return without_writes(backward, "in a while_loop that has no max_iterations, or a very large one")
 
     def _up_to_last_chunk(
         self, done: Tensor, depth: Tensor, state: State, stacks: State

@@ -14,7 +14,7 @@ from jax.tree_util import tree_leaves
 
 from unified_api.autodiff.outside_values import OutsideValues
 from unified_api.autodiff.pauses import stop_gradient
-from unified_api.compiling.bodies import boxed_like
+from unified_api.compiling.bodies import boxed_like, new_trace_of_users_code
 from unified_api.compiling.recording import Recording, Substituting
 from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
@@ -28,7 +28,7 @@ from unified_api.ops.convert import box_type, cast_handle, to_handle
 from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
 from unified_api.pytrees.trees import is_array, is_numeric, pick, tree_flatten
-from unified_api.tape.nested import or_zeros, taped, trace_pure
+from unified_api.tape.nested import or_zeros, taped
 from unified_api.tape.registry import GradientRegistry, Gradients
 
 if TYPE_CHECKING:
@@ -178,13 +178,17 @@ class _CustomCall:
         try:
             with Choice(_traced_order, _traced_order.get() + 1):
                 inputs = [*[spec for spec in specs if spec.is_inexact], *specs]
-                function = trace_pure(model, inputs, f"the gradient of {self.name}")
+                tracing = new_trace_of_users_code(current_context(), f"the gradient of {self.name}")
+                with tracing.active():
+                    function = tracing.finalize(model(tracing, [tracing.add_input(spec) for spec in inputs]))
         except UnknownShapeError:
             raise  # the whole function is then traced for each shape
         except Exception as error:
             attrs.update(backward=_Untraceable(repr(error), error), given=(True,) * self.declared_count)
             return []
         attrs["backward"] = function.graph
+        if function.reads:
+            attrs["state"] = tuple(function.reads), tuple(function.writes)
         return function.closure(current_context())
 
     def backward(

@@ -26,6 +26,7 @@ from unified_api.ops.steering import require, require_of_arguments
 from unified_api.ops.tensor import Tensor, box, boxes
 from unified_api.tape import GradientRegistry, Tape
 from unified_api.tape.forward_mode import jacobian_row, tangents
+from unified_api.tape.nested import ChangesStateError, without_writes
 from unified_api.tape.registry import Gradients
 from unified_api.tape.selection import spread
 
@@ -207,10 +208,10 @@ def _over_basis(run: _Pass, spec: Spec, at_once: int | None) -> Blocks:
         return _one_by_one(run, spec)
     try:
         return _mapped(run, spec, at_once or max(spec.size, 1))
-    except TracedValueError:
-        if not may_loop:
+    except (TracedValueError, ChangesStateError) as error:
+        if not (may_loop or (isinstance(error, ChangesStateError) and 0 < spec.size <= _MOST_PASSES_UNMAPPED)):
             raise
-    # A user's rule has asked for the value of its gradient.
+    # A user's rule has asked for the value of its gradient, or has changed a variable.
     return _one_by_one(run, spec)
 
 
@@ -232,7 +233,7 @@ def _mapped(run: _Pass, spec: Spec, at_once: int) -> Blocks:
         present.extend(result is not None for result in found)
         return [result for result in found if result is not None]
 
-    function = ctx.trace(model, [spec], "jacobian")
+    function = without_writes(ctx.trace(model, [spec], "jacobian"), "in the many passes of a compiled Jacobian")
     if not any(present):
         return [None] * len(present)
     closure, parts = function.closure(ctx), []

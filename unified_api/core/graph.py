@@ -95,6 +95,20 @@ def graphs_in(op: Op) -> list[Graph]:
     return [value for value in op.attrs.values() if isinstance(value, Graph)]
 
 
+def has_stateful_gradient(op: Op) -> bool:
+    """Whether the op is, or holds, a traced custom gradient that reads or assigns variables in the backward pass."""
+    if op.type == "CustomGradient" and "state" in op.attrs:
+        return True
+    return any(map(_holds_stateful_gradient, graphs_in(op)))
+
+
+def _holds_stateful_gradient(graph: Graph) -> bool:
+    found: bool | None = graph.derived.get("stateful gradient")
+    if found is None:
+        found = graph.derived["stateful gradient"] = any(has_stateful_gradient(x.signature.op) for x in graph.nodes)
+    return found
+
+
 def without_effects(ctx: RunsOps, op: Op) -> Op:
     def quiet(graph: Graph) -> Graph:
         traced: Graph = ctx.trace(lambda inner, xs: graph.replay(inner, xs, effects=False), graph.input_specs).graph
