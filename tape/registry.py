@@ -17,6 +17,7 @@ from unified_api.ops.convert import apply, to_handle
 from unified_api.ops.tensor import Tensor, boxes
 from unified_api.tape.masking import Masking as Masking
 from unified_api.tape.masking import Routing
+from unified_api.tape.outside_values import guarding
 from unified_api.tape.scaling import Scaling
 
 Gradients: TypeAlias = Sequence[Handle | None]
@@ -196,7 +197,7 @@ class GradientRegistry:
         """
 
         def register(rule: _Factory) -> _Factory:
-            self.register(op_type, InTensors(rule), replace)
+            self.register(op_type, InTensors(guarding(rule)), replace)
             return rule
 
         return register

@@ -6,6 +6,7 @@ import pytest
 
 import unified_api as ua
 from tests.support import assert_close, gradient
+from unified_api.tape import default_registry
 
 
 @ua.custom_gradient
@@ -259,3 +260,25 @@ def test_a_forward_pass_in_numpy_alone_spoils_no_second_derivative():
 
     assert_close(ua.hessian(exp)(1.0), np.e)
     assert_close(ua.hessian(sine_in_numpy(lambda x, a: lambda g: 2 * g * ua.cos(x) / 2))(1.0), -np.sin(1))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda op: lambda g: g * np.cos(op.inputs[0].numpy()),
+        lambda op: (lambda slope: [lambda g: g * slope])(np.cos(op.inputs[0].numpy())),
+        lambda op: lambda g: [g.numpy() * np.cos(op.inputs[0].numpy())],
+    ],
+    ids=["in the backward pass", "in the forward pass", "all in NumPy"],
+)
+@pytest.mark.parametrize("at", [0.0, [1.0, 2.0]])
+def test_a_second_derivative_through_a_registered_rule_in_numpy_raises(rule, at):
+    registry, x = default_registry().copy(), ua.Variable(at)
+    registry.rule("Sin", replace=True)(rule)
+    with ua.GradientTape() as outer:
+        with ua.GradientTape(registry=registry) as tape:
+            y = ua.sin(x) * x
+        slope = tape.gradient(y, x)
+    assert_close(slope, np.sin(at) + np.cos(at) * at)
+    with pytest.raises(ua.errors.FailedPreconditionError, match="gradient of Sin"):
+        outer.gradient(slope, x)

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from operator import is_
-from typing import TYPE_CHECKING, Any, Protocol, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast, overload
 
 from jax.tree_util import tree_leaves
 
-from unified_api.autodiff.outside_values import OutsideValues
 from unified_api.autodiff.pauses import stop_gradient
 from unified_api.compiling.bodies import boxed_like, new_trace_of_users_code
 from unified_api.compiling.recording import Recording, Substituting
 from unified_api.compiling.wrapped import P, R
 from unified_api.core import dtypes
+from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, Model, current_context, use_context
 from unified_api.core.errors import InvalidArgumentError, InvalidTypeError, UnknownShapeError
 from unified_api.core.handle import Handle, Literal
@@ -29,6 +29,7 @@ from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.variable import variable_of
 from unified_api.pytrees.trees import is_array, is_numeric, pick, tree_flatten
 from unified_api.tape.nested import or_zeros, taped
+from unified_api.tape.outside_values import OutsideValues
 from unified_api.tape.registry import GradientRegistry, Gradients
 
 if TYPE_CHECKING:
@@ -97,6 +98,13 @@ class _Untraceable:
 
     def __call__(self, *args: Any) -> Gradients:
         raise self.error
+
+
+class _State(NamedTuple):
+    """The cells of a traced gradient function. A plain tuple would count as a shape, by which no plan is told apart."""
+
+    reads: tuple[StateCell, ...]
+    writes: tuple[StateCell, ...]
 
 
 class _CustomCall:
@@ -188,7 +196,7 @@ class _CustomCall:
             return []
         attrs["backward"] = function.graph
         if function.reads:
-            attrs["state"] = tuple(function.reads), tuple(function.writes)
+            attrs["state"] = _State(tuple(function.reads), tuple(function.writes))
         return function.closure(current_context())
 
     def backward(

@@ -106,7 +106,8 @@ class Generator(Distributions):
         op = op_of("StatelessRandomUniform", shape=as_shape(shape))
         low, high = to_handle(minval, dtype), to_handle(maxval, dtype)
         if not (_is_number(minval) and _is_number(maxval)):
-            require_of_arguments(box(low) <= box(high), "minval must not exceed maxval.")
+            width = box(high) - box(low)  # if it is not finite, neither is the draw
+            require_of_arguments(~((width < 0) & (width > -np.inf)), "minval must not exceed maxval.")
         return self._draw(op, low, high)
 
     def randint(self, shape: Any, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Tensor:

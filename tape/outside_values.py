@@ -1,4 +1,4 @@
-"""A custom gradient that is computed outside the library is right, but its own derivative is not.
+"""A custom gradient or a rule that is computed outside the library is right, but its own derivative is not.
 
 Once a recorded value has been read out, as by `.numpy()`, any constant that comes back may depend on it. A gradient
 that uses such a constant is tied to that value by an op which raises if a second derivative is asked of it.
@@ -7,19 +7,18 @@ that uses such a constant is tied to that value by an op which raises if a secon
 from __future__ import annotations
 
 import cmath
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from unified_api.compiling.bodies import wrappers_of
-from unified_api.core.context import AbstractContext, ContextWrapper, current_context
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.handle import Handle, Literal
-from unified_api.core.op import Op
+from unified_api.core.op import IDENTITY, Op
+from unified_api.ops.convert import to_handle
 from unified_api.ops.steering import refusal
-from unified_api.ops.tensor import Tensor
-from unified_api.tape import TapeContext
-from unified_api.tape.registry import Gradients
+from unified_api.ops.tensor import Tensor, boxes
 
 
 class OutsideValues:
@@ -29,7 +28,7 @@ class OutsideValues:
         self.escaped: list[Handle] = []
         # The ids of the constants that were made since, and of all that was computed from those.
         self.returned: set[int] = set()
-        self.is_under_two_tapes = sum(isinstance(layer, TapeContext) for layer in wrappers_of(ctx)) > 1
+        self.is_under_two_tapes = _count_of_tapes(ctx) > 1
         # The numbers that are written in the function's source, which cannot have been computed.
         self.written = (0, *getattr(getattr(function, "__code__", None), "co_consts", ()))
         self.is_gradient = False
@@ -58,16 +57,48 @@ class OutsideValues:
             cmath.isclose(handle.numpy().item(), x, rel_tol=1e-6) for x in written
         )
 
-    def guarded(self, name: str, gradients: Gradients) -> Gradients:
+    def guarded(self, name: str, gradients: Sequence[Handle | None]) -> Sequence[Handle | None]:
         if not self.escaped:
             return gradients
         op = refusal(
-            f"This differentiates the custom gradient of {name}, which uses values that were computed outside the "
+            f"This differentiates the gradient of {name}, which uses values that were computed outside the "
             "library, as in NumPy, after a recorded value was read out. Compute them with ua functions, or with a "
             "custom gradient of their own; if they are meant as constants, read from ua.stop_gradient(x)."
         )
         run = current_context().run
         return [run(op, [g, *self.escaped])[0] if g is not None and g.id in self.returned else g for g in gradients]
+
+
+def guarding(rule: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A user's rule in tensors, whose gradients are tied to the values that it reads out."""
+
+    @functools.wraps(rule, updated=())
+    def guarded_rule(op: Any) -> Any:
+        outside, name = OutsideValues(current_context(), rule), op.op_type
+        with use_context(outside.watching(current_context())):
+            backward = rule(op)
+        if isinstance(backward, tuple | list):
+            return [part and functools.partial(_call_guarded, outside, name, part) for part in backward]
+        return functools.partial(_call_guarded, outside, name, backward) if callable(backward) else backward
+
+    return guarded_rule
+
+
+def _call_guarded(outside: OutsideValues, name: str, backward: Callable[..., Any], *gradients: Any) -> Any:
+    uses = outside.uses(backward)
+    with use_context(uses.watching(current_context())) as ctx:
+        results = backward(*gradients)
+        if not uses.escaped:
+            return results
+        is_one = not isinstance(results, tuple | list)
+        given = [results] if is_one else results
+        handles = [None if g is None else ctx.run(IDENTITY, (to_handle(g),))[0] for g in given]
+    tied = boxes(uses.guarded(name, handles))
+    return tied[0] if is_one else tied
+
+
+def _count_of_tapes(ctx: AbstractContext) -> int:
+    return hasattr(ctx, "tape") + _count_of_tapes(ctx.parent) if isinstance(ctx, ContextWrapper) else 0
 
 
 def _holds_numbers(function: Callable[..., Any]) -> bool:
