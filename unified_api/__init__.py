@@ -53,6 +53,7 @@ from unified_api.following.boundary import from_numpy
 from unified_api.interop.bridge import register_op, to_jax
 from unified_api.interop.devices import *
 from unified_api.interop.jax_functions import from_jax
+from unified_api.interop.jax_import.on_host import jax_on_host as _jax_on_host
 from unified_api.interop.optimizer import Optimizer
 from unified_api.ops.autocasting import autocast
 from unified_api.ops.counting import *
@@ -125,7 +126,7 @@ else:
         return sorted({*globals(), *_LAZY_MODULES})
 
 
-_install_backend()
+_install_backend(_jax_on_host)
 _install_numpy_support()
 # Released pickles of `TensorSpec` name its module so.
 _sys.modules[f"{__name__}.call_signature"] = _sys.modules[TensorSpec.__module__]

@@ -15,14 +15,13 @@ from unified_api.backends.host.arrays import HostArray
 from unified_api.core import dtypes
 from unified_api.core.spec import Shape
 
-add, sub, mul, neg, abs, square = np.add, np.subtract, np.multiply, np.negative, np.abs, np.square
-max, min, ceil, floor, rem = np.maximum, np.minimum, np.ceil, np.floor, np.fmod
-eq, ne, lt, le, gt, ge = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
+add, sub, neg, abs, square = np.add, np.subtract, np.negative, np.abs, np.square
+max, min, ceil, floor, eq, ne = np.maximum, np.minimum, np.ceil, np.floor, np.equal, np.not_equal
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert
-exp, exp2, log, sqrt, cbrt, pow = np.exp, np.exp2, np.log, np.sqrt, np.cbrt, np.power
+exp, log, sqrt, pow = np.exp, np.log, np.sqrt, np.power
 sin, cos, tan, asin, acos, atan, atan2 = np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2
-sinh, cosh, tanh, asinh, acosh, atanh = np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh
-conj, imag, is_finite, shift_left = np.conj, np.imag, np.isfinite, np.left_shift
+sinh, cosh, tanh, asinh, atanh = np.sinh, np.cosh, np.tanh, np.arcsinh, np.arctanh
+conj, imag, shift_left = np.conj, np.imag, np.left_shift
 dot_general = products.dot_general
 
 
@@ -49,10 +48,6 @@ def nextafter(x: HostArray, y: HostArray) -> HostArray:
     if dtypes.kind(x.dtype) != dtypes.FLOATING:
         raise TypeError("the inputs must be real floating")
     return np.nextafter(x, y)
-
-
-def sign(x: HostArray) -> HostArray:
-    return np.where(x == 0, x, np.sign(x))
 
 
 def div(x: HostArray, y: HostArray) -> HostArray:
@@ -82,11 +77,6 @@ def integer_pow(x: HostArray, y: int) -> HostArray:
         return x if y else np.ones_like(x)
     result = integer_pow(x * x, y // 2)
     return result * x if y % 2 else result
-
-
-def shift_right_logical(x: HostArray, y: HostArray) -> HostArray:
-    unsigned = f"u{x.dtype.itemsize}"
-    return np.right_shift(x.view(unsigned), y.view(unsigned)).view(x.dtype)
 
 
 def convert_element_type(x: HostArray, dtype: Any) -> HostArray:
@@ -241,14 +231,10 @@ def _running(ufunc: np.ufunc, x: HostArray, axis: int = 0, reverse: bool = False
 
 
 cumsum, cumprod = functools.partial(_running, np.add), functools.partial(_running, np.multiply)
-cummax, cummin = functools.partial(_running, np.maximum), functools.partial(_running, np.minimum)
-cumlogsumexp = functools.partial(_running, np.logaddexp)
 
 
 def associative_scan(combine: Callable[[Any, Any], Any], items: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """Of an array or a tuple of them. Each pass doubles how far back every element has looked."""
-    if not isinstance(items, tuple):
-        return associative_scan(lambda a, b: (combine(a[0], b[0]),), (items,), reverse, axis)[0]
+    """Of a tuple of arrays. Each pass doubles how far back every element has looked."""
     if len({x.shape for x in items}) > 1 or axis < 0:
         raise ValueError("the arrays must have one shape, and the axis must be counted from the front")
     order = np.s_[:: -1 if reverse else 1]

@@ -65,15 +65,14 @@ def triangular_solve(
     *,
     left_side: bool,
     lower: bool,
-    transpose_a: bool = False,
-    conjugate_a: bool = False,
-    unit_diagonal: bool = False,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
 ) -> HostArray:
+    assert left_side
     a = a.conj() if conjugate_a else a
-    if transpose_a == left_side:
+    if transpose_a:
         a, lower = a.mT, not lower
-    if not left_side:
-        return triangular_solve(a, b.mT, left_side=True, lower=lower, unit_diagonal=unit_diagonal).mT
     if a.shape[-1] > _SMALL_TRIANGLE:
         from scipy.linalg import solve_triangular
 

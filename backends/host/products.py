@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.backends.host.arrays import SMALL, HostArray, widened
-from unified_api.backends.host.threads import on_one_thread
+from unified_api.core.caches import cached
 from unified_api.core.spec import Shape
 
 # About a millisecond.
@@ -21,6 +21,26 @@ _Numbers = Sequence[Sequence[Sequence[int]]]
 def is_tiny(left_size: int, right_size: int) -> bool:
     """Whether BLAS keeps a product of operands of these sizes on one thread by itself."""
     return left_size <= 4 * SMALL and right_size <= 4 * SMALL and left_size * right_size <= 4 * SMALL**2
+
+
+@cached(1)
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _on_one_thread(a: HostArray, b: HostArray) -> HostArray:
+    """OpenBLAS shares even 20 µs of work, and its threads wait for each other by spinning. While another process
+    or XLA holds one core, each such product would take a whole time slice of the scheduler."""
+    counts = [(library, count) for library in _blas_libraries() if (count := library.get_num_threads()) != 1]
+    try:
+        for library, _ in counts:
+            library.set_num_threads(1)
+        return np.matmul(a, b)
+    finally:
+        for library, count in counts:
+            library.set_num_threads(count)
 
 
 def matmul(a: HostArray, b: HostArray) -> HostArray:
@@ -35,7 +55,7 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     # For one item of the batch, in multiplications. Reading an element takes as long as many of them.
     left, right = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])
     work = left * (b.shape[-1] if b.ndim > 1 else 1) + 25 * (left + right)
-    return on_one_thread(np.matmul, a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
+    return _on_one_thread(a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
 
 
 def contraction(a: Shape, b: Shape, numbers: _Numbers) -> Callable[[HostArray, HostArray], HostArray]:

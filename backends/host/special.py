@@ -15,11 +15,6 @@ import numpy as np
 from unified_api.backends.host.arrays import SMALL, HostArray, in_chunks, lies_within, select
 from unified_api.core import dtypes
 
-__all__ = [
-    "bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "expm1", "igamma", "igammac", "lgamma",
-    "log1p", "polygamma", "regularized_incomplete_beta", "zeta",
-]  # fmt: skip
-
 # Up to this many elements, Python's own functions will do.
 _FEW = 32
 # erfc(z) exp(z²) / t as a polynomial in t = 2 / (2 + z), by least squares for z from 0 to 10.2. It is off by 2e-7.
@@ -154,10 +149,4 @@ def digamma(x: HostArray) -> HostArray:
     return _of_scipy("digamma")(np.where(x == 0, np.nan, x))
 
 
-def polygamma(order: HostArray, x: HostArray) -> HostArray:
-    return _of_scipy("polygamma")(order, x)
-
-
-bessel_i0e, bessel_i1e, zeta = _of_scipy("i0e"), _of_scipy("i1e"), _of_scipy("zeta")
-igamma, igammac, regularized_incomplete_beta = _of_scipy("gammainc"), _of_scipy("gammaincc"), _of_scipy("betainc")
-betainc = regularized_incomplete_beta
+polygamma, igamma, igammac = _of_scipy("polygamma"), _of_scipy("gammainc"), _of_scipy("gammaincc")

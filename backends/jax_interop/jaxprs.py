@@ -33,6 +33,18 @@ def closed(jaxpr: Any) -> Closed:
     return Closed(getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ()))
 
 
+def is_literal(atom: Any) -> bool:
+    return hasattr(atom, "val")
+
+
+def scan_counts(params: Any) -> tuple[int, int]:
+    """How many of a scan's inputs are constants, and how many after those are its carry."""
+    if "num_carry" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carry, _ = params["ft_in"].unpack()
+    return len(constants), len(carry)
+
+
 def inner_jaxprs(jaxpr: Any) -> Iterator[Any]:
     from jax.extend.core import subjaxprs  # slow to import
 

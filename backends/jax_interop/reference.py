@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unified_api.backends.host.jaxprs import is_literal
-from unified_api.backends.jax_interop.jaxprs import Closed, binding, closed, line_of
+from unified_api.backends.jax_interop.jaxprs import Closed, binding, closed, is_literal, line_of
 from unified_api.core import dtypes
 from unified_api.core.handle import NDArray
 from unified_api.core.source_lines import SourceLine

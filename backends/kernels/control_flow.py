@@ -7,14 +7,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from unified_api.backends.host import random as host_random
+from unified_api.backends.host import threefry
 from unified_api.backends.kernels.lowering import lower
-from unified_api.backends.kernels.table import Array, kernel
+from unified_api.backends.kernels.table import Array, HostFunction, host_version, kernel
 from unified_api.core import dtypes
 from unified_api.core.graph import Graph
 from unified_api.core.op import Op
 from unified_api.core.spec import Spec, spec_of
+
+_FOR_EXAMPLES = 0x766D6170
 
 
 def _stacked(specs: Sequence[Spec], count: int) -> list[Spec]:
@@ -80,5 +85,14 @@ def recompute(*arrays: Array, body: Graph) -> Sequence[Array]:
 @kernel("SplitRandomState", portable=False)
 def split_random_state(state: Array, *, count: int) -> Array:
     """A state for each example of a map, apart from every stream that a generator draws from its own."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(state, impl="threefry2x32"), 0x766D6170)
+    key = jax.random.fold_in(jax.random.wrap_key_data(state, impl="threefry2x32"), _FOR_EXAMPLES)
     return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count, dtype=dtypes.uint32)))
+
+
+@host_version("SplitRandomState", any_size=True)
+def _split_random_state_on_host(state: Spec, *, count: int) -> HostFunction:
+    def run(state: Any) -> Any:
+        key = host_random.fold_in(host_random.wrap_key_data(state), _FOR_EXAMPLES)
+        return np.stack(threefry.counted(key, count), -1)
+
+    return run

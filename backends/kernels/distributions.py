@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unified_api.backends.kernels.namespaces import either, xp
+from unified_api.backends.kernels.namespaces import either, lax, xp
 from unified_api.backends.kernels.table import FLOATS, Array, kernel, require_same_dtype
 from unified_api.core import dtypes
 from unified_api.core.dtypes import DType
@@ -33,12 +33,6 @@ def _of_scipy(name: str) -> Callable[..., Any]:
     return lambda *arrays: getattr(importlib.import_module("scipy.special"), name)(*arrays)
 
 
-def _loop(goes_on: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
-    while goes_on(state):
-        state = step(state)
-    return state
-
-
 def _slope_by_differences(a: Any, x: Any) -> Any:
     """How a quantile `x` moves with `a`. In float64, five points of the distribution function give eleven digits."""
     wide, at, step = a.astype(np.float64), x.astype(np.float64), 1e-3
@@ -51,11 +45,8 @@ def _slope_by_differences(a: Any, x: Any) -> Any:
     return ((8 * change(step) - change(2 * step)) / (12 * step) / density).astype(a.dtype)
 
 
-_below = either(jax.lax.igamma, _of_scipy("gammainc"))
-_above = either(jax.lax.igammac, _of_scipy("gammaincc"))
 _lgamma = either(jax.lax.lgamma, _of_scipy("gammaln"))
 _erfc = either(jax.lax.erfc, _of_scipy("erfc"))
-_while = either(jax.lax.while_loop, _loop)
 _slope = either(jax.lax.random_gamma_grad, _slope_by_differences)
 
 
@@ -95,12 +86,12 @@ def gamma_quantile(a: Array, z: Array) -> Array:
 
     def step(state: tuple[Any, Array]) -> tuple[Any, Array]:
         count, x = state
-        reached = xp.log(xp.where(z < 0, _below(small, x), _above(small, x)))
+        reached = xp.log(xp.where(z < 0, lax.igamma(small, x), lax.igammac(small, x)))
         change = (reached - log_tail) * xp.exp(reached + log_scale + x - small * xp.log(x))
         return count + 1, x * xp.exp(xp.where(z < 0, -change, change))
 
     start = xp.maximum(small * cube_root * cube_root * cube_root, near_zero)
-    _, x = _while(lambda state: state[0] < (3 if a.dtype == dtypes.float32 else 4), step, (np.int32(0), start))
+    _, x = lax.while_loop(lambda state: state[0] < (3 if a.dtype == dtypes.float32 else 4), step, (np.int32(0), start))
     return xp.where(a >= 1, xp.where(is_large, a + sum(_terms(a, z)), x), math.nan)
 
 
@@ -125,7 +116,9 @@ def poisson_quantile(mean: Array, z: Array, *, dtype: DType) -> Array:
     small = xp.where(is_large, 0, mean)
 
     def is_enough(count: Array) -> Array:
-        return (count >= 0) & xp.where(z < 0, _above(count + 1, small) >= tail, _below(count + 1, small) <= tail)
+        return (count >= 0) & xp.where(
+            z < 0, lax.igammac(count + 1, small) >= tail, lax.igamma(count + 1, small) <= tail
+        )
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         count, was_moving = state
@@ -134,6 +127,6 @@ def poisson_quantile(mean: Array, z: Array, *, dtype: DType) -> Array:
         return xp.where(is_moving, count + move, count), is_moving
 
     start = xp.where(is_large, 0, xp.maximum(whole + offset, 0))
-    count, _ = _while(lambda state: xp.any(state[1]), step, (start, ~is_large & xp.isfinite(z)))
+    count, _ = lax.while_loop(lambda state: xp.any(state[1]), step, (start, ~is_large & xp.isfinite(z)))
     exact = xp.where(is_large, whole.astype(dtype) + offset.astype(dtype), count.astype(dtype))
     return xp.where(is_valid, exact, -1)

@@ -120,7 +120,7 @@ def _add_n_on_host(first: Spec, *others: Spec) -> HostFunction | None:
 
 @kernel("Sign", host=Directly(np.sign, FLOATS))
 def sign(x: Array) -> Array:
-    return xp.where(real_only(x) == 0, xp.zeros_like(x), lax.sign(x))
+    return xp.where(real_only(x) == 0, xp.zeros_like(x), xp.sign(x))
 
 
 @kernel("ComplexSign")

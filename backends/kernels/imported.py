@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from unified_api.backends.kernels.namespaces import lax
-from unified_api.backends.kernels.table import Array, kernel
+from unified_api.backends.kernels.table import Array, broadcast, kernel, require_same_dtype
+from unified_api.core import dtypes
+from unified_api.core.errors import InvalidTypeError
 from unified_api.core.spec import Shape
 
 _SCATTERS = {"set": lax.scatter, "add": lax.scatter_add, "min": lax.scatter_min, "max": lax.scatter_max}
@@ -18,6 +20,20 @@ _SCATTERS = {"set": lax.scatter, "add": lax.scatter_add, "min": lax.scatter_min,
 @kernel("Iota")
 def iota(*, shape: Shape, axis: int, dtype: Any) -> Array:
     return lax.broadcasted_iota(dtype, shape, axis)
+
+
+@kernel("XlaIntegerDiv", is_elementwise=True)
+def integer_divide(x: Array, y: Array) -> Array:
+    """Rounds towards zero. A divisor of zero is no error: it sets all bits."""
+    require_same_dtype(x, y)
+    return lax.div(*broadcast(x, y))
+
+
+@kernel("Bitcast")
+def bitcast(x: Array, *, dtype: Any) -> Array:
+    if dtypes.bool_ in (x.dtype, dtype) or dtypes.is_complex(x.dtype) or x.dtype.itemsize != dtype.itemsize:
+        raise InvalidTypeError("both dtypes must be real numbers of one width")
+    return lax.bitcast_convert_type(x, dtype)
 
 
 @kernel("XlaGather")

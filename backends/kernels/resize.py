@@ -57,7 +57,7 @@ def resize_grad(gradients: Array, *, sizes: Shape, method: str) -> Array:
     return g.astype(gradients.dtype)
 
 
-# On the host. Other dtypes are evaluated from the jaxprs of the kernels above.
+# On the host. For other dtypes the kernels above are imported, as any JAX code is.
 
 
 def _times(matrices: Sequence[HostArray | None], x: HostArray) -> HostArray:

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from unified_api.backends.host import arrays as host_arrays
-from unified_api.backends.host.jaxprs import interpreted
 from unified_api.backends.kernels.namespaces import is_on_host, lax, on_numpy
 from unified_api.backends.kernels.requirements import Requirement
 from unified_api.core import dtypes
+from unified_api.core.backend import backend
 from unified_api.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
 from unified_api.core.spec import Spec
 
@@ -83,7 +83,7 @@ class Kernel:
             return on_numpy(self.portable, **attrs)
         if self.forwards or self.has_effects or (self.infer and not self.is_foreign):
             return None
-        return interpreted(lambda *arrays: self.function(*arrays, **attrs), specs, needs_64_bits(specs, attrs))
+        return backend.jax_on_host(lambda *arrays: self.function(*arrays, **attrs), specs, needs_64_bits(specs, attrs))
 
 
 def needs_64_bits(specs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:

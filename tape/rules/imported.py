@@ -16,7 +16,7 @@ from unified_api.tape.registry import ForwardOperation, Masking, not_differentia
 from unified_api.tape.rules.custom import jax_function
 from unified_api.tape.rules.shared import Backward, unchanged
 
-not_differentiable("Iota")
+not_differentiable("Iota", "XlaIntegerDiv", "Bitcast")
 rule("JaxEffect")(jax_function)
 
 

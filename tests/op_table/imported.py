@@ -15,6 +15,8 @@ def imported(name, function, *cases, **options):
 
 
 imported("Iota", lambda x: x * jnp.arange(3), [real(3)])
+imported("XlaIntegerDiv", lambda x, i: x * (9 // i + 9 % i), [real(4), INDICES])
+imported("Bitcast", lambda x: jnp.where(jnp.signbit(x), x * x, x), [real(3)])
 imported("XlaGather", lambda x, i: x.at[i].get(mode="fill", fill_value=3) ** 2, [real(3, 2), INDICES])
 imported("XlaScatter", lambda x, i, u: x.at[i].add(u).at[i].set(x[0] * u).at[i].max(u), [real(3), INDICES, real(4)])
 imported("JaxEffect", lambda x: (jax.debug.callback(lambda _: None, x), x * x)[1], [real(3)])

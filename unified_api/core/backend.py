@@ -14,6 +14,8 @@ class Backend:
     defaults_to_64_bits: Callable[[], bool]
     # `(op, input_specs)`: whether the op's kernel, or its gradient, has matrix products.
     multiplies_matrices: Callable[[Any, Any], bool]
+    # `(function, input_specs, is_wide)`: JAX code as a function of NumPy arrays, or None if only XLA can run it.
+    jax_on_host: Callable[[Any, Any, bool], Callable[..., Any] | None]
     # The device of the tensors that were put nowhere else.
     default_device: Callable[[], Any]
     # The anchor for a device, or for the name of one.

@@ -12,7 +12,6 @@ from unified_api.backends.kernels import KERNELS
 from unified_api.core import dtypes
 
 ON_THE_HOST = sorted(name for name, kernel in KERNELS.items() if kernel.portable or kernel.host)
-BY_THEIR_JAXPRS = ["SplitRandomState"]
 
 
 def calls_of(op_type, most):
@@ -70,7 +69,7 @@ def wrong_specs(calls, *, may_decline):
 
 def test_only_these_ops_do_not_run_on_the_host():
     passed_on = {name for name, kernel in KERNELS.items() if kernel.forwards or kernel.is_foreign}
-    assert sorted(set(KERNELS) - passed_on - {*ON_THE_HOST, *BY_THEIR_JAXPRS}) == [
+    assert sorted(set(KERNELS) - passed_on - set(ON_THE_HOST)) == [
         *["Call", "CollectiveReduce", "Cond", "Const", "Deferred", "Print", "RaiseFailure"],
         *["Recompute", "Scan", "TPUReplicatedInput", "TPUReplicatedOutput", "ToDevice"],
         *["Vmap", "While"],
@@ -86,7 +85,7 @@ def test_the_host_runs_every_call_of_the_op_table_without_jax(monkeypatch):
     assert [call for call in calls if on_host(call) is None] == []
 
 
-@pytest.mark.parametrize("op_type", ON_THE_HOST + BY_THEIR_JAXPRS)
+@pytest.mark.parametrize("op_type", ON_THE_HOST)
 def test_shapes_and_dtypes_are_those_of_the_jax_kernel(op_type):
     assert wrong_specs(calls_of(op_type, 4), may_decline=False) == []
 
@@ -99,7 +98,7 @@ def test_the_host_takes_and_rejects_what_the_jax_kernel_does(op_type):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op_type", ON_THE_HOST + BY_THEIR_JAXPRS)
+@pytest.mark.parametrize("op_type", ON_THE_HOST)
 def test_values_are_those_of_xla(op_type):
     calls = calls_of(op_type, 4)
     others = [x for call in calls[:1] for x in in_other_dtypes(call, [ua.bfloat16, ua.int8]) if runs_on_host(x)]

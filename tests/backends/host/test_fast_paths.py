@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 
 import unified_api as ua
 from tests.backends.host.support import call, disagreements, on_host, read_only
-from unified_api.backends.host.threads import on_one_thread
 from unified_api.backends.kernels import find_kernel
 from unified_api.core.spec import spec_of
 from unified_api.ops.indexing.gathering import Addressing, Bounds
@@ -173,15 +173,16 @@ def test_a_write_in_place_changes_nothing_until_it_is_called():
     assert find_kernel("Add").in_place(spec_of((3,), ua.float32), spec_of((2, 3), ua.float32)) is None
 
 
-def test_blas_gets_its_threads_back():
-    threadpoolctl = pytest.importorskip("threadpoolctl")
-
+def test_a_short_product_runs_on_one_thread_and_blas_gets_its_threads_back():
     def counts():
         return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"]]
 
+    class Spy(np.ndarray):
+        def __array_ufunc__(self, *arguments):
+            raise ValueError(counts())
+
     with threadpoolctl.threadpool_limits(2, "blas"):
         before = counts()
-        assert on_one_thread(counts) == [1] * len(before)
-        with pytest.raises(ValueError):
-            on_one_thread(np.matmul, normal(2, 3), normal(2, 3))
-        assert counts() == before
+        with pytest.raises(ValueError) as caught:
+            on_host(call("MatMul", normal(100, 100), normal(100, 100)), form=lambda x: x.view(Spy))
+        assert caught.value.args[0] == [1] * len(before) and counts() == before

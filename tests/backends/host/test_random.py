@@ -36,6 +36,7 @@ def test_bits(partitionable):
 def test_draws():
     shape, logits = (200,), np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
     exact = [call("NextRandomState", STATE), call("StatelessShuffle", STATE, np.arange(2000, dtype=np.int32), axis=0)]
+    exact += [call("SplitRandomState", STATE, count=count) for count in (0, 3, 200)]
     for dtype in (ua.bfloat16, ua.float16, ua.float32, ua.float64):
         exact.append(call("StatelessRandomUniform", STATE, dtype.type(0), dtype.type(1), shape=shape))
     for low, high, dtype in [(-5, 2**31 - 1, ua.int32), (3, 3, ua.int32), (0, 256, ua.uint8), (-9, 999, ua.int8)]:

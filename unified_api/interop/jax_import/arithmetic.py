@@ -68,16 +68,28 @@ def multiply(e: Equation, x: Handle, y: Handle) -> Handle:
 
 
 @primitive("div")
-def divide(e: Equation, x: Handle, y: Handle) -> Handle | None:
+def divide(e: Equation, x: Handle, y: Handle) -> Handle:
     # Our integer division refuses a zero, for which JAX has a value.
-    return run("Div", x, y) if e.spec.is_inexact else None
+    return run("Div" if e.spec.is_inexact else "XlaIntegerDiv", x, y)
 
 
 @primitive("rem")
-def remainder(e: Equation, x: Handle, y: Handle) -> Handle | None:
+def remainder(e: Equation, x: Handle, y: Handle) -> Handle:
     if not e.spec.is_inexact:
-        return None
+        return run("Sub", x, run("Mul", run("XlaIntegerDiv", x, y), y))
     return _odd(lambda size: run("FloorMod", size, run("Abs", y)), x)
+
+
+@primitive("shift_left", "shift_right_arithmetic", "shift_right_logical")
+def shift(e: Equation, x: Handle, y: Handle) -> Handle | None:
+    if e.name == "shift_left":
+        return run("LeftShift", x, y)
+    return run("RightShift", x, y) if (x.dtype in dtypes.SIGNED) == (e.name == "shift_right_arithmetic") else None
+
+
+@primitive("bitcast_convert_type")
+def bitcast(e: Equation, x: Handle) -> Handle:
+    return run("Bitcast", x, dtype=e.spec.dtype)
 
 
 def _odd(of_size: Callable[[Handle], Handle], x: Handle) -> Handle:

@@ -8,8 +8,7 @@ from typing import Any
 
 import jax
 
-from unified_api.backends.host.jaxprs import scan_counts
-from unified_api.backends.jax_interop.jaxprs import closed
+from unified_api.backends.jax_interop.jaxprs import closed, scan_counts
 from unified_api.core import dtypes
 from unified_api.core.handle import Handle, Literal
 from unified_api.core.spec import spec_of

@@ -52,10 +52,13 @@ def sort(e: Equation, *inputs: Handle) -> Sequence[Handle] | Handle | None:
     axis, key_count = e["dimension"], e["num_keys"]
     if len(inputs) == 1 and not dtypes.is_complex(e.spec.dtype):
         return run("Sort", inputs[0], axis=axis)
-    if not any(x.spec.is_inexact for x in inputs):
+    if key_count == 1 and not dtypes.is_complex(e.spec.dtype):
+        order = run("ArgSort", inputs[0], axis=axis)
+    elif any(x.spec.is_inexact for x in inputs):
+        numbers = run("Iota", shape=e.spec.shape, axis=axis, dtype=dtypes.int32)
+        order = run("JaxFunction", *inputs[:key_count], numbers, function=_sorting(axis, numbers.spec))
+    else:
         return None
-    numbers = run("Iota", shape=e.spec.shape, axis=axis, dtype=dtypes.int32)
-    order = run("JaxFunction", *inputs[:key_count], numbers, function=_sorting(axis, numbers.spec))
     take = lambda order, *xs: [jnp.take_along_axis(x, order, axis, "promise_in_bounds") for x in xs]
     return inlined(take, order, *inputs)
 

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import jax
 
-from unified_api.backends.host.jaxprs import is_literal
 from unified_api.backends.jax_interop.bridge import JaxFunction
 from unified_api.backends.jax_interop.jaxprs import (
     Closed,
     abstract,
     binding,
+    is_literal,
     is_plain,
     line_of,
     make_closed,

@@ -1,4 +1,4 @@
-"""JAX code that has no kernel for the host, evaluated from its jaxpr."""
+"""JAX code that has no kernel for the host, run there as the ops that it is imported to."""
 
 import jax
 import jax.numpy as jnp
@@ -6,21 +6,18 @@ import numpy as np
 import pytest
 from jax import lax
 
+import unified_api as ua
 from tests.backends.host.support import difference, listed, read_only
-from unified_api.backends.host.jaxprs import interpreted
+from tests.support import needs_host
 from unified_api.core.spec import spec_of
+from unified_api.interop.jax_import.on_host import jax_on_host
 
 X = np.random.default_rng(0).standard_normal((4, 6)).astype(np.float32)
 INDEX = np.array([3, -1, 9, 0], np.int32)
 
 
 def of_numpy(function):
-    return interpreted(function, [spec_of(x.shape, x.dtype) for x in (X, INDEX)], False)
-
-
-def draws(x, i):
-    first, second = jax.random.split(jax.random.fold_in(jax.random.key(i[1]), i[0]))
-    return jax.random.normal(first, (3,)), jax.random.randint(second, (5,), 0, 9), jax.random.key_data(second)
+    return jax_on_host(function, [spec_of(x.shape, x.dtype) for x in (X, INDEX)], False)
 
 
 def windows(x, i):
@@ -37,6 +34,10 @@ FUNCTIONS = {
         i % -3,
         i / 2,
         i >> 1,
+        i << 2,
+        7 // i,
+        lax.rem(i[::-1], i),
+        jnp.signbit(x),
         ~i & 5,
         (x * 1e10).astype(i.dtype),
         i.sum(),
@@ -46,12 +47,7 @@ FUNCTIONS = {
     "writes": lambda x, i: (x.at[i].add(x), x.at[i[1:], 2].set(7.0), x.at[:, i].max(0.0, mode="clip")),
     "shapes": lambda x, i: (jnp.pad(x, 1), jnp.tile(i, 2), jnp.stack(jnp.split(x, 2)).T, jnp.tril(x), *jnp.unstack(i)),
     "orders": lambda x, i: (jnp.argsort(x.round()), *lax.top_k(x, 2), x.argmax(0), x.cumsum(1), jnp.clip(x, 0, 1)),
-    "control": lambda x, i: (
-        lax.cond(i[0] > 0, jnp.sin, jax.checkpoint(jnp.cos), x),
-        *lax.scan(lambda total, row: (total * row + x[0], total), x[1], x, reverse=True),
-    ),
     "gradients": lambda x, i: jax.grad(lambda x: jax.nn.logsumexp(x[i[:2], 1::2] ** 3))(x),
-    "draws": draws,
     "windows": windows,
 }
 
@@ -68,6 +64,7 @@ def test_agrees_with_xla(function):
     "function",
     [
         lambda x, i: lax.while_loop(lambda x: x.sum() < 9, lambda x: x + 1, x),
+        lambda x, i: lax.cond(i[0] > 0, jnp.sin, jnp.cos, x),
         lambda x, i: lax.fori_loop(0, 100_000, lambda _, x: x + 1, x),
         lambda x, i: jax.debug.print("{}", x) or x,
         lambda x, i: jax.pure_callback(np.sin, x, x),
@@ -79,3 +76,17 @@ def test_agrees_with_xla(function):
 )
 def test_declines_what_it_cannot_run_or_not_quickly(function):
     assert of_numpy(function) is None
+
+
+@needs_host
+def test_a_users_op_and_an_opaque_function_compile_nothing_at_a_new_shape():
+    table = jnp.arange(3.0)
+    soft = ua.register_op("SoftTable", lambda x: jax.nn.softplus(x) * table, replace=True)
+    opaque = ua.from_jax(lambda x: jnp.tanh(x).sum(0), opaque=True)
+    with ua.use_context(ua.ImmediateContext()):
+        before = ua.stats().compilations
+        for rows in (2, 3, 4):
+            x = X[:rows, :3]
+            wanted = np.tanh(np.logaddexp(x, 0) * np.arange(3)).sum(0)
+            np.testing.assert_allclose(opaque(soft(x)), wanted, rtol=1e-5)
+        assert ua.stats().compilations == before
