@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 from weakref import ref
 
@@ -30,7 +31,15 @@ from unified_api.backends.queueing.handles import (
     host_value,
     own_copy,
 )
-from unified_api.backends.queueing.interpreter import QUIET, at_once, fails_again, is_finite, plain_functions
+from unified_api.backends.queueing.interpreter import (
+    QUIET,
+    HostInterpreter,
+    at_once,
+    fails_again,
+    host_function,
+    is_finite,
+    plain_functions,
+)
 from unified_api.backends.queueing.jax_tracers import JaxTracerHandle
 from unified_api.backends.queueing.journal import journal
 from unified_api.backends.queueing.launches import Attempt, wait_for
@@ -49,7 +58,7 @@ from unified_api.backends.updates import deferred, tails
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import FAILURE, StateCell, raise_failure, set_values
-from unified_api.core.context import AbstractContext, AbstractTracingContext
+from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter
 from unified_api.core.errors import FailedPreconditionError, bad_type
 from unified_api.core.foreign import as_foreign
 from unified_api.core.graph import Graph
@@ -60,6 +69,8 @@ from unified_api.core.spec import Spec, recent_spec, spec_of
 _new = object.__new__
 _listeners = timeline.listeners
 _plain_function, _quiet = plain_functions.get, QUIET.copy
+# A tape also stores weak references, and None.
+_ON_HOST = OWN_HANDLES | {deferred.DeferredHandle, ref, type(None)}
 
 
 def _is_off_the_queue(handle: Any) -> bool:
@@ -234,12 +245,17 @@ class ImmediateContext(AbstractContext):
             alias.original = getattr(handle, "original", handle)
         return alias
 
+    def interpreter(self, values: Iterable[Any]) -> Interpreter | None:
+        is_possible = self._has_host and _ON_HOST.issuperset(map(type, values)) and self.may_use_host()
+        return HostInterpreter(self.queues.queue) if is_possible else None
+
     def recurs(self, key: Hashable) -> bool:
         queue = self.queues.queue
         queue.is_training = True
         if self.programs.policy.uses_host:
             queue.log.append(key)
-        return self.fuses and self.programs.policy.is_hot(key)
+        queue.expects_hot_graph = self.fuses and self.programs.policy.is_hot(key)
+        return queue.expects_hot_graph
 
     def are_finite(self, handles: Sequence[Any]) -> bool:
         if not self._has_host and (self.fuses or default_device().platform != "cpu"):
@@ -401,10 +417,23 @@ class ImmediateContext(AbstractContext):
         else:
             signature: Any
             signature, slots, _ = calls.nodes[0]
-            values = [*inputs, *self.submit(signature, list(map(inputs.__getitem__, slots)))]
+            values = [*inputs, *self._run_call(signature, list(map(inputs.__getitem__, slots)))]
             outputs = list(map(values.__getitem__, calls.outputs))
         self.queues.queue.is_training = True
         return outputs
+
+    def _run_call(self, signature: KernelSignature, inputs: Sequence[Any]) -> Sequence[Handle]:
+        queue = self.queues.queue
+        if queue.expects_hot_graph:
+            queue.expects_hot_graph = False
+            self._hot.put(signature, signature)
+        if queue.waiting or signature in self._hot or signature.has_effects or _listeners or not self.may_use_host():
+            return self.submit(signature, inputs)
+        result = _quiet().run(host_function(signature), *map(host_value, inputs))
+        specs = signature.output_specs
+        queue.note_run((signature,))
+        counters.ops_on_host += signature.size
+        return list(map(ImmediateHandle, specs, result if len(specs) > 1 else (result,), repeat(None), repeat(queue)))
 
     def start_step(self) -> None:
         queues = self.queues

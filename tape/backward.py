@@ -6,9 +6,9 @@ broadcasting, casts to each input's dtype, and sums 16-bit gradients in float32.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from unified_api.core import dtypes
@@ -25,11 +25,13 @@ from unified_api.tape.registry import Gradients, call_backward
 
 # For each input of a record, 0 or False if its gradient is not needed. A careful pass says more: see mask_needs.py.
 Need: TypeAlias = tuple[int, ...]
-# `step(ctx, record, need, flows of the outputs)` gives the flows of the inputs. In a plain pass a flow is a gradient.
-Step: TypeAlias = Callable[[AbstractContext, Record, Need, Sequence[Any]], Sequence[Any]]
+# `step(ctx, entry, stored, node, need, flows)` goes from the flows of a record's outputs to those of its inputs.
+# In a plain pass a flow is a gradient.
+Step: TypeAlias = Callable[[AbstractContext, Entry, Any, int, Need, Sequence[Any]], Sequence[Any]]
+Add: TypeAlias = Callable[[AbstractContext, Any, Any], Any]
 
 _ADD = op_of("Add")
-_plan_of = itemgetter(0)
+_plan_of, _is_repeatable = itemgetter(0), attrgetter("is_repeatable")
 
 
 @dataclass(slots=True)
@@ -74,13 +76,17 @@ class Request:
                 yield Record(self.entries[node], self.stored[node], node), self.needs.get(node) or plan.tracked
 
 
+def are_repeatable(plans: Iterable[Plan]) -> bool:
+    return all(map(_is_repeatable, plans))
+
+
 def propagate(
     ctx: AbstractContext,
     request: Request,
     seeds: Sequence[tuple[int, Any]],
     needs: Mapping[int, Need],
     step: Step,
-    add: Callable[[AbstractContext, Any, Any], Any],
+    add: Add,
 ) -> list[Any]:
     """What flows back to each source from the seeds, or None. `ctx` must be the current context."""
     flows: dict[int, Any] = {}
@@ -88,20 +94,21 @@ def propagate(
         flows[node] = add(ctx, flows[node], seed) if node in flows else seed
     entries, stored, sources = request.entries, request.stored, set(request.source_nodes)
     # Values are freed on the way only if no rule is likely to fail, for a failure should lose nothing.
-    frees = request.has_freed = request.frees_stored and all(plan.is_repeatable for plan in request.plans())
+    frees = request.has_freed = request.frees_stored and are_repeatable(request.plans())
     for node in reversed(request.nodes):
         entry = entries[node]
         plan = entry[0]
         if plan is None:
             continue
         if plan.output_count == 1 and node not in sources:
-            incoming = [flows.pop(node, None)]
+            incoming = [flows.pop(node)] if node in flows else None
+        elif flows.keys().isdisjoint(outputs := range(node, node + plan.output_count)):
+            incoming = None
         else:
-            outputs = range(node, node + plan.output_count)
             incoming = [flows.get(y) if y in sources else flows.pop(y, None) for y in outputs]
-        if any(incoming):
+        if incoming:
             at = 2
-            for flow in step(ctx, Record(entry, stored[node], node), needs.get(node) or plan.tracked, incoming):
+            for flow in step(ctx, entry, stored[node], node, needs.get(node) or plan.tracked, incoming):
                 if flow is not None:
                     used = entry[at]
                     flows[used] = add(ctx, flows[used], flow) if used in flows else flow
@@ -111,15 +118,10 @@ def propagate(
     return [None if node is None else flows.get(node) for node in request.source_nodes]
 
 
-def plain_gradients(ctx: AbstractContext, request: Request) -> list[Handle | None]:
-    """The gradient of each source, by the rules alone. `ctx` must be the current context."""
-    seeds = [(node, seed or ones_for(ctx, target.spec)) for node, target, seed in request.targets]
-    found = propagate(ctx, request, seeds, request.needs, plain_step, plain_sum)
-    return [g and cast(ctx, g, x.spec.dtype) for g, x in zip(found, request.sources, strict=True)]
-
-
-def plain_step(ctx: AbstractContext, record: Record, need: Need, gradients: Gradients) -> Gradients:
-    entry, only = record.entry, gradients[0]
+def plain_step(
+    ctx: AbstractContext, entry: Entry, stored: Any, node: int, need: Need, gradients: Gradients
+) -> Gradients:
+    record, only = Record(entry, stored, node), gradients[0]
     if len(gradients) > 1 or only.spec is not entry[-1]:  # type: ignore[union-attr]
         gradients = [g and cast(ctx, g, spec.dtype) for g, spec in zip(gradients, record.output_specs, strict=True)]
     rule = entry[0].bare_rule
@@ -138,6 +140,16 @@ def plain_sum(ctx: AbstractContext, x: Handle, y: Handle) -> Handle:
         wide = dtypes.accumulator_of(y.spec.dtype)
         x, y = cast(ctx, x, wide), cast(ctx, y, wide)
     return ctx.run(_ADD, (x, y))[0]
+
+
+def plain_gradients(
+    ctx: AbstractContext, request: Request, step: Step = plain_step, add: Add = plain_sum, as_handle: Any = None
+) -> list[Handle | None]:
+    """The gradient of each source, by the rules alone. `ctx` must be the current context."""
+    seeds = [(node, seed or ones_for(ctx, target.spec)) for node, target, seed in request.targets]
+    found: Any = propagate(ctx, request, seeds, request.needs, step, add)
+    found = found if as_handle is None else map(as_handle, found)
+    return [g and cast(ctx, g, x.spec.dtype) for g, x in zip(found, request.sources)]  # noqa: B905
 
 
 def ones_for(ctx: AbstractContext, spec: Spec) -> Handle:

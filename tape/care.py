@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import TypeAlias
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 from unified_api.core.context import AbstractContext
 from unified_api.core.handle import Handle, literal
@@ -22,17 +23,18 @@ from unified_api.tape.mask_needs import GRADIENT, MASK, SCALE, with_masks
 from unified_api.tape.masking import Discards
 from unified_api.tape.plan import Plan
 from unified_api.tape.ranges import may_overflow, on_one_scale, scaled_step, with_scales
-from unified_api.tape.record import Record
+from unified_api.tape.record import Entry, Record
 
 # A gradient, the mask of its elements that count, and a scale by which it is still to be multiplied.
 Flow: TypeAlias = tuple[Handle, Handle | None, Handle | None]
 
 _MUL, _OR, _NOT_EQUAL = op_of("Mul"), op_of("LogicalOr"), op_of("NotEqual")
+_discards = attrgetter("masking.discards")
 
 
 def may_need_care(plans: Collection[Plan]) -> bool:
     """A quick first look: whether anything is discarded, or can overflow."""
-    return any(plan.masking.discards for plan in plans) or may_overflow(plans)
+    return any(map(_discards, plans)) or may_overflow(plans)
 
 
 def careful_needs(
@@ -48,7 +50,7 @@ def careful_needs(
     if not (any(seeds_discard) or may_need_care(plans)):
         return dict(request.needs)
     steps = with_scales(list(request.records())) if may_overflow(plans) else list(request.records())
-    if request.has_masks and (any(seeds_discard) or any(plan.masking.discards for plan in plans)):
+    if request.has_masks and (any(seeds_discard) or any(map(_discards, plans))):
         targets = [(node, discards) for (node, _, _), discards in zip(request.targets, seeds_discard, strict=True)]
         behind = zip(request.source_nodes, risks or (), strict=False)
         steps = with_masks(steps, targets, [(node, risk) for node, risk in behind if node is not None])
@@ -80,20 +82,21 @@ def total(ctx: AbstractContext, flow: Flow, spec: Spec) -> Handle:
     return cast(ctx, gradient, spec.dtype)
 
 
-def _observed(
-    request: Request, ctx: AbstractContext, record: Record, need: Need, incoming: Sequence[Flow | None]
-) -> list[Flow | None]:
+def _observed(request: Request, ctx: AbstractContext, *arguments: Any) -> list[Flow | None]:
     assert request.observer is not None
-    outgoing = _step(ctx, record, need, incoming)
+    record, incoming, outgoing = Record(*arguments[:3]), arguments[-1], _step(ctx, *arguments)
     request.observer(record, [flow and flow[0] for flow in incoming], [flow and flow[0] for flow in outgoing])
     return outgoing
 
 
-def _step(ctx: AbstractContext, record: Record, need: Need, incoming: Sequence[Flow | None]) -> list[Flow | None]:
+def _step(
+    ctx: AbstractContext, entry: Entry, stored: Any, node: int, need: Need, incoming: Sequence[Flow | None]
+) -> list[Flow | None]:
     gradients, arriving = [flow and flow[0] for flow in incoming], [flow and flow[1] for flow in incoming]
     scale = incoming[0] and incoming[0][2]
     if scale is None and max(need) <= GRADIENT and not any(arriving):
-        return [g and (g, None, None) for g in plain_step(ctx, record, need, gradients)]
+        return [g and (g, None, None) for g in plain_step(ctx, entry, stored, node, need, gradients)]
+    record = Record(entry, stored, node)
     gradients = [g and cast(ctx, g, spec.dtype) for g, spec in zip(gradients, record.output_specs, strict=True)]
     if gradients[0] is not None and (scale is not None or any(n & SCALE for n in need)):
         results, found, scales = scaled_step(ctx, record, need, (gradients[0], arriving[0], scale))

@@ -75,7 +75,9 @@ class TapeContext(ContextWrapper):
     def _plan(self, key: Any, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Plan:
         plan = plan_for(self.registry, op, inputs, outputs, self.tape.nodes)
         # The key leaves out how many outputs there are, which can depend on a size.
-        return plan if op.is_transient or (len(outputs) > 1 and len(inputs) < 3) else self.registry.plans.put(key, plan)
+        if op.is_transient or (len(outputs) > 1 and len(inputs) < 3):
+            return plan
+        return self.registry.plans.put(key, plan.for_one_family())  # type: ignore[no-any-return]
 
     def _record(self, plan: Plan, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> None:
         tape = self.tape

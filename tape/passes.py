@@ -10,23 +10,25 @@ and from then on its graph is run on each step's stored values.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from itertools import chain
 from typing import Any, NamedTuple
 
 from unified_api.core.caches import Cache
-from unified_api.core.context import AbstractContext, use_context
+from unified_api.core.cell import StateCell
+from unified_api.core.context import AbstractContext, chosen_context
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY, PLAIN_OR_CAREFUL, Op, op_of
-from unified_api.core.place import implicit_placement
-from unified_api.core.scopes import Choice
-from unified_api.tape.backward import Request, paths, plain_gradients
+from unified_api.core.place import implicit_placement, placing_implicitly
+from unified_api.tape.backward import Request, are_repeatable, paths, plain_gradients
 from unified_api.tape.care import careful_gradients, careful_needs, may_need_care
 from unified_api.tape.mask_needs import GRADIENT
 from unified_api.tape.record import Record
 from unified_api.tape.registry import Gradients, on_trial
 from unified_api.tape.selection import spread
+from unified_api.tape.shortcuts import gradients_by_shortcuts
 
 # Beyond this many records, a traced pass would hold more memory than it is worth.
 _MOST_RECORDS_TRACED = 20_000
@@ -43,46 +45,61 @@ def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]
 
 def run_backward(ctx: AbstractContext, request: Request) -> list[Handle | None]:
     """The careful pass alone, op by op, for those who watch it."""
-    with use_context(ctx), implicit_placement():
-        return _distinct(ctx, careful_gradients(ctx, request, careful_needs(request)))
+    return copy_context().run(_inside, ctx, request, _careful)
 
 
 def _by_rules(ctx: AbstractContext, request: Request) -> list[Handle | None]:
-    with use_context(ctx), implicit_placement():
-        return _distinct(ctx, _plain_or_careful(ctx, request))
+    return copy_context().run(_inside, ctx, request, _plain_or_careful)
+
+
+def _inside(
+    ctx: AbstractContext, request: Request, run: Callable[[AbstractContext, Request], Gradients]
+) -> list[Handle | None]:
+    """It sets context variables and leaves them so. A copy of the caller's costs less than `with` blocks do."""
+    chosen_context.set(ctx)
+    placing_implicitly.set(True)
+    # Rules pass handles through, so two results, or a result and a seed, may otherwise be one handle.
+    return [gradient and ctx.run(IDENTITY, (gradient,))[0] for gradient in run(ctx, request.on_paths())]
+
+
+def _careful(ctx: AbstractContext, request: Request) -> Gradients:
+    return careful_gradients(ctx, request, careful_needs(request))
 
 
 def _plain_or_careful(ctx: AbstractContext, request: Request) -> Gradients:
-    plans = request.on_paths().plans()
+    plans = request.plans()
+    is_repeatable = are_repeatable(plans)
     if on_trial.get() or not (request.seeds_select or may_need_care(plans)):
-        return plain_gradients(ctx, request)
-    is_repeatable = all(plan.is_repeatable for plan in plans)
+        return _plain(ctx, request) if is_repeatable else plain_gradients(ctx, request)
     # A tape that records this pass cannot say that values are finite: it needs the masks for the next order.
-    if is_repeatable and ctx.are_finite([y for _, y, _ in request.targets if isinstance(y, AbstractTensorHandle)]):
-        found = _trial(ctx, request)
+    if is_repeatable and ctx.are_finite([y for _, y, _ in request.targets if type(y) is not StateCell]):
+        found = copy_context().run(_trial, ctx, request)
         if ctx.are_finite(list(filter(None, found))):
             return found
     needs = careful_needs(request)
     may_differ = any(plan.has_graphs for plan in plans) or max(chain([0], *needs.values())) > GRADIENT
     if not (is_repeatable and may_differ and ctx.is_tracing and ctx.base() is ctx):
         return careful_gradients(ctx, request, needs)
-    pairs = zip(_trial(ctx, request), careful_gradients(ctx, request, needs), strict=True)
-    return [
-        ctx.run(PLAIN_OR_CAREFUL, (plain, careful))[0] if plain and careful else careful for plain, careful in pairs
-    ]
+    pairs = zip(copy_context().run(_trial, ctx, request), careful_gradients(ctx, request, needs), strict=True)
+    return [careful and ctx.run(PLAIN_OR_CAREFUL, (plain or careful, careful))[0] for plain, careful in pairs]
 
 
 def _trial(ctx: AbstractContext, request: Request) -> Gradients:
+    on_trial.set(True)
     frees, request.frees_stored = request.frees_stored, False
-    with Choice(on_trial, True):
-        found = plain_gradients(ctx, request)
+    found = _plain(ctx, request)
     request.frees_stored = frees
     return found
 
 
-def _distinct(ctx: AbstractContext, gradients: Gradients) -> list[Handle | None]:
-    """Rules pass handles through, so two results, or a result and a seed, may otherwise be one handle."""
-    return [gradient and ctx.run(IDENTITY, (gradient,))[0] for gradient in gradients]
+def _plain(ctx: AbstractContext, request: Request) -> Gradients:
+    stored = (
+        request.stored if len(request.nodes) == len(request.stored) else map(request.stored.__getitem__, request.nodes)
+    )
+    interpreter = ctx.interpreter(chain(*stored, [seed for _, _, seed in request.targets]))
+    if interpreter is None:
+        return plain_gradients(ctx, request)
+    return interpreter.run(gradients_by_shortcuts, ctx, interpreter, request)  # type: ignore[no-any-return]
 
 
 def connected_sources(request: Request) -> list[bool]:
@@ -121,7 +138,7 @@ def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
     options = (request.seeds_select, request.has_masks, ctx.fuses, on_trial.get())
     key = (nodes, request.source_nodes, *options, *targets, *chain.from_iterable(request.visited()))
     found = _traced.get(key)
-    if found is None and ctx.base().recurs(key) and all(plan.is_repeatable for plan in request.plans()):
+    if found is None and ctx.base().recurs(key) and are_repeatable(request.plans()):
         found = _traced.put(key, _trace(ctx, request), weight=len(request.nodes) + 100)
     return found
 

@@ -80,6 +80,8 @@ class Plan:
         )
         self.growth, self.divisor = self.scaling.growth_of(tracked), self.scaling.divisor_of(op.attrs, tracked)
         self.has_graphs = bool(graphs)
+        self.shortcuts: dict[Any, Any] = {}
+        self.uses = 0.0
         # The rule itself, where it can be called with none of the checks and wrappers that others need.
         factory = rule.factory if rule and self.is_builtin and PRECISION not in op.attrs else None
         self.bare_rule = factory.rule if type(factory) is InTensors else None
@@ -90,6 +92,12 @@ class Plan:
         self.values_to_store = _storing(self.kept, self.weakly_kept)
         # For each input and output, its position among the stored values, if it is there.
         self.places = [self.kept.index(at) if at in self.kept else None for at in range(len(specs))]
+
+    def for_one_family(self) -> Plan:
+        """A copy for one op on one family of shapes, with room for its traced steps: see shortcuts.py."""
+        copy = object.__new__(Plan)
+        copy.__dict__ = {**vars(self), "shortcuts": {}}
+        return copy
 
     def _needed_by_rule(self, op: Op, specs: Sequence[Spec]) -> list[int]:
         """Runs the factory on absent values, and sees which of them its closure holds on to."""

@@ -26,7 +26,7 @@ from unified_api.core.spec import Spec, spec_of
 from unified_api.core.upstream import check_call
 
 _Input = TypeVar("_Input")
-COST_OF_OP, _COST_OF_FOREIGN_OP, _COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
+COST_OF_OP, _COST_OF_FOREIGN_OP, COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
 _CACHED_BYTES = 1 << 18
 # XLA aborts the process over a size that overflows, rather than raising.
 _MOST_BYTES = 1 << 56
@@ -109,7 +109,7 @@ def _cost_on_host(signature: KernelSignature) -> float:
     kernel = signature.kernel
     # An op that takes a few rows from a table, or multiplies by a large matrix, gains nothing there from fusion.
     moved = written + min(read, 4 * written + _CACHED_BYTES)
-    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else COST_OF_OP) + moved * _COST_OF_BYTE * kernel.slowness
+    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else COST_OF_OP) + moved * COST_OF_BYTE * kernel.slowness
 
 
 def _call(function: Callable[..., Any], attrs: Any, *arrays: Any) -> Sequence[Any]:

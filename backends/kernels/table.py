@@ -69,6 +69,10 @@ class Kernel:
     # The host's time for each byte of the inputs and outputs, as a multiple of an addition's.
     slowness: float = 1
 
+    @property
+    def takes_any_size(self) -> bool:
+        return self.any_size or (self.host is None and self.portable is not None)
+
     def on_host(self, /, *specs: Spec, **attrs: Any) -> HostFunction | None:
         """The op as a function of NumPy arrays of these specs, or None if only XLA can run it.
 

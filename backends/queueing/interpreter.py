@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.executable import Executable
 from unified_api.backends.compiler.signatures import KernelSignature
 from unified_api.backends.compiler.statistics import counters
@@ -18,13 +19,13 @@ from unified_api.backends.kernels import find_kernel
 from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.backends.kernels.precision import taking_precision
 from unified_api.backends.kernels.table import FLOATS
-from unified_api.backends.queueing.handles import host_value
+from unified_api.backends.queueing.handles import ImmediateHandle, host_value
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph, graphs_in
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION
-from unified_api.core.spec import Spec
+from unified_api.core.spec import Spec, spec_of
 
 HostFunction = Callable[..., Any]
 
@@ -84,10 +85,19 @@ def graph_function(graph: Graph) -> HostFunction:
     """The graph as a Python function that gives a tuple: one line for each op, with no loop around them."""
     function: HostFunction | None = graph.derived.get("on host")
     if function is None:
-        scope: dict[str, Any] = {}
-        exec("\n    ".join(_source_of(with_one_pass(graph), scope)), scope)
-        function = graph.derived["on host"] = scope.pop("run")
+        whole = with_one_pass(graph)
+        function = graph.derived["on host"] = _compiled(whole, [True] * len(whole.outputs))
     return function
+
+
+def _compiled(graph: Graph, is_given: Sequence[bool], *, counts: bool = False) -> Any:
+    scope: dict[str, Any] = {"counters": counters}
+    first, *lines = _source_of(graph, scope)
+    outputs = iter(graph.outputs)
+    results = "".join([f"v{next(outputs)}, " if given else "None, " for given in is_given])
+    counting = [f"counters.ops_on_host += {graph.size}"] * bool(counts and graph.size)
+    exec("\n    ".join([first, *counting, *lines, f"return ({results})"]), scope)
+    return scope.pop("run")
 
 
 def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
@@ -99,11 +109,13 @@ def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
     yield f"def run({names(range(len(graph.input_specs)))}):"
     signature: Any
     for at, ((signature, inputs, outputs), expired) in enumerate(zip(graph.nodes, graph.last_uses(), strict=True)):
-        scope[f"f{at}"] = host_function(signature)
-        yield f"{names(outputs) or '_'} = f{at}({names(inputs)})"
+        if signature.forwards:
+            yield f"{names(outputs)} = {names([inputs[position] for position in signature.forwards])}"
+        else:
+            scope[f"f{at}"] = host_function(signature)
+            yield f"{names(outputs) or '_'} = f{at}({names(inputs)})"
         if expired:
             yield f"del {names(expired)}"
-    yield f"return ({names(graph.outputs)}{',' * bool(graph.outputs)})"
 
 
 def at_once(key: tuple[Any, ...], inputs: Sequence[Any], checks: bool) -> Any:
@@ -139,7 +151,7 @@ def _find(op: Op, specs: Sequence[Spec]) -> tuple[HostFunction | None, Any, bool
     kernel = find_kernel(op.type)
     if kernel.forwards or kernel.has_effects or op.is_transient or (op.attrs and graphs_in(op)):
         return None, None, False
-    any_size = kernel.any_size or (kernel.host is None and kernel.portable is not None)
+    any_size = kernel.takes_any_size
     if PRECISION in op.attrs:
         kernel = taking_precision(kernel)
     look_up = partial(kernel.on_host, *specs, **op.attrs)
@@ -186,3 +198,35 @@ def is_finite(array: Any) -> bool:
         return bool(np.isfinite(np.einsum("i->", array.ravel("K"))))
     flat = array.ravel("K")
     return math.isfinite(flat.dot(flat))
+
+
+class HostInterpreter:
+    """The `Interpreter` of an immediate context that uses the host."""
+
+    array = staticmethod(host_value)
+
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+
+    def handle(self, array: Any) -> ImmediateHandle:
+        return ImmediateHandle(spec_of(array.shape, array.dtype), array, None, self._queue)
+
+    def function(self, graph: Graph, constants: Sequence[Any], is_given: Sequence[bool]) -> tuple[HostFunction, bool]:
+        signatures: list[Any] = [node.signature for node in graph.nodes]
+        run = _compiled(graph, is_given, counts=True)
+        run.__defaults__ = tuple(map(host_value, constants))
+        attrs = [value for x in signatures for name, value in x.op.attrs.items() if name != "axis"]
+        has_sizes = tuple in map(type, attrs) or any(x.spec.ndim for x in constants)
+        return run, not has_sizes and all(x.forwards or x.kernel.takes_any_size for x in signatures)
+
+    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        span, before = timeline.Span() if timeline.listeners else None, counters.ops_on_host
+        log, start, quiet = self._queue.log, len(self._queue.log), copy_context()
+        for variable, value in QUIET.items():
+            quiet.run(variable.set, value)
+        result = quiet.run(work, *arguments)
+        # Which ops of it pass through the log changes as steps are traced, and a step must be known by its log.
+        del log[start:]
+        if span:
+            span.end(timeline.HOST, [(None, counters.ops_on_host - before, 1)])
+        return result

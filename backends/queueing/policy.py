@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from unified_api.backends.compiler.executable import default_device
 from unified_api.backends.compiler.forks import process
-from unified_api.backends.compiler.signatures import COST_OF_OP, KernelSignature, known_signature
+from unified_api.backends.compiler.signatures import COST_OF_BYTE, COST_OF_OP, KernelSignature, known_signature
 from unified_api.core.caches import Cache
-from unified_api.core.op import Op
+from unified_api.core.op import IDENTITY, Op
 from unified_api.core.spec import Spec
 
 # In seconds, from a CPU. Only their ratios matter; each signature has its own `cost` on the host.
@@ -36,7 +36,7 @@ _LONG_KEY = 3000
 class Policy:
     def __init__(self, *, host: bool) -> None:
         self._host = host
-        # What belongs to a step that recurs: signatures by op and input specs, and the keys given to `recurs`.
+        # What belongs to a step that recurs: signatures by op and input specs, calls, and backward passes' keys.
         self.hot: Cache[Any] = Cache(1 << 15)
         # By step: how often it has run, and how often it must.
         self._accounts: Cache[list[float]] = Cache(300_000)
@@ -57,12 +57,13 @@ class Policy:
                 if len(batch) < len(log) and _lost(batch) > _COMPILE / 10:
                     self.note_step(batch, (), is_training)
         if not account[1] and (is_costly or account[0] >= _RUNS_BEFORE_ESTIMATE):
-            account[1] = self.runs_needed([x for x in _logged(log) if type(x) is not tuple], is_training)
+            account[1] = self.runs_needed([_cost_of(x) if type(x) is tuple else x for x in _logged(log)], is_training)
         if 0 < account[1] <= account[0] and not process.has_lost_xla:
             account[0] = 1
             self._paid += 1
             for found in _logged(log):
-                self.hot.put(found if type(found) is tuple else (found.op, *found.input_specs), found)
+                is_op = type(found) is not tuple and found.op.type != "Call"
+                self.hot.put((found.op, *found.input_specs) if is_op else found, found)
 
     def is_hot(self, key: Any) -> bool:
         if self.uses_host:
@@ -128,6 +129,21 @@ def _logged(log: Sequence[Any]) -> Iterator[Any]:
         if at < len(log) and type(log[at]) is int:
             count, at = log[at], at + 1
         yield known_signature(first, specs[:-count], specs[-count:])
+
+
+class _Estimate(NamedTuple):
+    """As much of a signature as an account needs."""
+
+    op: Op
+    size: int
+    cost: float
+
+
+def _cost_of(key: tuple[Any, ...]) -> _Estimate:
+    """A backward pass is in the log only as its key, which lists the forward ops and their specs."""
+    ops, size = [x for x in key if type(x) is Op], sum([x.nbytes for x in key if type(x) is Spec])
+    kinds = round(len(set(ops)) * _COMPILE_KIND_OF_OP / _COMPILE_OP)
+    return _Estimate(IDENTITY, 2 * len(ops) + kinds, 2 * (len(ops) * COST_OF_OP + size * COST_OF_BYTE))
 
 
 def _lost(signatures: Sequence[Any]) -> float:

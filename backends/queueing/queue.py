@@ -99,6 +99,8 @@ class Queue:
         self.last_cut = next_id()
         # Whether the step takes a gradient or changes a weight.
         self.is_training = False
+        # Whether the next graph is the backward pass of a step that recurs.
+        self.expects_hot_graph = False
 
     def cut(self, *, opens_tape: bool = False, is_costly: bool = False) -> None:
         """Ends the step."""
@@ -182,6 +184,12 @@ class Queue:
         if journal.entries and (len(journal.entries) > 1 or not was_fused):
             journal.settle()
 
+    def note_run(self, signatures: tuple[Any, ...]) -> None:
+        """Logs ops that the host has run together."""
+        if len(self.log) < _LONGEST_LOG_OF_A_TAPE:
+            self._batches.append(signatures)
+            self.log += signatures
+
     def note_attempt(self, attempt: Attempt) -> None:
         """An attempt keeps its inputs until it is finished, so only the newest is left running."""
         earlier, self._attempt = self._attempt, attempt
@@ -219,9 +227,8 @@ class Queue:
             self.note_attempt(attempt)
             return True
         del batch  # or it would keep every intermediate value until the end
-        if policy.uses_host and len(self.log) < _LONGEST_LOG_OF_A_TAPE:
-            self._batches.append(ops := tuple([signature for signature in signatures if signature.size]))
-            self.log += ops
+        if policy.uses_host:
+            self.note_run(tuple([signature for signature in signatures if signature.size]))
         self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
         return False
 

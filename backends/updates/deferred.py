@@ -35,6 +35,7 @@ class Work(Protocol):
 
 class DeferredHandle(ForeignHandle):
     __slots__ = ("work",)
+    host = None
 
     def __init__(self, spec: Spec, work: Work) -> None:
         super().__init__(spec)
@@ -42,6 +43,9 @@ class DeferredHandle(ForeignHandle):
 
     def computed(self) -> ImmediateHandle:
         return self.work.result()  # type: ignore[no-any-return]
+
+    def on_host(self) -> Any:
+        return self.computed().on_host()
 
     def numpy(self) -> NDArray:
         return self.computed().numpy()

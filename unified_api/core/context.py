@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
@@ -32,6 +32,23 @@ Model = Callable[["AbstractContext", Sequence[Handle]], Sequence[Handle]]
 
 class _UnknownFunctionError(NotFoundError, InvalidArgumentError):
     """Upstream reports it as either, by the kind of context."""
+
+
+class Interpreter(Protocol):
+    """Computes with a backend's own arrays. To its caller they mean nothing, but that `+` adds them."""
+
+    def array(self, handle: Handle) -> Any: ...
+
+    def handle(self, array: Any) -> Handle: ...
+
+    def function(self, graph: Graph, constants: Sequence[Handle], is_given: Sequence[bool]) -> tuple[Any, bool]:
+        """The graph as a function of arrays, and whether that takes others of the same families too.
+
+        `constants` are the graph's last inputs. The function gives an output for each of `is_given`, or else None.
+        """
+
+    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """The functions must be called inside this."""
 
 
 class AbstractContext(ABC):
@@ -144,6 +161,10 @@ class AbstractContext(ABC):
     def enqueue(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
         """Like `call`, but free to be fused with the ops around it."""
         return self.call(graph, inputs)
+
+    def interpreter(self, values: Iterable[Any]) -> Interpreter | None:
+        """A faster way than handles to run small graphs, if there is one for the handles among these values."""
+        return None
 
     def recurs(self, key: Hashable) -> bool:
         """Counts `key` as a part of the present step, and says whether that step comes back enough to compile."""

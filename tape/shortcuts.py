@@ -1,0 +1,86 @@
+"""The plain step, on a backend's bare arrays.
+
+Where a whole step does not recur, as over a tree or on batches of any length, its single ops still do. So the backward
+step of an op that keeps coming back is traced once, and then costs one call. The others go by their rules, in handles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from unified_api.core.context import AbstractContext, Interpreter
+from unified_api.core.dtypes import is_half
+from unified_api.core.handle import AbstractTensorHandle, Handle
+from unified_api.tape.backward import Need, Request, plain_gradients, plain_step, plain_sum
+from unified_api.tape.masking import Routing
+from unified_api.tape.record import Entry, Record
+from unified_api.tape.registry import on_trial
+
+# Tracing a step costs as much as running its rule this often.
+_USES_BEFORE_TRACING = 24
+_MOST_SHAPES_OF_A_PLAN = 16
+# From this size on, the backend may keep a gradient sparse or change it in place, which it cannot do to a bare array.
+_LARGE_BYTES = 1 << 17
+
+
+def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> list[Handle | None]:
+    """As `plain_gradients`, for repeatable rules. A flow is a bare array, or a handle where a rule has made it."""
+    array_of, handle_of, is_trial = interpreter.array, interpreter.handle, on_trial.get()
+
+    def as_handle(flow: Any) -> Any:
+        return flow if flow is None or isinstance(flow, AbstractTensorHandle) else handle_of(flow)
+
+    def step(ctx: AbstractContext, entry: Entry, stored: Any, node: int, need: Need, flows: Sequence[Any]) -> Any:
+        plan, g = entry[0], flows[0]
+        if need is plan.tracked and len(flows) == 1:
+            shortcut = plan.shortcuts.get(is_trial)
+            if shortcut is None:
+                key = (is_trial, *entry[2 + plan.input_count :])
+                shortcut = plan.shortcuts.get(key, 0)
+                if type(shortcut) is int:
+                    shortcut = _counted(ctx, interpreter, Record(entry, stored, node), key, shortcut)
+            if shortcut:
+                kept = stored[: len(plan.kept)] if plan.weakly_kept else stored
+                return shortcut(array_of(g) if isinstance(g, AbstractTensorHandle) else g, *map(array_of, kept))
+        return plain_step(ctx, entry, stored, node, need, list(map(as_handle, flows)))
+
+    def add(ctx: AbstractContext, x: Any, y: Any) -> Any:
+        if isinstance(x, AbstractTensorHandle) or isinstance(y, AbstractTensorHandle):
+            return plain_sum(ctx, as_handle(x), as_handle(y))
+        return x + y
+
+    return plain_gradients(ctx, request, step, add, as_handle)
+
+
+def _counted(ctx: AbstractContext, interpreter: Interpreter, record: Record, key: Any, uses: int) -> Any:
+    """Counts one more use of a record's step, and gives its shortcut once there is one."""
+    plan = record.plan
+    # The step of these ops is the same for a whole family of shapes, unless its own ops name a size.
+    may_serve_all = plan.masking.is_elementwise or (plan.rule is not None and plan.rule.routing is Routing.PRODUCT)
+    plan.uses += may_serve_all
+    if max(uses, plan.uses) < _USES_BEFORE_TRACING:
+        if uses or len(plan.shortcuts) < _MOST_SHAPES_OF_A_PLAN:
+            plan.shortcuts[key] = uses + 1
+        return None
+    shortcut, serves_all = _traced(ctx, interpreter, record)
+    # It is tried for the whole family once. After that each shape counts for itself.
+    plan.uses = 0 if serves_all else -float("inf")
+    plan.shortcuts[key[0] if may_serve_all and serves_all else key] = shortcut
+    return shortcut
+
+
+def _traced(ctx: AbstractContext, interpreter: Interpreter, record: Record) -> tuple[Callable[..., Any] | bool, bool]:
+    """False if the step is better left to handles. Also whether that holds for any size in the family."""
+    plan, specs = record.plan, [*record.input_specs, *record.output_specs]
+    if plan.has_graphs or any(is_half(spec.dtype) or spec.nbytes >= _LARGE_BYTES for spec in specs):
+        return False, False
+    is_given: list[bool] = []
+
+    def model(tracing: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
+        found = plain_step(tracing, record.entry, values[1:], 0, plan.tracked, values[:1])
+        is_given.extend([g is not None for g in found])
+        return list(filter(None, found))
+
+    function = ctx.trace(model, [specs[-1], *[specs[position] for position in plan.kept]], "backward")
+    return interpreter.function(function.graph, function.captures, is_given)
