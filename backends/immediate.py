@@ -14,7 +14,7 @@ import numpy as np
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.calls import as_calls
 from unified_api.backends.compiler.executable import jax_traces
-from unified_api.backends.compiler.programs import is_long_with_checks, run_kernel, start
+from unified_api.backends.compiler.programs import is_long_with_checks, program_of, run_kernel, start
 from unified_api.backends.compiler.signatures import KernelSignature, known_signature, signature_of
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices import names
@@ -385,17 +385,22 @@ class ImmediateContext(AbstractContext):
         if not graph.is_known:
             graph = self.specialized(graph, inputs)
         if not OWN_HANDLES.issuperset(map(type, inputs)):
-            inputs = [x.computed() if type(x) is deferred.DeferredHandle else x for x in inputs]
+            inputs = list(map(deferred.whole, inputs))
             for handle in inputs:
                 if type(handle) not in OWN_HANDLES:
                     return as_foreign(handle).run_graph(self, graph, inputs)
-        if self.fuses and (split := tails.split_of(graph)) is not None:
-            return split.run(self, self.call, inputs)
-        arguments = arguments_of(inputs)
         span = timeline.Span() if _listeners else None
-        (outputs, careful), is_long = start(graph, arguments), is_long_with_checks(graph)
-        attempt = partial(Attempt, careful=careful, is_long=is_long) if careful or is_long else None
-        return self.queues.launched(graph, outputs, span, attempt)
+        # Most graphs are one program with nothing to verify, which their first call finds out.
+        if (program := graph.derived.get("simply")) is not None:
+            return self.queues.launched(graph, program(arguments_of(inputs)), span)
+        if (split := tails.split_of(graph)) is not None and self.fuses:
+            return split.run(self, self.call, inputs)
+        (outputs, careful), is_long = start(graph, arguments_of(inputs)), is_long_with_checks(graph)
+        if careful or is_long:
+            return self.queues.launched(graph, outputs, span, partial(Attempt, careful=careful, is_long=is_long))
+        if split is None:
+            graph.derived["simply"] = program_of(graph)
+        return self.queues.launched(graph, outputs, span)
 
     def specialized(self, graph: Graph, inputs: Sequence[Handle]) -> Graph:
         """The graph, of which some shapes are unknown, for those of these inputs."""

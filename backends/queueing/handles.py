@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import repeat
 from operator import attrgetter, is_not
 from typing import Any, Protocol
+from weakref import ref
 
 import jax
 import numpy as np
@@ -74,16 +75,15 @@ class ImmediateHandle(AbstractTensorHandle):
         value = self.host
         if value is None:
             try:
-                self.wait()
+                if (value := self.device) is None:
+                    value = self.computed()
+                if self.host is None and (self.spec.is_inexact or dtypes.kind(self.spec.dtype) != dtypes.OPAQUE):
+                    wait_for(value)
+                    self.host = np.asarray(value)
             except Exception:
                 journal.recover()
                 raise
-            if self.host is not None:
-                return self.host
-            value = self.device
-            if self.spec.is_inexact or dtypes.kind(self.spec.dtype) != dtypes.OPAQUE:
-                value = self.host = np.asarray(value)
-        return value
+        return value if self.host is None else self.host
 
     def argument(self) -> Any:
         """The array to pass to an executable. A host array that keeps being passed moves to the device."""
@@ -135,7 +135,7 @@ class ImmediateHandle(AbstractTensorHandle):
             value = self.on_host()
             if journal.entries:
                 journal.settle()
-        if self.id > getattr(source := self.source, "last_cut", self.id):
+        if self.device is None and self.id > getattr(source := self.source, "last_cut", self.id):
             source.cut()  # type: ignore[union-attr]
         if type(value) is not np.ndarray or not value.flags.c_contiguous:
             value = self.host = np.asarray(value, order="C")
@@ -160,7 +160,7 @@ def own_copy(array: Any) -> Any:
 def holding(spec: Spec, array: Any) -> ImmediateHandle:
     """A handle for a NumPy or a JAX array."""
     if isinstance(array, jax.Array):
-        return ImmediateHandle(spec, None, array, Launch((array,)))
+        return ImmediateHandle(spec, None, array, Launch([ref(array)]))
     return ImmediateHandle(spec, array)
 
 

@@ -56,7 +56,7 @@ def host_function(signature: KernelSignature) -> HostFunction:
         elif op.type == "Call":
             function = graph_function(op.attrs["graph"])
             function = partial(_only, function) if len(signature.output_specs) == 1 else function
-        else:
+        elif (function := plain_functions.get((op, *[spec.family for spec in signature.input_specs]))) is None:
             function = signature.kernel.on_host(*signature.input_specs, **op.attrs)
             if function is not None and type(function) is not np.ufunc and len(signature.output_specs) == 1:
                 # Only a run shows whether the kernel gives its one output in a sequence, as a split into one does.

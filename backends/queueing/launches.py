@@ -40,19 +40,17 @@ def _waitable(arrays: Any) -> Any:
     return None
 
 
-class Launch:
-    """One run of an XLA program, whose handles have been given its outputs without waiting."""
+class Launch(list[Any]):
+    """One run of an XLA program, whose handles have its outputs without waiting. It lists weak references to those."""
 
-    __slots__ = ("_outputs",)
-
-    def __init__(self, outputs: Sequence[Any]) -> None:
-        self._outputs = list(map(ref, outputs))
+    __slots__ = ()
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
     def provide(self, handle: Any) -> None:
         pass
 
     def wait(self) -> None:
-        if (output := _waitable(map(call, self._outputs))) is not None:
+        if (output := _waitable(map(call, self))) is not None:
             wait_for(output)
 
 

@@ -295,15 +295,15 @@ class Queues(threading.local):
         With `attempt`, which makes an `Attempt` of the outputs and their takers, they wait for that.
         """
         queue, outputs = self.queue, []
-        launch = None if attempt else Launch(arrays)
+        launch = None if attempt else Launch(map(ref, arrays))
         if source.has_effects:
             jax.effects_barrier()
         for spec, array in zip(source.output_specs, arrays):  # noqa: B905  (`strict` would double the time)
             output = _new(ImmediateHandle)
-            output.spec, output.id, output.device, output.source = spec, next_id(), launch and array, launch
+            output.spec, output.id, output.device, output.source = spec, next_id(), None if attempt else array, launch
             output.host = output.inputs = None
             outputs.append(output)
-        if launch:
+        if launch is not None:
             queue.launches.append(launch)
         else:
             queue.note_attempt(attempt(arrays, list(zip(outputs, count()))))

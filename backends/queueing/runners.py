@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import ref
 
 from unified_api.backends.compiler.programs import run_kernel
 from unified_api.backends.queueing.handles import arguments_of, host_value
@@ -72,7 +73,7 @@ def run_kernels(handles: Iterable[Any]) -> list[Launch]:
                 handle.source, handle.host, handle.device = inputs[0].source, inputs[0].host, inputs[0].device
             else:
                 outputs = run_kernel(signature, arguments_of(inputs))
-                launches = [Launch(outputs)]
+                launches = [Launch(map(ref, outputs))]
                 handle.device = outputs[0] if len(outputs) == 1 else outputs
                 handle.source = launches[0]
         except Exception as error:

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 
 _ONLY_VARIABLES = frozenset({Variable}).issuperset
+_ONLY_TENSORS = frozenset({Tensor, Variable}).issuperset
+_COMMON_TREES = frozenset({list, tuple, dict, Tensor, Variable})
 _first = itemgetter(0)
 _compute_gradient = without_autocast(lambda tape, *args: tape.compute_gradient(*args))
 
@@ -114,7 +116,7 @@ class GradientTape(Recorder):
         is_in_body = self._is_outside(base)
         if is_in_body and self._context and not bodies_within(self._context):
             raise _outside_error("watch")
-        for leaf in tree_leaves(tensor):
+        for leaf in _flattened(tensor)[0]:
             if type(leaf) is Array:
                 leaf.stand_alone()
         for leaf, source in zip(*self._sources(tensor, as_watched=False)[:2], strict=True):
@@ -343,15 +345,11 @@ class GradientTape(Recorder):
     ) -> tuple[Sequence[Any], list[Any], Callable[[Sequence[Any]], Any]]:
         """The leaves, what each stands for on the tape (None for a static one), and what makes a tree of such."""
         kind = type(tree)
-        if kind is Variable:
-            return (tree,), [cell_of(tree)], _first
-        if (kind is list or kind is tuple) and _ONLY_VARIABLES(map(type, tree)):
-            return tree, list(map(cell_of, tree)), kind
-        if kind not in (list, dict, Tensor) and isinstance(tree, LAZY_SEQUENCES):
+        if kind not in _COMMON_TREES and isinstance(tree, LAZY_SEQUENCES):
             return self._sources(listed(tree), as_watched=as_watched)
-        leaves, structure = tree_flatten(tree)
+        leaves, unflatten = _flattened(tree)
         if _ONLY_VARIABLES(map(type, leaves)):
-            return leaves, list(map(cell_of, leaves)), structure.unflatten
+            return leaves, list(map(cell_of, leaves)), unflatten
         sources: list[Handle | StateCell | None] = []
         for leaf in leaves:
             if isinstance(leaf, Variable):
@@ -367,7 +365,18 @@ class GradientTape(Recorder):
                 )
             else:
                 sources.append(None)
-        return leaves, sources, structure.unflatten
+        return leaves, sources, unflatten
+
+
+def _flattened(tree: Any) -> tuple[Sequence[Any], Callable[[Sequence[Any]], Any]]:
+    """The leaves, and what makes such a tree. A tensor or a list of them is too common to hand to JAX."""
+    kind = type(tree)
+    if kind is Tensor or kind is Variable:
+        return (tree,), _first
+    if (kind is list or kind is tuple) and _ONLY_TENSORS(map(type, tree)):
+        return tree, kind
+    leaves, structure = tree_flatten(tree)
+    return leaves, structure.unflatten
 
 
 def tape_of(recorder: GradientTape) -> Tape:

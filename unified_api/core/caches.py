@@ -82,24 +82,24 @@ class Interner(Generic[T]):
 
     def __init__(self, limit: int) -> None:
         self.recent: Cache[T] = Cache(limit)
+        self._limit = limit
         # Each step on this dict is atomic, so threads and signal handlers need no lock.
         self._living: dict[Any, weakref.ref[T]] = {}
         self._pop = self._living.pop
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        reference = self._living.get(key)
-        found = None if reference is None else reference()
-        if found is None:
-            found = self._add(key, make())
-        return self.recent.put(key, found)
-
-    def _add(self, key: Hashable, made: T) -> T:
-        living, pop = self._living, self._pop
-        # The callback is a built-in, so no Python runs when the object dies, and no interrupt is lost there. A bound
-        # method is one object for the garbage collector to follow, where a partial is two.
-        own = weakref.ref(made, MethodType(pop, key))
-        while (found := living.setdefault(key, own)()) is None:
-            pop(key, None)
+        living, recent = self._living, self.recent
+        reference = living.get(key)
+        if reference is None or (found := reference()) is None:
+            # The callback is a built-in, so no Python runs when the object dies, and no interrupt is lost there. A
+            # bound method is one object for the garbage collector to follow, where a partial is two.
+            own = weakref.ref(made := make(), MethodType(self._pop, key))
+            while (found := living.setdefault(key, own)()) is None:
+                self._pop(key, None)
+            del made
+        if len(recent) >= self._limit:
+            recent.clear()
+        recent[key] = found
         return found
 
     def living(self) -> list[T]:

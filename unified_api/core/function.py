@@ -104,7 +104,7 @@ class GraphFunction(AbstractFunction):
         return UPDATING.run(self._call, ctx, inputs) if self.changes_variables else self._call(ctx, inputs)
 
     def _call(self, ctx: CallsFunctions, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        outputs = ctx.call(self.graph, [*inputs, *self.closure(ctx)])
+        outputs = ctx.call(self.graph, [*inputs, *self.closure(ctx)] if self.reads or self.captures else inputs)
         if self.overwrites:
             pass_on_marks(ctx, self.overwrites, inputs)
         return self.commit(ctx, outputs) if self.writes else outputs
