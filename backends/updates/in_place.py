@@ -27,6 +27,7 @@ from unified_api.core.caches import Cache
 from unified_api.core.cell import UPDATING
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op
+from unified_api.ops.indexing.gathering import Bounds
 
 # By op and input specs: the kernel's `in_place`, and the kernel compiled to take over the buffer of its first input.
 _preparing: Cache[Any] = Cache(1024)
@@ -87,9 +88,11 @@ class Write:
 
     def _write(self, inputs: list[Any]) -> None:
         span = timeline.Span() if timeline.listeners else None
+        is_on_device = inputs[0].device is not None and not process.has_lost_xla
+        if is_on_device and "addressing" in self.op.attrs:
+            self._trust_indices(inputs)
         key, may_use_host = (self.op, *[x.spec for x in inputs]), self.ctx.may_use_host()
         # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
-        is_on_device = inputs[0].device is not None and not process.has_lost_xla
         stays = is_on_device and (key in _donating or not may_use_host)
         if is_on_device and key not in _donating:
             _donating.put(key, known_signature(self.op, key[1:], [self.spec]).new_executable(donated=1))
@@ -102,6 +105,16 @@ class Write:
             return
         if span:
             span.end(runner, [(None, 1, 1)])
+
+    def _trust_indices(self, inputs: list[Any]) -> None:
+        """They have been checked. XLA would copy the array for the sake of a kernel that allows for bad ones."""
+        addressing = self.op.attrs["addressing"]
+        if addressing.bounds is not Bounds.CHECKED:
+            pairs = zip(inputs[2:], addressing.axes, strict=True)
+            inputs[2:] = [
+                self.ctx.adopt(np.asarray(x.numpy() % np.intp(self.spec.shape[axis]), np.int32)) for x, axis in pairs
+            ]
+            self.op = self.op.with_attrs(addressing=addressing._replace(bounds=Bounds.CHECKED))
 
     def _write_on_host(self, key: tuple[Any, ...], inputs: list[Any]) -> bool:
         prepare = _preparing.get(key) or _preparing.put(
