@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.softmax import require_real_floating
+from unified_api.backends.kernels.softmax import below, require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel
 from unified_api.backends.kernels.tiling import KEYS, PAIRS, QUERIES, Block, Tiling
 from unified_api.core import dtypes
@@ -40,11 +40,8 @@ def _logits(block: Block, q: Array, k: Array, scale: Array, allowed: Array | Non
 
 
 def _weights(logits: Array, top: Array, dtype: Any) -> Array:
-    shifted = logits - top
-    if dtype in dtypes.HALVES:
-        # Fused with the product by the scale, the subtraction is not rounded as the maximum was, and misses zero.
-        shifted = xp.where(logits == top, shifted - lax.stop_gradient(shifted), shifted)
-    return xp.exp(shifted)
+    # Only 16-bit logits end in a product, which XLA may fuse with the subtraction.
+    return xp.exp(below(logits, top) if dtype in dtypes.HALVES else logits - top)
 
 
 def _inverse(total: Array) -> Array:

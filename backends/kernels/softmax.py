@@ -47,7 +47,15 @@ def _shifted(logits: Array, axis: Axis, allow_empty: bool = False) -> Array:
     """The logits less their maximum, in at least 32 bits."""
     require_real_floating(logits)
     x = widened(logits)
-    top = xp.max(lax.stop_gradient(x), axis, keepdims=True, initial=np.finfo(x.dtype).min if allow_empty else -np.inf)
+    return below(x, _top(x, axis, allow_empty))
+
+
+def _top(x: Array, axis: Axis, allow_empty: bool = False) -> Array:
+    return xp.max(lax.stop_gradient(x), axis, keepdims=True, initial=np.finfo(x.dtype).min if allow_empty else -np.inf)
+
+
+def below(x: Array, top: Array) -> Array:
+    """`x - top`, where `top` is a maximum of `x`."""
     shifted = x - top
     # Fused with a product that made `x`, the subtraction is not rounded as the maximum was, and misses zero.
     return xp.where(x == top, shifted - lax.stop_gradient(shifted), shifted)
@@ -123,10 +131,12 @@ def sparse_cross_entropy(features: Array, labels: Array) -> tuple[Array, Array]:
         raise ValueError("the labels must have the shape of the logits without their last axis, that of the classes")
     labels = (labels if labels.dtype.itemsize >= 4 else labels.astype(dtypes.int32))[..., None]
     is_label = labels == lax.broadcasted_iota(labels.dtype, features.shape, features.ndim - 1)
-    shifted = _shifted(features, -1)
-    weights = xp.exp(shifted)
-    others = _total(xp.where(is_label, 0, weights), -1)
-    own = _total(xp.where(is_label, shifted, 0), -1)
+    require_real_floating(features)
+    # Over a vocabulary each array of this size counts, and XLA stores whatever it sums. So only `weights` is summed.
+    top = _top(widened(features), -1)
+    weights = xp.where(is_label, 0, xp.exp(below(widened(features), top)))
+    others = _total(weights, -1)
+    own = below(widened(xp.take_along_axis(features, labels, -1, mode="clip")), top) if features.shape[-1] else top
     own = xp.where((labels >= 0) & (labels < features.shape[-1]), own, np.nan)
     loss = xp.log1p(others + xp.expm1(own)) - own
     backprop = xp.where(is_label, -others, weights) / (others + xp.exp(own))
