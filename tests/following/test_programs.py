@@ -20,6 +20,7 @@ import scipy.optimize
 import scipy.special
 import scipy.stats
 
+import unified_api as ua
 from tests.following.support import assert_as_in_numpy, compiled, listed_in
 
 # Those that branch on no value can be compiled, too.
@@ -138,6 +139,24 @@ def buffers_in_a_queue(x):
         queue.append(np.zeros(2))
         queue[-1][0] = v
     return np.array(queue).sum() ** 2 + np.mean(collections.deque(x))
+
+
+@straight
+def our_own_ops_see_what_was_written_into_a_buffer(x):
+    u = np.zeros(4)
+    u += x
+    terms = [
+        ua.exp(u) * u,
+        u @ ua.stack([u, u]).T,
+        ua.asarray(u)[0],
+        ua.where(u > 0.6, u, 0),
+        ua.concat([u, u]),
+        ua.ones_like(u) - u[::-1],
+    ]
+    return sum(
+        ua.sum(term)
+        for term in [*terms, ua.maximum(u, ua.mean(u)), ua.linalg.norm(u), ua.take(u, [0]), ua.stop_gradient(u) * 0]
+    )
 
 
 @straight
@@ -377,6 +396,7 @@ def scipy_by_its_own_names(x):
     return scipy.optimize.rosen(x) + scipy.special.logsumexp(solved) + density + np.polynomial.Polynomial(x)(0.5)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("program", STRAIGHT + BRANCHING)
 def test_under_a_transform(program):
     assert_as_in_numpy(program)

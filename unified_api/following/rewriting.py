@@ -9,6 +9,8 @@ code, and so need no name in its module.
 from __future__ import annotations
 
 import ast
+import sys
+from collections.abc import Container
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
@@ -81,7 +83,19 @@ def _guarded(test: ast.expr, usual: bool, complaint: str) -> ast.expr:
 
 
 class _Rewriter(ast.NodeTransformer):
-    _open_loops = 0
+    def __init__(self, own_names: Container[str]) -> None:
+        self._own_names, self._open_loops = own_names, 0
+
+    def _is_own(self, node: ast.expr) -> bool:
+        """Whether this is a call such as `ua.exp(x)`, or arithmetic on one. Those need no hook, and so lose no time."""
+        if isinstance(node, ast.BinOp):
+            return self._is_own(node.left) or self._is_own(node.right)
+        if not isinstance(node, ast.Call):
+            return False
+        root = node.func
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        return isinstance(root, ast.Name) and root.id in self._own_names
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self._open_loops += 1
@@ -97,6 +111,9 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if self._is_own(node):
+            node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
+            return node
         self.generic_visit(node)
         node.func = _hook(node.func, "follow", node.func)
         return node
@@ -119,6 +136,8 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if self._is_own(node):
+            return self.generic_visit(node)
         return _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -237,6 +256,13 @@ def is_rewritten(code: CodeType) -> bool:
     return ModuleType in map(type, code.co_consts)
 
 
+def _own_names(code: CodeType, namespace: dict[str, Any]) -> set[str]:
+    """The global names by which the code knows this library."""
+    codes, library = list(codes_in(code)), sys.modules[__name__.partition(".")[0]]
+    names = {name for part in codes for name in part.co_names if namespace.get(name) is library}
+    return names.difference(*[(*part.co_varnames, *part.co_cellvars, *part.co_freevars) for part in codes])
+
+
 def rewritten(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> CodeType | None:
     """None if the function has no source that can be trusted."""
     if is_rewritten(code):
@@ -245,7 +271,9 @@ def rewritten(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> C
         definition = definition_of(code, namespace)
         if definition is None:
             return None
-        new = _finished(compiled(_Rewriter().visit(definition), code), hooks, code.co_qualname)
+        new = _finished(
+            compiled(_Rewriter(_own_names(code, namespace)).visit(definition), code), hooks, code.co_qualname
+        )
     except RecursionError:
         return None  # an expression of hundreds of terms, as SymPy writes them
     written = list(codes_in(code))
