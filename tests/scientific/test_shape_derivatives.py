@@ -30,7 +30,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_against_scipy(name):
-    assert_as_in_scipy(PROGRAMS[name], module=ua.scipy)
+    assert_as_in_scipy(PROGRAMS[name])
 
 
 @pytest.mark.parametrize("name", ["betainc", "stdtrit", "gammaincinv"])

@@ -127,6 +127,9 @@ class Substituting(ContextWrapper):
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return self.parent.run(op, [self._handles.get(x.id, x) for x in inputs])
 
+    def is_recording(self, handle: Handle) -> bool:
+        return self.parent.is_recording(self._handles.get(handle.id, handle))
+
     def read(self, cell: StateCell) -> Handle:
         return self._cells.get(cell) or self.parent.read(cell)
 

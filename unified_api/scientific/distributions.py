@@ -17,9 +17,10 @@ from unified_api.following.boundary import call_followed
 from unified_api.following.calls import follow, followed_original
 from unified_api.ops.logic import nan_unless
 from unified_api.ops.ndarray.functions import as_read_only_array
-from unified_api.ops.protocols.numpy_functions import is_live
+from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, is_live
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.operands import are_concrete, mapped, tensors_in, value_of
+from unified_api.scientific.solvers.quantiles import quantile
 
 # What each method gives at the lower end of the support and below, and at the upper end and above.
 _BEYOND = {
@@ -65,7 +66,12 @@ def _method(original: Any, *args: Any, **kwargs: Any) -> Any:
     live = [x for x in tensors_in((args, *kwargs.values())) if is_live(x)]
     is_traced = not are_concrete(live)
     run = functools.partial(_on_all_points, original.__name__) if is_traced else followed_original(original)
-    result = call_followed(run, args, kwargs)
+    try:
+        result = call_followed(run, args, kwargs)
+    except UnsupportedCallError:
+        if is_traced or original.__name__ not in _QUANTILES or isinstance(args[0], stats.rv_discrete):
+            raise
+        result = quantile(args[0], original.__name__, args[1], args[2:], kwargs)
     if not (live and (is_traced or np.isnan(value_of(result)).any())):
         return result
     # SciPy's NaN is a constant, whose gradient would be a plausible 0.

@@ -12,18 +12,23 @@ from unified_api.core.caches import cached
 
 _FORMATS = " ".join(f"{x}_array {x}_matrix" for x in ("bsr", "coo", "csc", "csr", "dia", "lil"))
 _BLOCKS = "block_array block_diag bmat hstack vstack"
+_FMINS = "fmin fmin_bfgs fmin_cg fmin_l_bfgs_b fmin_ncg fmin_powell fmin_tnc fminbound"
 _BY_FUNCTION = {
     "solvers.roots.scalar_root": "optimize: bisect brenth brentq newton ridder toms748",
     "solvers.roots.root_scalar": "optimize: root_scalar",
     "solvers.roots.fsolve": "optimize: fsolve",
     "solvers.roots.root": "optimize: root",
     "solvers.roots.fixed_point": "optimize: fixed_point",
+    "solvers.roots.nonlinear": "optimize: anderson broyden1 broyden2 newton_krylov",
+    "solvers.minima.fmin": f"optimize: brent golden {_FMINS}",
+    "solvers.minima.leastsq": "optimize: leastsq",
+    "solvers.minima.global_minimum": "optimize: differential_evolution direct dual_annealing shgo",
     "solvers.minima.minimize": "optimize: minimize",
     "solvers.minima.minimize_scalar": "optimize: minimize_scalar",
     "solvers.minima.least_squares": "optimize: least_squares",
     "solvers.minima.curve_fit": "optimize: curve_fit",
     "solvers.quadrature.quad": "integrate: quad quad_vec",
-    "solvers.quadrature.nested_quad": "integrate: dblquad tplquad",
+    "solvers.quadrature.nested_quad": "integrate: dblquad nquad tplquad",
     "solvers.initial_values.odeint": "integrate: odeint",
     "solvers.initial_values.solve_ivp": "integrate: solve_ivp",
     "solvers.matrix_equations.discrete_lyapunov": "linalg: solve_discrete_lyapunov",

@@ -55,19 +55,19 @@ def test_a_complex_root():
     assert_close(ua.grad(f)(a), ua.grad(lambda a: ua.sqrt(a).imag)(a))
 
 
-def test_a_residual_may_branch_in_python_and_see_a_loops_variable():
+def test_a_residual_that_cannot_be_traced_sees_a_loops_variable():
     def f(a):
-        roots = [ua.implicit_root(lambda u: u**k - a if u > 0 else u, a.item() ** (1 / k)) for k in (2, 3)]  # noqa: B023
+        roots = [ua.implicit_root(lambda u: u**k - a * (int(u) > 0), a.item() ** (1 / k)) for k in (2, 3)]  # noqa: B023
         return roots[0] + roots[1]
 
     assert_close(ua.grad(f)(np.array(64.0)), 1 / 16 + 1 / 48)
     assert_close(ua.hessian(f)(np.array(64.0)), -1 / 4 / 512 - 2 / 9 / 1024)
 
 
-def test_a_branching_residual_whose_data_change_before_the_backward_pass_is_refused():
+def test_an_untraced_residual_whose_data_change_before_the_backward_pass_is_refused():
     a, shift = ua.Variable(4.0), np.zeros(())
     with ua.GradientTape() as tape:
-        root = ua.implicit_root(lambda u: u * u - a + shift if u > 0 else u, 2.0)
+        root = ua.implicit_root(lambda u: u * u - a + shift * int(u), 2.0)
     shift += 1
     with pytest.raises(ua.errors.FailedPreconditionError, match="another result now"):
         tape.gradient(root, a)
@@ -87,7 +87,7 @@ def test_a_branching_residual_whose_data_change_before_the_backward_pass_is_refu
 )
 def test_no_root_or_a_singular_one_has_no_gradient(residual, solution, words, wrap):
     with pytest.raises(ua.errors.FailedPreconditionError, match=words):
-        wrap(ua.grad(lambda a: ua.implicit_root(lambda u: residual(u, a), solution).sum()))(np.array(0.0))
+        wrap(ua.grad(lambda a: ua.implicit_root(lambda u: residual(u, a), solution).sum()))(np.array(0.0)).numpy()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,6 @@ def test_bad_arguments(arguments, words):
         ua.implicit_root(*arguments)
 
 
-@pytest.mark.slow
 def test_a_large_ill_conditioned_system_is_not_made_dense():
     size = 30_000
     grid = np.linspace(0, 1, size + 2)[1:-1]
@@ -109,6 +108,14 @@ def test_a_large_ill_conditioned_system_is_not_made_dense():
         return ua.implicit_root(lambda u: ua.diff(ua.pad(u, 1), n=2) * (size + 1) ** 2 + load, exact)[size // 2]
 
     assert_close(ua.grad(middle)(np.array(2.0)), 1 / 8)
+
+
+def test_a_large_singular_system_is_refused():
+    def first(load):
+        return ua.implicit_root(lambda u: ua.roll(u, 1) - 2 * u + ua.roll(u, -1) + load, np.zeros(5000))[0]
+
+    with pytest.raises(ua.errors.FailedPreconditionError, match="singular"):
+        ua.grad(first)(np.array(0.0))
 
 
 def test_a_large_system_whose_jacobian_is_full():

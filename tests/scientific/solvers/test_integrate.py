@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import scipy
@@ -35,8 +37,32 @@ def test_an_integral_to_second_order_and_compiled():
     assert_as_in_scipy(INTEGRALS["to infinity"], ua.function)
 
 
-def test_an_integrand_may_branch_in_python():
-    assert_as_in_scipy(lambda sp, x: sp.integrate.quad(lambda s: x[0] * s if s < 0.5 else x[1] ** s, 0, 1)[0])
+def piecewise(s, x):
+    if s < 0:
+        raise ValueError("s is negative")
+    return x[0] * s if s < 0.5 else max(x[1] ** s, 1.07) + np.sqrt(s - 0.5)
+
+
+def series(s, x):
+    total, term = 0, 1
+    while term > 1e-12:
+        total, term = total + term, term * s * math.exp(-x) / 9
+    return total
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ua.function])
+def test_an_integrand_may_branch_in_python(wrap):
+    def area(sp, x):
+        return sp.integrate.quad(piecewise, x[2] - 0.6, 1, args=(x,), epsabs=1e-11, epsrel=1e-11, limit=99)[0]
+
+    assert_as_in_scipy(area, wrap)
+    with pytest.raises(ValueError, match="s is negative"):
+        wrap(ua.grad(ours(area)))(X / 2).numpy()
+
+
+def test_an_integrand_may_loop_in_python():
+    assert_as_in_scipy(lambda sp, x: sp.integrate.quad(series, 0, 1, args=(x[0],))[0])
+    assert_as_in_scipy(lambda sp, x: sp.integrate.nquad(lambda u, v: np.exp(x[0] * u * v), [[0, x[1]], [0, 1]])[0])
 
 
 def test_the_derivative_is_resolved_where_the_integrand_needed_nothing():

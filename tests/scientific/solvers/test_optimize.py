@@ -61,6 +61,9 @@ ROOTS = {
     "nested": lambda sp, x: sp.optimize.brentq(
         lambda u: sp.optimize.brentq(lambda v: v**3 - u * x[0], 0, 9) - x[2], 0.1, 9
     ),
+    "shooting": lambda sp, x: sp.optimize.brentq(
+        lambda v: sp.integrate.solve_ivp(lambda t, y: x[0] * np.cos(y), (0, 1), [v], rtol=1e-11).y[0, -1] - x[2], 0, 1
+    ),
     "lyapunov": lambda sp, x: sp.linalg.solve_discrete_lyapunov(M * x[0], EYE * x[1] + M)[0, 1],
     "complex lyapunov": lambda sp, x: sp.linalg.solve_discrete_lyapunov(M * x[0] + 0.4j * M.T, M * x[1])[0, 1].imag,
     "discrete riccati": lambda sp, x: np.sum(sp.linalg.solve_discrete_are(M * x[0], M.T, EYE * x[1], EYE * x[2])),
@@ -106,6 +109,26 @@ MINIMA = {
 }
 
 
+OLDER = {
+    "fmin": lambda sp, x: sp.optimize.fmin(bowl(x), [0.1, 0.1], xtol=1e-10, full_output=True, disp=False)[1],
+    "fmin_l_bfgs_b": lambda sp, x: sp.optimize.fmin_l_bfgs_b(
+        lambda u: (np.sum(np.exp(u) - x * u), np.exp(u) - x), np.zeros(3), bounds=[(-1, 1)] * 3, factr=1, pgtol=1e-12
+    )[0].sum(),
+    "fminbound": lambda sp, x: sp.optimize.fminbound(lambda u: np.exp(u) - x[0] * u, -x[1], 2, xtol=1e-10),
+    "leastsq": lambda sp, x: sp.optimize.leastsq(lambda u: decay(T, *u) - data(x), [1, 1], **TIGHT)[0].sum(),
+    "a compiled ppf": lambda sp, x: sp.stats.skewnorm.ppf(x[0], x[1], scale=x[2]) + sp.stats.invgauss(x[2]).isf(0.2),
+    "newton_krylov": lambda sp, x: sp.optimize.newton_krylov(lambda u: system(u, x), [1.0, 1.0], f_tol=1e-11)[0],
+    "differential_evolution": lambda sp, x: (
+        sp.optimize.differential_evolution(bowl(x), [(-1, 1)] * 2, tol=1e-9, seed=0, popsize=5).fun
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OLDER)
+def test_other_interfaces(name):
+    assert_as_in_scipy(OLDER[name], h=1e-3, rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ROOTS)
 def test_roots(name):
     assert_as_in_scipy(ROOTS[name])
@@ -128,7 +151,11 @@ def test_a_fit_to_second_order():
 @pytest.mark.parametrize(
     "name",
     ["brentq", "with constraints"]
-    + [pytest.param(x, marks=pytest.mark.slow) for x in {**ROOTS, **MINIMA} if x not in ("brentq", "with constraints")],
+    + [
+        pytest.param(x, marks=pytest.mark.slow)
+        for x in {**ROOTS, **MINIMA}
+        if x not in ("brentq", "with constraints", "shooting")
+    ],
 )
 def test_compiled(name):
     assert_as_in_scipy({**ROOTS, **MINIMA}[name], ua.function, h=1e-3, rtol=1e-3, atol=1e-4)
@@ -168,4 +195,4 @@ def test_what_has_no_derivative_raises(program, words):
 @pytest.mark.parametrize("wrap", [lambda f: f, ua.function])
 def test_scipys_own_errors_reach_the_caller(wrap):
     with pytest.raises(ValueError, match="different signs"):
-        wrap(ua.grad(lambda x: ua.scipy.optimize.brentq(lambda u: u + x[0], 0, 1)))(X)
+        wrap(ua.grad(lambda x: ua.scipy.optimize.brentq(lambda u: u + x[0], 0, 1)))(X).numpy()

@@ -75,15 +75,18 @@ class Body:
         self._derived: dict[Hashable, tuple[Any, Body]] = {}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        """Where the inputs have values, a graph runs on them at once, and a tape records it as one op."""
-        model, ctx = self.model, current_context()
-        if isinstance(model, GraphFunction):
-            if ctx.is_tracing or not have_values(inputs):
-                return boxes(model.call_unchecked(ctx, [x.handle for x in inputs]))
-        elif have_values(inputs) and not ctx.is_tracing:
-            return model(*inputs)
+        """A graph on values runs at once, and Python in a trace runs later. A tape records either as one op."""
+        is_traced = current_context().is_tracing or not have_values(inputs)
+        if is_traced == isinstance(self.model, GraphFunction):
+            return self.replayed(*inputs)
         values = callback(self.on_arrays(), inputs, self.result_specs)
         return solved("a solver's function", values, inputs, self._derivative)
+
+    def replayed(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """Op by op, in the current context."""
+        if isinstance(self.model, GraphFunction):
+            return boxes(self.model.call_unchecked(current_context(), [x.handle for x in inputs]))
+        return self.model(*inputs)
 
     def _derivative(self, incoming: Incoming) -> Sequence[Tensor | None]:
         return self.gradients(incoming.sources, incoming.needed, incoming.gradients, incoming.registry)

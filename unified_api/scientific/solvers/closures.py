@@ -28,6 +28,7 @@ from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import mapped, tensors_in
 from unified_api.scientific.solvers.bodies import Body, specs_of
+from unified_api.scientific.solvers.branches import Branches
 from unified_api.scientific.solvers.function_copies import Plain, snapshot
 
 # While the gradient checker runs a function, the closures that its solvers make, so that it can look into them.
@@ -57,13 +58,17 @@ class _Separating(ContextWrapper):
         super().__init__(tracing)
         self._tracing, self._outer = tracing, outer
         self._made: set[int] = set()
+        self.branches = Branches(tracing)
 
     def _varies(self, handle: Handle) -> bool:
         return getattr(handle, "trace", None) is self._tracing
 
     def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if any(map(self._varies, inputs)):
-            return self._tracing.run(op, inputs)
+            outputs = self._tracing.run(op, inputs)
+            for output in outputs:
+                self.branches.offer(output)
+            return outputs
         outputs = self._outer.run(op, inputs)
         self._made.update([y.id for y in outputs])
         return outputs
@@ -146,7 +151,7 @@ class Closure:
     """Call it with arrays, as SciPy does. Afterwards it is `body(*arguments, *parameters)`.
 
     SciPy gets the first of these that works: the function on real arrays, which is the fastest; the graph that it is
-    traced to; or, as where Python branches on an argument, the function on tensors, with its ops hidden from the tapes.
+    traced to; or, as where Python loops on an argument, the function on tensors, with its ops hidden from the tapes.
     """
 
     def __init__(
@@ -180,17 +185,22 @@ class Closure:
         """Tries once. Gives whether there is a graph."""
         if self._watching.stops_at_first:
             self._watching.stops_at_first = False
-            tracing = TracingContext("a solver's function", parent=self._outer, embeds_scalars=False)
-            tracing.test_values()
             try:
-                with tracing.active(), use_context(_Separating(tracing, self._outer)):
-                    result = self._call(self._function, [tracing.add_input(spec) for spec in self.specs])
-                    function = tracing.finalize([y.handle for y in self._convert(result)])
+                function = self._as_graph()
             except Exception as error:
                 self.trace_error = error
             else:
                 self._traced = _body_of(function), list(map(box, function.captures))
         return self._traced is not None
+
+    def _as_graph(self) -> GraphFunction:
+        tracing = TracingContext("a solver's function", parent=self._outer, embeds_scalars=False)
+        separating = _Separating(tracing, self._outer)
+        with tracing.active(), use_context(separating):
+            arguments, branches = [tracing.add_input(spec) for spec in self.specs], separating.branches
+            # Of a copy, so that no traced value stays in a name that the function assigns.
+            results = branches.traced(lambda: self._convert(self._call(snapshot(self._function, {}), arguments)))
+            return tracing.finalize([y.handle for y in results])
 
     def __call__(self, *arguments: Any) -> Any:
         if self._is_noted or not self.last_arguments:

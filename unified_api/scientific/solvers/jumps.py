@@ -62,8 +62,9 @@ class _Noting(ContextWrapper):
 class Jumps:
     """Looks for them between the points that a solver has visited."""
 
-    def __init__(self, name: str, body: Body, switches: Body, count: int) -> None:
+    def __init__(self, name: str, body: Body, switches: Body, moving: Sequence[bool], count: int) -> None:
         self._name, self._body, self._switches, self._count = name, body, switches, count
+        self._moving = moving
         self.size = body.specs[count - 1].size
 
     @staticmethod
@@ -78,7 +79,7 @@ class Jumps:
             assert isinstance(noting, _Noting)
             return [reshape(cast(box(x), dtypes.float64), (-1,)) for x in noting.switches]
 
-        return Jumps(name, body, body.derived(("switches", *moving), model, body.specs, [], registry), count)
+        return Jumps(name, body, body.derived(("switches", *moving), model, body.specs, [], registry), moving, count)
 
     def refuse(self, points: Sequence[Sequence[NDArray]], parameters: Sequence[NDArray]) -> None:
         """`points` are in order. The body's parameters are the first of these."""
@@ -91,6 +92,7 @@ class Jumps:
         def change(start: Sequence[NDArray], end: Sequence[NDArray]) -> NDArray:
             return np.abs(value(*end)[0] - value(*start)[0])  # type: ignore[no-any-return]
 
+        reach = [np.abs(values).max(0) for values in zip(*points, strict=True)]
         pairs = itertools.pairwise(zip(points, map(branch, points), strict=True))
         changes = ((start, end, taken) for (start, taken), (end, other) in pairs if taken != other)
         for start, end, taken in itertools.islice(changes, _MOST_EXAMINED):
@@ -101,9 +103,23 @@ class Jumps:
                 start, end = (middle, end) if branch(middle) == taken else (start, middle)
             # Across a kink the change shrinks with the interval, and across a jump it stays.
             size = np.max([np.abs(value(*point)[0]) for point in points[:: max(len(points) // 8, 1)]], axis=0)
-            if np.any(change(start, end) > 0.5 * earlier + 1e-9 * size):
+            is_jump = np.any(change(start, end) > 0.5 * earlier + 1e-9 * size)
+            if is_jump and self._moves([*start, *own], [*end, *own], [*reach, *map(np.abs, own)]):
                 raise FailedPreconditionError(
                     f"The function given to {self._name} jumps at {float(start[0]):.6g}, a place that moves with what "
                     "is differentiated, and the derivative would miss that. Solve each side by a call of its own, "
                     "with the place as a limit, or as a terminal event of solve_ivp."
                 )
+
+    def _moves(self, left: Sequence[NDArray], right: Sequence[NDArray], sizes: Sequence[NDArray]) -> bool:
+        """Whether a small change of what is differentiated takes the switch away from between these inputs."""
+        rng, switches = np.random.default_rng(0), self._switches.on_arrays()
+        shifts = [1e-5 * rng.uniform(0.5, 1, size.shape) * np.where(size > 0, size, 1) for size in sizes]
+
+        def branch(inputs: Sequence[NDArray]) -> list[bytes]:
+            parts = zip(inputs, shifts, self._moving, strict=True)
+            return [
+                y.tobytes() for y in switches(*[np.asarray(x + d, x.dtype) if moves else x for x, d, moves in parts])
+            ]
+
+        return branch(left) == branch(right)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.core.errors import bad_value
+from unified_api.core.errors import UnimplementedError, bad_value
 from unified_api.core.handle import NDArray
-from unified_api.core.spec import spec_of
+from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.callbacks import Incoming, callback, have_values, solved
 from unified_api.ops.creation import ones
 from unified_api.ops.linalg import linalg
@@ -154,9 +154,9 @@ def _as_bounds(bounds: Any) -> tuple[Any, Any]:
     )
 
 
-def _closed_constraints(call: SciPyCall) -> list[_Limited]:
+def _closed_constraints(call: SciPyCall, spec: Spec) -> list[_Limited]:
     """Gives SciPy closures for the constraints' functions, and returns the constraints in one form."""
-    given, spec = call["constraints"] or (), vector_like(call["x0"])
+    given = call["constraints"] or ()
     given = list(given) if isinstance(given, list | tuple) else [given]
     limited, closed = [], []
     for part in given:
@@ -196,7 +196,7 @@ def minimize(call: SciPyCall) -> Any:
     call.close("fun", [spec], args, both if gives_gradient else None)
     for name, count in (("jac", 1), ("hess", 1), ("hessp", 2)):
         call.close(name, [spec] * count, args)
-    constraints = _closed_constraints(call)
+    constraints = _closed_constraints(call, spec)
     result = call.run(lambda: fields(x=spec, success=FLAG, nfev=COUNT))
     if not call.is_live():
         return result
@@ -347,3 +347,62 @@ def curve_fit(call: SciPyCall) -> Any:
         result[2]["fvec"] = residuals(as_argument(best.handle))
         refuse_gradients(result[2], "fjac", best, call.name)
     return best, rest["pcov"], *result[2:]
+
+
+def fmin(call: SciPyCall) -> Any:
+    """The older interfaces, which give the minimiser, or a tuple that starts with it and the minimum."""
+    function, args = call[call.first], call.take_args(spreads_lists=True)
+    spec = vector_like(call["x0"]) if "x0" in call else NUMBER
+    # These two take a function that gives its gradient too, unless they are told otherwise.
+    gives_gradient = "approx_grad" in call.parameters and not (call["approx_grad"] or call["fprime"])
+    call.close(call.first, [spec], args, both if gives_gradient else None)
+    for name, count in (("fprime", 1), ("fhess", 1), ("fhess_p", 2)):
+        call.close(name, [spec] * count, args)
+    result = call.run(lambda: _not_in_a_trace(call))
+    if not call.is_live():
+        return result
+
+    def objective(x: Tensor) -> Any:
+        return function(x, *args)[0] if gives_gradient else function(x, *args)
+
+    bounds = (call["x1"], call["x2"]) if "x1" in call else call["bounds"] and _as_bounds(call["bounds"])
+    x = stationary(call, objective, result[0] if isinstance(result, tuple) else result, bounds)
+    if not isinstance(result, tuple):
+        return x
+    has_minimum = call["full_output"] or call.name == "fmin_l_bfgs_b"
+    return x, _value_at(objective, x) if has_minimum else result[1], *result[2:]
+
+
+def _not_in_a_trace(call: SciPyCall) -> Any:
+    raise UnimplementedError(f"{call.name} cannot be traced; minimize, minimize_scalar and least_squares can.")
+
+
+def leastsq(call: SciPyCall) -> Any:
+    spec, function, args = vector_like(call["x0"]), call["func"], call.take_args()
+    for name in ("func", "Dfun"):
+        call.close(name, [spec], args)
+    result = call.run(lambda: _not_in_a_trace(call) if call["full_output"] else (spec, COUNT))
+    if not call.is_live():
+        return result
+    x, _ = _fitted(call, lambda x: _vector(function(x, *args)), result[0])
+    if not call["full_output"]:
+        return x, result[1]
+    report = {**result[2], "cov_x": result[1], "fvec": _vector(function(as_argument(x.handle), *args))}
+    refuse_gradients(report, "cov_x fjac", x, call.name)
+    return x, report.pop("cov_x"), report, *result[3:]
+
+
+def global_minimum(call: SciPyCall) -> Any:
+    """`differential_evolution` and its kin. The least of the local minima moves as that one does."""
+    lower, upper = _as_bounds(call["bounds"])
+    spec, objective = (
+        vector_like(lower),
+        functools.partial(_with_args, call["func"], args := call.take_args(spreads_lists=True)),
+    )
+    call.close("func", [spec], args)
+    constraints = _closed_constraints(call, spec)
+    result = call.run(lambda: fields(x=spec, success=FLAG, nfev=COUNT))
+    if call.is_live():
+        result.x = stationary(call, objective, result.x, (lower, upper), constraints)
+        result.fun = _value_at(objective, result.x)
+    return result

@@ -142,8 +142,9 @@ class Flow:
         size, own = body.specs[1].size, parameters[: len(body.specs) - 2]
 
         def jacobian(t: float, y: NDArray, is_dense: bool) -> Any:
-            find = dense_jacobian if is_dense or size <= _MOST_STATES_DENSE else sparse_jacobian
-            block, copies = find(body, 1, None, np.array(t, float), np.array(y[:size]), *own), len(y) // size
+            inputs, copies = (np.array(t, float), np.array(y[:size]), *own), len(y) // size
+            block = None if is_dense or size <= _MOST_STATES_DENSE else sparse_jacobian(body, 1, *inputs)
+            block = dense_jacobian(body, 1, None, *inputs) if block is None else block
             return np.kron(np.eye(copies), block) if is_dense else sparse.block_diag([block] * copies, "csc")
 
         return jacobian

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from unified_api.ops.manipulation import reshape
 from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.transcendental import cos, sin
-from unified_api.scientific.operands import are_concrete, mapped, value_of
+from unified_api.scientific.operands import are_concrete, mapped, on_values, value_of
 from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, remembering
 from unified_api.scientific.solvers.calls import COUNT, NUMBER, SciPyCall
@@ -163,19 +164,36 @@ def quad(call: SciPyCall) -> Any:
 
 
 def nested_quad(call: SciPyCall) -> Any:
-    """`dblquad` and `tplquad`, as integrals of integrals. The error is that of the outermost one."""
+    """`nquad`, `dblquad` and `tplquad`, as integrals of integrals. The error is that of the outermost one."""
     from scipy import integrate
 
     function, args = call["func"], call.take_args(spreads_lists=True)
-    limits = [(call["a"], call["b"]), (call["gfun"], call["hfun"]), (call["qfun"], call["rfun"])]
-    options = {name: call[name] for name in ("epsabs", "epsrel")}
-    depth = 2 if call.name == "dblquad" else 3
+    if call.name == "nquad":
+        ranges, options = list(call["ranges"]), call["opts"] or {}
+    else:
+        pairs = [
+            (call[low], call[high]) for low, high in (("qfun", "rfun"), ("gfun", "hfun"), ("a", "b")) if low in call
+        ]
+        ranges = [functools.partial(_limits, pair, len(args)) for pair in pairs]
+        options = {name: call[name] for name in ("epsabs", "epsrel")}
+    levels = list(zip(ranges, [options] * len(ranges) if isinstance(options, dict) else options, strict=True))
 
     def over(*outer: Any) -> Any:
+        """The outer variables are listed from the inside out."""
+
         def integrand(s: Any) -> Any:
-            return function(s, *outer[::-1], *args) if len(outer) + 1 == depth else over(*outer, s)[0]
+            return function(s, *outer, *args) if len(outer) + 1 == len(levels) else over(s, *outer)[0]
 
-        ends = [end(*outer) if callable(end) else end for end in limits[len(outer)]]
-        return quad(SciPyCall(integrate.quad, (integrand, *ends), options))
+        ends, own = [x(*outer, *args) if callable(x) else x for x in levels[-1 - len(outer)]]
+        return quad(SciPyCall(integrate.quad, (integrand, *ends), own))
 
-    return over()
+    result = over()
+    if holds_live(result):
+        return (*result, {}) if call["full_output"] else result
+    # Only SciPy's own reports on the inner integrals too.
+    return on_values(call.original, (), {**call, "args": args})
+
+
+def _limits(pair: Sequence[Any], count: int, *outer: Any) -> list[Any]:
+    """Those of `dblquad` and `tplquad` take the variables from the outside in, and none of the `count` arguments."""
+    return [end(*outer[: len(outer) - count][::-1]) if callable(end) else end for end in pair]

@@ -118,3 +118,11 @@ def fixed_point(call: SciPyCall) -> Any:
     if not call.is_live():
         return value
     return _root(call, traced_at(lambda x: wide(function(x, *args)) - x, [wide(value)]), value)
+
+
+def nonlinear(call: SciPyCall) -> Any:
+    """`newton_krylov` and its kin."""
+    spec = wide_spec(call["xin"])
+    closure = call.close("F", [spec])
+    value = call.run(lambda: spec)
+    return _root(call, closure, value) if call.is_live() else value
