@@ -92,6 +92,8 @@ JAX_CODE = {
     "index": lambda u: jnp.zeros(N).at[EDGES[:, 1]].add(u[EDGES[:, 0]] ** 2).at[3].set(u[0]),
     "vmap": lambda u: jax.vmap(lambda i: jnp.prod(lax.dynamic_slice(u, (i,), (2,))))(jnp.arange(N - 1)),
     "loop": lambda u: lax.fori_loop(1, N, lambda i, v: v.at[i].set(u[i] * u[i - 1]), jnp.zeros(N)),
+    "map": lambda u: lax.map(lambda row: row[0] * row * u[7], u.reshape(12, 3)),
+    "map of indices": lambda u: lax.map(lambda i: u[i] * u[i - 1], jnp.arange(N)),
     "custom rule": lambda u: jax.nn.silu(jax.nn.relu6(jnp.diff(u) + 2)),
     "unknown primitive": lambda u: jax.scipy.special.i0e(u),
     "random mask": lambda u: lax.scan(
@@ -236,6 +238,14 @@ def test_they_go_straight_into_scipy():
             rosen, np.full(6, 1.2), method=method, jac=scipy.optimize.rosen_der, hess=hessian
         )
         np.testing.assert_allclose(best.x, 1, atol=1e-3)
+
+
+def test_a_solver_that_takes_one_can_be_differentiated():
+    def fitted(cube):
+        residual = lambda x: x**3 - cube
+        return scipy.optimize.least_squares(residual, np.ones(4), ua.sparse_jacobian(residual), gtol=1e-14).x.sum()
+
+    np.testing.assert_allclose(ua.grad(fitted)(np.array(8.0)).numpy(), 4 / 12, rtol=1e-5)
 
 
 def test_shapes_dtypes_and_arguments():

@@ -78,6 +78,7 @@ def primitives_in(jaxpr):
 def test_every_translated_primitive_has_a_record():
     # Other spellings of a call, which no function of JAX's leaves in a jaxpr.
     unrecorded = set(PRIMITIVES) - {name.split()[0] for name in RECORDS} - {"call", "closed_call", "eval_jaxpr"}
+    unrecorded.discard("nondifferentiable_backward")  # Equinox's; see test_solvers.py
     assert unrecorded & {primitive.name for primitive in ad.primitive_jvps} == set()
 
 

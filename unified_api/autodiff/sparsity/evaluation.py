@@ -18,7 +18,7 @@ from unified_api.autodiff.sparsity.recording import Path, PathRecorder
 from unified_api.autodiff.taped_call import TapedCall
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
-from unified_api.core.context import current_context, use_context
+from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import Error, FailedPreconditionError, TracedValueError, bad_type
 from unified_api.core.function import GraphFunction
 from unified_api.core.handle import Handle, NDArray
@@ -27,7 +27,7 @@ from unified_api.ops.joining import concat
 from unified_api.ops.manipulation import reshape
 from unified_api.ops.tensor import Tensor, box
 from unified_api.pytrees.trees import is_numeric, pick
-from unified_api.tape import default_registry
+from unified_api.tape import TapeContext, default_registry
 
 _MOST_PATHS = 16
 # For one path, with other indices each.
@@ -96,7 +96,7 @@ def sparse_derivative(function: Callable[[Any], Any], argument: Any, memory: Mem
     with use_context(recorder):
         call = TapedCall(flattened, argument, False, persistent=True, allow_int=False, forward=True)
     (source,), (target,) = call.sources, call.targets
-    if ctx.is_recording(target):
+    if _is_on_a_tape(ctx, target):
         raise _not_a_tensor("of values that a tape is recording")
     if dtypes.is_complex(source.dtype) or dtypes.is_complex(target.dtype):
         raise bad_type("the argument and the result must be real. Give the real and imaginary parts as elements.")
@@ -112,6 +112,15 @@ def sparse_derivative(function: Callable[[Any], Any], argument: Any, memory: Mem
             known.passes = passes_for(known.pattern, may_go_forward=False)
             entries = _entries(known, recorded, path, recorder.given)
     return sparse.csr_array((entries, known.pattern.indices.copy(), known.pattern.indptr.copy()), known.pattern.shape)
+
+
+def _is_on_a_tape(ctx: AbstractContext, value: Handle) -> bool:
+    """Narrower than `is_recording`: a solver hides the tapes from its `jac`, whose gradient it does not need."""
+    while isinstance(ctx, ContextWrapper):
+        if isinstance(ctx, TapeContext) and ctx.is_recording(value):
+            return True
+        ctx = ctx.parent
+    return False
 
 
 def _not_a_tensor(where: str) -> Exception:

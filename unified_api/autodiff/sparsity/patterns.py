@@ -187,6 +187,12 @@ class Finder:
     def _scan(self, op: Op, inputs: Sequence[Value]) -> list[Value]:
         body, count, length = op.attrs["body"], op.attrs["carry_count"], op.attrs["length"]
         end, outputs, order = count + op.attrs["xs_count"], _evaluated(op, inputs), -1 if op.attrs.get("reverse") else 1
+        if length and not count:
+            # With no state it is a map, as `lax.map` makes.
+            mapped = [at < end for at in range(len(inputs))]
+            found = self._alike_for_all(lambda finder, xs: finder.through(body, xs), inputs, mapped, length)
+            if found is not None:
+                return self.linked(op, found, inputs, outputs)
         state, ys = list(inputs[:count]), []
         are_steps_alike = all(x.pattern is None for x in inputs[count:end])
         for at in range(length)[::order]:
