@@ -27,7 +27,7 @@ from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.ndarray.array import Array
-from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, boxes
+from unified_api.ops.tensor import ScalarStandIn, Tensor, WeakTensor, WideScalar, boxes
 from unified_api.ops.variable import Variable, cell_of, variable_of
 from unified_api.pytrees.trees import LAZY_SEQUENCES, is_array, leaves_like, listed, tree_flatten, tree_leaves
 from unified_api.tape import GradientRegistry, Tape, TapeContext, default_registry, history
@@ -220,7 +220,7 @@ class GradientTape(Recorder):
         if self._watched:
             # The gradient for a Python float in a trace, or for a NumPy scalar, is as weak as that was.
             results = [
-                type(x)(g.handle) if type(x) in (ScalarStandIn, WeakTensor) and g is not None else g
+                type(x)(g.handle) if type(x) in (ScalarStandIn, WeakTensor, WideScalar) and g is not None else g
                 for g, x in zip(results, leaves, strict=True)
             ]
             if self._tape.is_spent:

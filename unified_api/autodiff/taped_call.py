@@ -22,7 +22,7 @@ from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
 from unified_api.ops.ndarray.array import Array, array_like
-from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, box
+from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WideScalar, box
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.tied import whole_gradients
 from unified_api.pytrees.trees import Skeleton, is_numeric, leaves_like, pick, pick_primals, tree_flatten
@@ -133,7 +133,7 @@ def stand_in(leaf: Any, source: Handle) -> Tensor:
     if isinstance(leaf, np.ndarray | Array):
         refuse_subclass(leaf)
         return array_like(leaf, source)
-    if isinstance(leaf, np.generic | NumPyScalar):
+    if isinstance(leaf, np.generic | NumPyScalar | WideScalar):
         return numpy_value(source)  # type: ignore[no-any-return]
     return ScalarStandIn(source) if _is_python_float(leaf) else boxed_like(leaf, source)
 

@@ -22,7 +22,7 @@ from unified_api.core.spec import Spec, partial_shape, spec_of
 from unified_api.ops.convert import as_tensor, box_type, is_weak, to_handle
 from unified_api.ops.foreign_arrays import is_foreign_array
 from unified_api.ops.ndarray.array import Array
-from unified_api.ops.tensor import LooseTensor, NumPyScalar, ScalarStandIn, Tensor, WeakTensor
+from unified_api.ops.tensor import LooseTensor, NumPyScalar, ScalarStandIn, Tensor, WideScalar
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.structure import LEAF_TYPES, Structure
 from unified_api.pytrees.trees import leaves_like, tree_flatten
@@ -155,9 +155,9 @@ def _run_time_value(ctx: AbstractContext, leaf: Any) -> tuple[Handle, type[Tenso
     if isinstance(leaf, jax.Array):
         return ctx.borrow(leaf), ScalarStandIn if getattr(leaf, "weak_type", False) else Tensor
     if isinstance(leaf, np.generic) and dtypes.scalar_kind(leaf) is not None:
-        return literal(leaf, dtypes.canonical(leaf.dtype)), WeakTensor if is_weak(leaf) else NumPyScalar
+        return literal(leaf, dtypes.canonical(leaf.dtype)), WideScalar if is_weak(leaf) else NumPyScalar
     if isinstance(leaf, Tensor) and not isinstance(leaf, Variable):
-        return leaf.handle, NumPyScalar if type(leaf) is NumPyScalar else box_type(leaf)
+        return leaf.handle, type(leaf) if isinstance(leaf, NumPyScalar | WideScalar) else box_type(leaf)
     if is_foreign_array(leaf):
         return to_handle(leaf), Tensor
     return None

@@ -22,7 +22,7 @@ from unified_api.following.calls import follow as follow
 from unified_api.following.reach import is_followed_class, member
 from unified_api.following.replacements import refuse_cache_hit
 from unified_api.ops.ndarray import arithmetic, shadows
-from unified_api.ops.ndarray.array import Array, python_number
+from unified_api.ops.ndarray.array import Array
 from unified_api.ops.ndarray.functions import as_array, example_of
 from unified_api.ops.ndarray.shadows import by_owner, current_in
 from unified_api.ops.ndarray.shadows import current as current
@@ -34,10 +34,10 @@ from unified_api.ops.protocols.numpy_functions import (
     numpy_support,
 )
 from unified_api.ops.steering import require
-from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WeakTensor, box
+from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WideScalar, box
 
 slice_ = slice
-_STAND_INS = frozenset({Array, NumPyScalar, ScalarStandIn, WeakTensor})
+_STAND_INS = frozenset({Array, NumPyScalar, ScalarStandIn, WideScalar})
 # Operators among these need no help.
 _SIMPLE = _STAND_INS | {bool, int, float, complex, Tensor, np.int64, np.bool_}
 _CONTAINERS = frozenset({tuple, list, dict, str, range})
@@ -150,8 +150,6 @@ def attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if kind is np.ndarray:
         return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
-    if (kind is WeakTensor or kind is NumPyScalar) and name in ("item", "tolist") and not x.ndim:
-        return lambda: python_number(x)
     if kind in _STAND_INS and name == "is_integer":
         return Tensor.item(x).is_integer
     if is_followed_class(kind) and type(member(kind, "__getattribute__")) is not FunctionType:

@@ -11,12 +11,21 @@ from unified_api.ops.linalg import products
 from unified_api.ops.ndarray import arithmetic, array, buffers, functions, layouts
 from unified_api.ops.ndarray.array import Array
 from unified_api.ops.protocols import display, dlpack, ufuncs
-from unified_api.ops.tensor import LooseTensor, NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
+from unified_api.ops.tensor import (
+    LooseTensor,
+    NumPyScalar,
+    NumPyStandIn,
+    ScalarStandIn,
+    Tensor,
+    WeakTensor,
+    WideScalar,
+    box,
+)
 from unified_api.ops.variable import Variable, cell_of
 
 __all__ = [
     "Array", "LooseTensor", "NumPyScalar", "NumPyStandIn", "ScalarStandIn", "Tensor", "Variable", "WeakTensor",
-    "arithmetic", "array", "box", "buffers", "cell_of", "convert", "display", "dlpack", "elementwise", "functions",
-    "getitem", "joining", "layouts", "logic", "manipulation", "placement", "powers", "products", "reductions",
-    "sorting", "take", "ufuncs", "updates",
+    "WideScalar", "arithmetic", "array", "box", "buffers", "cell_of", "convert", "display", "dlpack", "elementwise",
+    "functions", "getitem", "joining", "layouts", "logic", "manipulation", "placement", "powers", "products",
+    "reductions", "sorting", "take", "ufuncs", "updates",
 ]  # fmt: skip

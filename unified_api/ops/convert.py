@@ -19,7 +19,7 @@ from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.ndarray.shadows import by_owner, current_in
 from unified_api.ops.placement import to_device
-from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box, boxes
+from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, WideScalar, box, boxes
 
 # A tensor or variable, a number, a NumPy or JAX array, or nested lists of those.
 ArrayLike: TypeAlias = Any
@@ -27,7 +27,7 @@ ArrayLike: TypeAlias = Any
 
 _new: Callable[[type[Tensor]], Tensor] = object.__new__
 _chosen = chosen_context.get
-_WEAK_TYPES = dtypes.WIDE_SCALARS | {WeakTensor}
+_WEAK_TYPES = dtypes.WIDE_SCALARS | {WeakTensor, WideScalar}
 _PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
 
@@ -81,7 +81,7 @@ def box_type(value: Any) -> type[Tensor]:
     if isinstance(value, Tensor):
         if isinstance(value, ScalarStandIn):
             return ScalarStandIn
-        return type(value) if isinstance(value, LooseTensor) else Tensor
+        return WeakTensor if type(value) is WideScalar else type(value) if isinstance(value, LooseTensor) else Tensor
     if type(value) in dtypes.WIDE_SCALARS:
         return WeakTensor
     if dtypes.scalar_kind(value) is not None or getattr(value, "weak_type", False):

@@ -224,7 +224,7 @@ class Tensor(Operators):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (portable_value(_escaping(self)), type(self) is WeakTensor)
+        return _restore, (portable_value(_escaping(self)), isinstance(self, WeakTensor))
 
     # Other libraries
 
@@ -606,7 +606,13 @@ class NumPyStandIn(LooseTensor):
 
 
 class WeakTensor(LooseTensor):
-    """A NumPy float64 scalar, or a result made only of those. Every array function keeps it so."""
+    """A tensor that is made only of NumPy's float64 scalars. Every array function keeps it so."""
+
+    __slots__ = ()
+
+
+class WideScalar(WeakTensor):
+    """Stands for a NumPy float64 or complex128 scalar itself."""
 
     __slots__ = ()
 

@@ -106,7 +106,7 @@ def as_numpy_result(value: Any) -> Any:
     tensor = as_result(value)
     if type(value) is np.ndarray and tensor is not value:
         return array_like(value, tensor.handle)
-    is_plain = type(tensor) is Tensor or (type(tensor) in (WeakTensor, ScalarStandIn) and tensor.ndim)
+    is_plain = type(tensor) in (Tensor, WeakTensor) or (type(tensor) is ScalarStandIn and tensor.ndim)
     return numpy_value(tensor.handle) if is_plain else tensor
 
 

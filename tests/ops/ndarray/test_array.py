@@ -27,6 +27,7 @@ np.where(x > 1, 1, 0); np.where(x > 1, x, 0); np.where(x > 1, 1.0, 0); np.maximu
 np.array([x[0, 0], 1]); np.array([x[0], [1, 2, 3, 4]]); np.array(x, ndmin=3); np.stack([x, M])
 np.broadcast_to(x[0], (2, 4)); np.lib.stride_tricks.sliding_window_view(x[0], 2); np.split(x, 2, 1)[1]; np.rot90(x)
 np.zeros_like(x); np.ones_like(x, int); np.full_like(x, x[0, 0]); np.squeeze(x[:1]); np.linalg.norm(x); copy.copy(x)
+x[0, 0][None]; x[0, 0].real; x[0, 0].imag; x[0, 0].conjugate(); x[0, 0].clip(0, 1); round(x[0, 0], 1); x[0, 0][...]
 x[0, 0].sum(); x[0, 0].astype("f4"); x[0, 0].reshape(1); np.sum(x[0, 0]); np.real(x[0, 0]); np.hstack([x[0], x[1, 1]])
 """
 

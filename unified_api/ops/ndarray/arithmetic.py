@@ -68,7 +68,7 @@ def numpy_value(handle: Handle) -> Any:
     spec = handle.spec
     if spec.ndim:
         return ops.array.array_of(handle)
-    scalar = _new(ops.WeakTensor if spec.dtype.type in dtypes.WIDE_SCALARS else ops.NumPyScalar)
+    scalar = _new(ops.WideScalar if spec.dtype.type in dtypes.WIDE_SCALARS else ops.NumPyScalar)
     scalar.handle = handle
     return scalar
 
@@ -76,9 +76,9 @@ def numpy_value(handle: Handle) -> Any:
 def _is_numpys(x: Any) -> bool:
     """Whether this is a number or an array of NumPy's or Python's, a list of those, or stands for one."""
     if isinstance(x, ops.Tensor):
-        if type(x) is ops.ScalarStandIn or type(x) is ops.WeakTensor:
+        if type(x) is ops.ScalarStandIn:
             return x.handle.spec.partial_shape == ()
-        return isinstance(x, ops.LooseTensor)
+        return isinstance(x, ops.LooseTensor) and type(x) is not ops.WeakTensor
     if type(x) in _NUMBERS or type(x) is np.ndarray or isinstance(x, np.generic | list | tuple | range):
         return True
     return is_array_like(x) and not current_context().is_native(x) and getattr(x, "__array_priority__", 0) <= 0
@@ -162,7 +162,7 @@ def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     given, dtype = [], None
     for x in inputs:
         kind = type(x)
-        if kind is ops.Array or (kind is ops.WeakTensor and x.handle.spec.partial_shape == ()):
+        if kind is ops.Array or kind is ops.WideScalar:
             handle = x.handle
             if not handle.spec.is_inexact or (dtype is not None and handle.spec.dtype is not dtype):
                 return None
@@ -231,7 +231,7 @@ def _fast(
     op, is_elementwise = op_of(op_type), op_type != "BatchMatMul"
 
     def method(self: Any, other: Any) -> Any:
-        a, kind, array, wide = self.handle, type(other), ops.Array, ops.WeakTensor
+        a, kind, array, wide = self.handle, type(other), ops.Array, ops.WideScalar
         dtype = a.spec.dtype
         if not a.spec.is_inexact or (type(self) is not array and (dtype is not _FLOAT64 or a.spec.partial_shape != ())):
             return general(self, other)

@@ -29,7 +29,7 @@ from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, reshaped, run
 from unified_api.ops.ndarray.layouts import Layout
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live
-from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, box
+from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WideScalar, box
 
 _new = object.__new__
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
@@ -448,7 +448,42 @@ for _name in (
     *("min", "nonzero", "prod", "put", "repeat", "round", "searchsorted", "std", "sum", "take", "trace", "var"),
 ):
     setattr(Array, _name, _as_function(getattr(np, _name)))
-for _class in (Array, NumPyScalar, ScalarStandIn, WeakTensor):
+for _class in (Array, NumPyScalar, ScalarStandIn, WideScalar):
     arithmetic.add_operators(_class)
 for _name in arithmetic.BINARY.keys() - {"divmod"}:
     setattr(Array, f"__i{_name}__", arithmetic.in_place(_name))
+
+
+def _as_scalar_method(name: str) -> Callable[..., Any]:
+    """NumPy's scalars have the methods of an array with no axis."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(array_of(self.handle), name)
+        found = found(*args, **kwargs) if callable(found) else found
+        is_scalar = type(found) is Array and not found.ndim and name != "__getitem__"
+        return numpy_value(found.handle) if is_scalar else found
+
+    return method
+
+
+for _class in (NumPyScalar, WideScalar):
+    for _name in (
+        *(
+            "__copy__",
+            "__getitem__",
+            "all",
+            "any",
+            "astype",
+            "clip",
+            "conj",
+            "conjugate",
+            "copy",
+            "flatten",
+            "item",
+            "max",
+        ),
+        *("mean", "min", "prod", "ravel", "repeat", "reshape", "round", "squeeze", "sum", "tolist", "transpose"),
+    ):
+        setattr(_class, _name, _as_scalar_method(_name))
+    for _name in ("T", "imag", "real"):
+        setattr(_class, _name, property(_as_scalar_method(_name)))

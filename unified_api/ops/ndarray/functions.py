@@ -15,11 +15,11 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.ops import reductions
-from unified_api.ops.protocols.numpy_functions import numpy_support
 from unified_api.ops.convert import holds_tensors
 from unified_api.ops.ndarray.arithmetic import numpy_value, operand, packed
 from unified_api.ops.ndarray.array import Array, array_like, array_of
-from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor
+from unified_api.ops.protocols.numpy_functions import numpy_support
+from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, WeakTensor
 
 
 def as_array(array: Any) -> Array:
@@ -27,10 +27,9 @@ def as_array(array: Any) -> Array:
     return array_like(array, current_context().constant(array))
 
 
-
 def example_of(x: Any) -> Any:
     """A real value of the type that a stand-in stands for. Anything else is its own."""
-    if not isinstance(x, LooseTensor):
+    if not isinstance(x, LooseTensor) or type(x) is WeakTensor:
         return x
     if type(x) is Array or x.ndim:
         return np.empty(0, x.dtype)
@@ -172,7 +171,9 @@ def _reducing(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
 
 
 def _attribute(name: str) -> Callable[..., Any]:
-    return lambda a, *axis, **named: NotImplemented if axis or named or not isinstance(a, LooseTensor) else getattr(a, name)
+    return lambda a, *axis, **named: (
+        NotImplemented if axis or named or not isinstance(a, LooseTensor) else getattr(a, name)
+    )
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
