@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from unified_api.backends.host.arrays import SMALL, HostArray, widened
-from unified_api.core.caches import cached
 from unified_api.core.spec import Shape
 
+_BLAS = ThreadpoolController().select(user_api="blas").lib_controllers
 # About a millisecond.
 _WORK_TO_SHARE = 1 << 25
 # The axes to contract, then those of the batch; each for the left side and for the right.
@@ -23,17 +24,10 @@ def is_tiny(left_size: int, right_size: int) -> bool:
     return left_size <= 4 * SMALL and right_size <= 4 * SMALL and left_size * right_size <= 4 * SMALL**2
 
 
-@cached(1)
-def _blas_libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
 def _on_one_thread(a: HostArray, b: HostArray) -> HostArray:
     """OpenBLAS shares even 20 µs of work, and its threads wait for each other by spinning. While another process
     or XLA holds one core, each such product would take a whole time slice of the scheduler."""
-    counts = [(library, count) for library in _blas_libraries() if (count := library.get_num_threads()) != 1]
+    counts = [(library, count) for library in _BLAS if (count := library.get_num_threads()) != 1]
     try:
         for library, _ in counts:
             library.set_num_threads(1)
