@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from unified_api.autodiff.sparsity.coloring import Pass, passes_for
+from unified_api.autodiff.sparsity.control_flow import find_pattern
 from unified_api.autodiff.sparsity.links import Pattern
 from unified_api.autodiff.sparsity.passes import Recorded, as_one_program, is_worth_compiling, one_by_one
-from unified_api.autodiff.sparsity.patterns import find_pattern
 from unified_api.autodiff.sparsity.recording import Path, PathRecorder
 from unified_api.autodiff.taped_call import TapedCall
 from unified_api.core import dtypes
