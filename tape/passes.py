@@ -22,6 +22,7 @@ from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY, PLAIN_OR_CAREFUL, Op, op_of
 from unified_api.core.place import implicit_placement, placing_implicitly
+from unified_api.ops.autocasting import without_autocast
 from unified_api.tape.backward import Request, are_repeatable, paths, plain_gradients
 from unified_api.tape.care import careful_gradients, careful_needs, may_need_care
 from unified_api.tape.mask_needs import GRADIENT
@@ -43,11 +44,13 @@ def differentiate(ctx: AbstractContext, request: Request) -> list[Handle | None]
     return _by_rules(ctx, request)
 
 
+@without_autocast
 def run_backward(ctx: AbstractContext, request: Request) -> list[Handle | None]:
     """The careful pass alone, op by op, for those who watch it."""
     return copy_context().run(_inside, ctx, request, _careful)
 
 
+@without_autocast
 def _by_rules(ctx: AbstractContext, request: Request) -> list[Handle | None]:
     return copy_context().run(_inside, ctx, request, _plain_or_careful)
 

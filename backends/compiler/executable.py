@@ -16,9 +16,12 @@ from jax.sharding import get_abstract_mesh
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.forks import process, require_ready
 from unified_api.backends.compiler.statistics import counters
+from unified_api.backends.host.heap import release_freed_memory
+from unified_api.backends.kernels.lowering import is_for_jax
 from unified_api.core.caches import on_clear
 from unified_api.core.errors import FailedPreconditionError
 from unified_api.core.locks import Lock
+from unified_api.core.scopes import Choice
 
 # An executable holds memory maps, about three and one more for every few ops, and a process that has
 # 65,530 of them crashes. The budget is in ops, with a fixed charge for each executable, and a
@@ -26,6 +29,7 @@ from unified_api.core.locks import Lock
 _BUDGET = 15_000
 _CHARGE = 40
 _HIGHEST_CHARGE = 2_000
+_BYTES_OF_A_LARGE_RUN = 1 << 22
 
 
 class _JaxTraces:
@@ -103,7 +107,8 @@ class Executable:
                 f"{self.name} needs 64-bit values inside a JAX transform, where only JAX can allow them: "
                 'call jax.config.update("jax_enable_x64", True), or cast to 32 bits.'
             )
-        return _call_on_any_axes(self._function, arrays)
+        with Choice(is_for_jax, True):
+            return _call_on_any_axes(self._function, arrays)
 
     def stablehlo(self, abstract_values: Sequence[Any]) -> str:
         with jax.core.eval_context(), jax.enable_x64(self.is_wide):
@@ -120,6 +125,11 @@ class Executable:
         return jax.jit(program, donate_argnums=self._donated, compiler_options=self._options)
 
     def _compile_and_run(self, *arrays: Any) -> Sequence[Any]:
+        if sum(getattr(x, "nbytes", 0) for x in arrays) >= _BYTES_OF_A_LARGE_RUN:
+            jitted: Callable[..., Sequence[Any]] = self.ready_for(arrays)
+            # The compiler leaves 100 MB and more in the heap, which would add to the run's peak.
+            release_freed_memory()
+            return jitted(*arrays)
         start = self._admit()
         outputs: Sequence[Any] = self.jitted(*arrays)
         timeline.note_compilation(self.name, self.size, arrays, perf_counter() - start)

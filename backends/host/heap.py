@@ -13,6 +13,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """For when work moves to XLA, whose threads have heaps of their own."""
+    """For when work moves to XLA, whose threads have heaps of their own, and for what its compiler has freed."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

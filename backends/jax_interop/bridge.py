@@ -12,14 +12,13 @@ from unified_api.backends.compiler.executable import Executable
 from unified_api.backends.compiler.signatures import is_wide
 from unified_api.backends.jax_interop.jaxprs import Closed, conjugated, make_closed, spec_of_variable
 from unified_api.backends.kernels import KERNELS, kernel
-from unified_api.backends.kernels.lowering import is_for_jax, kernels_replaced, lower
+from unified_api.backends.kernels.lowering import kernels_replaced, lower
 from unified_api.core import dtypes
 from unified_api.core.caches import clear_caches
 from unified_api.core.cell import FAILURE
 from unified_api.core.errors import UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
-from unified_api.core.scopes import Choice
 from unified_api.core.spec import Spec
 
 
@@ -109,7 +108,7 @@ def lower_for_jax(graph: Graph, arrays: Sequence[Any], name: str) -> Sequence[An
 
 
 def _lower_with_custom_gradients(graph: Graph, *arrays: Any) -> Sequence[Any]:
-    with kernels_replaced({"CustomGradient": _custom_vjp}), Choice(is_for_jax, True):
+    with kernels_replaced({"CustomGradient": _custom_vjp}):
         return lower(graph, arrays)
 
 

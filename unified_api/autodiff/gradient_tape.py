@@ -23,7 +23,6 @@ from unified_api.core.overwrites import mark_of
 from unified_api.core.scopes import Decorating, Setting
 from unified_api.core.source_lines import library_files, user_frame
 from unified_api.ops.arguments import as_int
-from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import as_tensor, to_handle
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.ndarray.array import Array
@@ -41,7 +40,6 @@ _ONLY_VARIABLES = frozenset({Variable}).issuperset
 _ONLY_TENSORS = frozenset({Tensor, Variable}).issuperset
 _COMMON_TREES = frozenset({list, tuple, dict, Tensor, Variable})
 _first = itemgetter(0)
-_compute_gradient = without_autocast(lambda tape, *args: tape.compute_gradient(*args))
 
 
 class GradientTape(Recorder):
@@ -211,7 +209,7 @@ class GradientTape(Recorder):
         if unconnected_gradients == "raise":
             # Found out first, so that the tape is still there to explain it.
             require_connected(tape.connected(ends, starts), unflatten(leaves), wanted)
-        found = _compute_gradient(tape, self._backward_context(), ends, starts, seeds)
+        found = tape.compute_gradient(self._backward_context(), ends, starts, seeds)
         results: list[Any] = boxes(found)
         if len(present) < len(wanted):
             results = spread(results, [source is not None for source in wanted])

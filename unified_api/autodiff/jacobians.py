@@ -16,7 +16,6 @@ from unified_api.core.graph import graphs_in
 from unified_api.core.handle import Handle
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec, spec_of
-from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import asarray, cast
 from unified_api.ops.creation import zeros_like
 from unified_api.ops.joining import concat, stack
@@ -67,7 +66,7 @@ def jacobians(
     if dtypes.is_complex(target.spec.dtype):
         blocks = of_both_parts(tape, target, sources, batched, at_once)
     elif not shape:
-        return boxes(without_autocast(tape.compute_gradient)(current_context(), [target], sources))
+        return boxes(tape.compute_gradient(current_context(), [target], sources))
     elif not batched and type(tape) is Tape and is_tall([target], sources) and has_only_derivatives(tape, registry):
         (columns,) = by_columns(tape, registry, [target], sources, at_once)
         blocks = in_dtypes_of(sources, columns)
@@ -151,7 +150,7 @@ def by_rows(
     """Reverse mode. Of a complex target it differentiates the real part, or with `part=1j` the imaginary one."""
     shape = target.spec.shape
     if not shape and not dtypes.is_complex(target.spec.dtype):
-        return boxes(without_autocast(tape.compute_gradient)(current_context(), [target], sources))
+        return boxes(tape.compute_gradient(current_context(), [target], sources))
     if not shape:
         seed = asarray(np.array(part, target.spec.dtype)).handle
         return boxes(jacobian_row(current_context(), tape, target, sources, seed))

@@ -17,7 +17,6 @@ from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
 from unified_api.following.boundary import at_full_width, call_as_given, call_followed
-from unified_api.ops.autocasting import without_autocast
 from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
@@ -77,7 +76,6 @@ class TapedCall:
             self.targets = [current_context().run(IDENTITY, (to_handle(leaf),))[0] for leaf in self.results]
         self.value = self.outputs.fill(map(boxed_like, self.results, self.targets))
 
-    @without_autocast
     def gradients(self, seeds: Sequence[Handle | None] | None) -> Any:
         """Without seeds, of the sum of the targets; a seed of None is zero."""
         present = [True] * len(self.targets) if seeds is None else [seed is not None for seed in seeds]
@@ -175,7 +173,6 @@ def directions_of(
     return found
 
 
-@without_autocast
 def push_forward(
     tape: Tape,
     registry: GradientRegistry,

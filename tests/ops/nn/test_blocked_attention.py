@@ -200,3 +200,9 @@ def test_jax_can_differentiate_it(tiny_blocks, order):
 
     found = jax.jit(jax.grad(ua.to_jax(gradient(ua, attention))))(inputs)
     assert_close(found, jax.jit(jax.grad(gradient(jax, reference)))(inputs), rtol=1e-3, atol=1e-3)
+
+
+def test_jax_can_differentiate_it_on_its_own_tracers(tiny_blocks):
+    x = normal(9, 1, 2)
+    found = jax.grad(lambda x: attention(x, x, x, is_causal=True).jax().sum())(x)
+    assert_close(found, jax.grad(lambda x: reference(x, x, x, 0, is_causal=True).sum())(x), atol=1e-5)
