@@ -14,7 +14,7 @@ import numpy as np
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.calls import as_calls
 from unified_api.backends.compiler.executable import jax_traces
-from unified_api.backends.compiler.programs import is_long_with_checks, program_of, run_kernel, start
+from unified_api.backends.compiler.programs import is_long_with_checks, is_short, program_of, run_kernel, start
 from unified_api.backends.compiler.signatures import KernelSignature, known_signature, signature_of
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices import names
@@ -394,7 +394,8 @@ class ImmediateContext(AbstractContext):
         if (program := graph.derived.get("simply")) is not None:
             return self.queues.launched(graph, program(arguments_of(inputs)), span)
         if (split := tails.split_of(graph)) is not None and self.fuses:
-            return split.run(self, self.call, inputs)
+            # Where the rest is short, the host runs it, or the large array would have to move to XLA and back.
+            return split.run(self, self.enqueue if is_short(split.head) else self.call, inputs)
         (outputs, careful), is_long = start(graph, arguments_of(inputs)), is_long_with_checks(graph)
         if careful or is_long:
             return self.queues.launched(graph, outputs, span, partial(Attempt, careful=careful, is_long=is_long))

@@ -137,9 +137,10 @@ _traced: Cache[_TracedPass] = Cache(100_000)
 def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
     """None until the step has been found to recur."""
     targets = [(node, target.spec, seed is None) for node, target, seed in request.targets]
-    nodes = request.nodes if type(request.nodes) is range else tuple(request.nodes)
-    options = (request.seeds_select, request.has_masks, ctx.fuses, on_trial.get())
-    key = (nodes, request.source_nodes, *options, *targets, *chain.from_iterable(request.visited()))
+    nodes = () if type(request.nodes) is range else request.nodes
+    options = (request.seeds_select, request.has_masks, ctx.fuses, on_trial.get(), len(nodes), len(targets))
+    # It is flat, so that it is one object for the garbage collector to follow.
+    key = (*options, *nodes, *chain(*targets, *request.visited()), request.source_nodes)
     found = _traced.get(key)
     if found is None and ctx.base().recurs(key) and are_repeatable(request.plans()):
         found = _traced.put(key, _trace(ctx, request), weight=len(request.nodes) + 100)

@@ -1,12 +1,18 @@
 """The four ways to run a program, and helpers that most tests share."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
 
 import unified_api as ua
+from unified_api.backends.queueing import policy
+from unified_api.tape import shortcuts
 
 MODES = ("host", "fused", "unfused", "traced")
+# Not one way to run, but all those through which a step passes as it keeps coming back.
+CROSSING = "crossing"
 _UNFUSED = ua.ImmediateContext(fuse=False)
 
 
@@ -26,6 +32,8 @@ def context_of(mode):
 
 def on_backend(mode, function):
     """`function`, made to run in this mode and to give NumPy arrays in place of tensors."""
+    if mode == CROSSING:
+        return lambda *args, **kwargs: _same_across_hand_overs(function, args, kwargs)
     compiled = ua.function(function) if mode == "traced" else function
 
     def call(*args, **kwargs):
@@ -33,6 +41,31 @@ def on_backend(mode, function):
             return to_numpy(compiled(*args, **kwargs))
 
     return call
+
+
+def across_hand_overs(function, *args, **kwargs):
+    """What `function` gives at each of its runs, with every hand-over brought forward to the first ones.
+
+    It goes by the rules, by traced steps on bare arrays, through the queue on the host, and then as a program.
+    """
+    ua.clear_caches()
+    context, results = ua.ImmediateContext(), []
+    context.programs.policy.runs_needed = lambda signatures, is_training: 2
+    with ua.use_context(context), mock.patch.object(policy, "_RUNS_BEFORE_ESTIMATE", 1):
+        for run in range(5):
+            with mock.patch.object(shortcuts, "_USES_BEFORE_TRACING", 0 if run else 10**9):
+                context.start_step()
+                results.append(to_numpy(function(*args, **kwargs)))
+    return results
+
+
+def _same_across_hand_overs(function, args, kwargs):
+    *earlier, last = across_hand_overs(function, *args, **kwargs)
+    for found in earlier:
+        halves = any(leaf.dtype.itemsize == 2 for leaf in jax.tree.leaves(found))
+        # XLA flushes subnormal numbers.
+        assert_close(found, last, rtol=0.02 if halves else 1e-4, atol=2e-38)
+    return last
 
 
 def to_numpy(tree):

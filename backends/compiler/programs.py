@@ -94,10 +94,17 @@ def is_long_with_checks(graph: Graph) -> bool:
     """Whether the graph may give the code of an error, and takes too long to wait for that at every call."""
     found: bool | None = graph.derived.get("long with checks")
     if found is None:
+        found = graph.derived["long with checks"] = not is_short(graph) and _has_checks(graph)
+    return found
+
+
+def is_short(graph: Graph) -> bool:
+    """Whether the graph takes about as long as launching a program and waiting for it."""
+    found: bool | None = graph.derived.get("short")
+    if found is None:
         signatures: list[Any] = [node.signature for node in graph.nodes]
-        is_long = default_device().platform != "cpu" or sum([x.cost for x in signatures]) > _SHORT_COST
-        is_long = is_long or any(graphs_in(x.op) for x in signatures)
-        found = graph.derived["long with checks"] = is_long and _has_checks(graph)
+        found = default_device().platform == "cpu" and sum([x.cost for x in signatures]) <= _SHORT_COST
+        found = graph.derived["short"] = found and not any(graphs_in(x.op) for x in signatures)
     return found
 
 

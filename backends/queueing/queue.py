@@ -99,6 +99,8 @@ class Queue:
         self.last_cut = next_id()
         # Whether the step takes a gradient or changes a weight.
         self.is_training = False
+        # Whether it changes rows of a large array in place. It cannot be one program then, so it must gain to be any.
+        self.writes_rows = False
         # Whether the next graph is the backward pass of a step that recurs.
         self.expects_hot_graph = False
 
@@ -106,8 +108,9 @@ class Queue:
         """Ends the step."""
         if self.waiting and not (opens_tape and self.load <= _LONGEST_PRELUDE and not self.commits):
             self.flush()
-        log, batches, is_training = self.log, self._batches, self.is_training
-        self.log, self._batches, self.is_training, self.last_cut = [], [], False, next_id()
+        log, batches, is_training = self.log, self._batches, self.is_training and not self.writes_rows
+        self.log, self._batches, self.last_cut = [], [], next_id()
+        self.is_training = self.writes_rows = False
         self.log_limit = _LONGEST_LOG_OF_A_TAPE if opens_tape else _LONGEST_LOG
         if log:
             self._programs.policy.note_step(log, batches, is_training, is_costly)

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 from unified_api.backends.kernels import find_kernel
 from unified_api.backends.queueing.handles import OWN_HANDLES, ImmediateHandle
+from unified_api.backends.updates.in_place import LARGE_BYTES as LARGE_BYTES
+from unified_api.backends.updates.in_place import LARGE_BYTES_ON_HOST as LARGE_BYTES_ON_HOST
 from unified_api.backends.updates.in_place import Write
 from unified_api.backends.updates.sparse import NEG, SPREADING, SUB, Outcome, Sparse, Term, outcome_of, spreads_thinly
 from unified_api.core.context import AbstractContext
@@ -19,8 +21,6 @@ from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.spec import Spec, spec_of
 
-# Below this size a copy costs less than leaving a compiled program does; and below the other, than deferring an op.
-LARGE_BYTES, LARGE_BYTES_ON_HOST = 1 << 20, 1 << 17
 _WRITES = frozenset({"TensorScatterAdd", "TensorScatterUpdate", "TensorStridedSliceUpdate"})
 OP_TYPES = _WRITES | SPREADING
 

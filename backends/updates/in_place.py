@@ -29,6 +29,8 @@ from unified_api.core.handle import Handle
 from unified_api.core.op import Op
 from unified_api.ops.indexing.gathering import Bounds
 
+# Below this size a copy costs less than leaving a compiled program does; and below the other, than deferring an op.
+LARGE_BYTES, LARGE_BYTES_ON_HOST = 1 << 20, 1 << 17
 # By op and input specs: the kernel's `in_place`, and the kernel compiled to take over the buffer of its first input.
 _preparing: Cache[Any] = Cache(1024)
 _donating: Cache[Executable] = Cache(256)
@@ -133,6 +135,7 @@ class Write:
         result = ImmediateHandle(self.spec, target)
         result.uses = getattr(inputs[0], "uses", 0)  # so that a table which programs keep reading moves to XLA
         counters.ops_on_host += 1
+        self.ctx.queues.queue.writes_rows |= len(inputs) > 2 and self.spec.nbytes >= LARGE_BYTES
         commit(inputs, self.state, map(itemgetter(1), zip(map(call, (write,)), (result,), strict=True)))
         return True
 

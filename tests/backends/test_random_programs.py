@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unified_api as ua
-from tests.support import MODES, assert_close, needs_host, on_backend
+from tests.support import MODES, across_hand_overs, assert_close, needs_host, on_backend
 
 # All keep their values moderate and smooth, so that one tolerance suits every program. `c` changes at each step.
 STEPS = [
@@ -57,7 +57,7 @@ def check_in_all_modes(specs, program):
     reference = jax.jit(jax.value_and_grad(lambda arrays, c: evaluate(jnp, program, arrays, c)))
     modes = [on_backend(mode, with_tape) for mode in MODES]
     rng = np.random.default_rng(0)
-    # From the second step on the backward pass is remembered. It must follow new values, and scalars that
+    # A traced backward pass must follow new values, and scalars that
     # happen to equal others in the program.
     for c in (1.0, 0.5, -1.25):
         arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape, dtype in specs]
@@ -70,23 +70,21 @@ def check_in_all_modes(specs, program):
 
 
 @needs_host
-@settings(max_examples=5)
+@settings(max_examples=10)
 @given(inputs, steps)
 def test_a_program_keeps_its_results_as_it_crosses_from_the_host_to_xla(specs, program):
     rng = np.random.default_rng(0)
     arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape, dtype in specs]
     with jax.enable_x64(True):
         expected = jax.device_get(jax.jit(jax.grad(lambda arrays: evaluate(jnp, program, arrays, 0.5)))(arrays))
-    with ua.use_context(ua.ImmediateContext()):
-        weights, start = [ua.Variable(array) for array in arrays], ua.stats()
-        for step in range(1000):
-            with ua.GradientTape() as tape:
-                loss = evaluate(ua, program, weights, 0.5)
-            found = tape.gradient(loss, weights, unconnected_gradients="zero")
-            has_crossed = (ua.stats() - start).ops_fused > 0
-            if has_crossed or step < 12 or step % 50 == 0:
-                assert_close(found, expected, rtol=1e-4, atol=1e-4)
-            ua.current_context().sync()
-            if has_crossed:
-                break
-    assert has_crossed and step > 20
+    weights, start = [ua.Variable(array) for array in arrays], ua.stats()
+
+    def step():
+        with ua.GradientTape() as tape:
+            loss = evaluate(ua, program, weights, 0.5)
+        return tape.gradient(loss, weights, unconnected_gradients="zero")
+
+    for found in across_hand_overs(step):
+        assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    did = ua.stats() - start
+    assert did.ops_on_host and did.ops_fused

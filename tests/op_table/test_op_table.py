@@ -11,7 +11,7 @@ import pytest
 import unified_api as ua
 from tests.conftest import HASTY
 from tests.op_table import RECORDS
-from tests.support import MODES, assert_close, on_backend
+from tests.support import MODES, across_hand_overs, assert_close, on_backend
 
 pytestmark = pytest.mark.sampled
 
@@ -105,6 +105,16 @@ def test_agrees_with_reference(record, pytestconfig):
                 except AssertionError as error:
                     error.add_note(f"{mode}, order {order}, inputs {[(x.dtype.name, x.shape) for x in case]}")
                     raise
+
+
+@pytest.mark.parametrize("record", [record for record in RECORDS if record.order], ids=lambda record: record.name)
+def test_no_answer_depends_on_the_number_of_the_step(record, pytestconfig):
+    if not pytestconfig.getoption("all") and [other.name for other in RECORDS].index(record.name) % 8:
+        pytest.skip("the quick run takes one record in eight")
+    inputs = [ua.asarray(x) for x in record.inputs()[0]]
+    first, *later = across_hand_overs(tape_step(lambda xs: jax.tree.leaves(record.function(*xs)), seed=0), inputs)
+    for found in later:
+        assert_close(found, first, rtol=record.rtol, atol=record.rtol / 5)
 
 
 def both_ways(function, inputs):

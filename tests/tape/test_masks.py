@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.support import MODES, assert_close
+from tests.support import CROSSING, MODES, assert_close
 from unified_api.core.graph import graphs_in
 from unified_api.tape import default_registry
 
 
 def in_every_mode(names):
     """The quick run takes each case through the first mode, and one in five through another too."""
+    modes = [*MODES, CROSSING]
     return [
-        pytest.param(mode, name, marks=[] if at == 0 or number % (5 * len(MODES)) == 5 * at else [pytest.mark.slow])
+        pytest.param(mode, name, marks=[] if at == 0 or number % (5 * len(modes)) == 5 * at else [pytest.mark.slow])
         for number, name in enumerate(names)
-        for at, mode in enumerate(MODES)
+        for at, mode in enumerate(modes)
     ]
 
 

@@ -159,3 +159,53 @@ def test_an_index_out_of_range_raises_as_it_does_for_a_small_array():
     with pytest.raises(IndexError):
         ua.function(lambda x, i: x.at[i].set(0.0))(table, ua.asarray([ROWS])).numpy()
     assert_close(table, START)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("shape", [(300_000, 1), (600, 500)], ids=["rows", "elements"])
+def test_repeated_places_are_summed_before_they_meet_the_weight(context, compiled, shape):
+    table, zeros = ua.Variable(ua.ones(shape)), np.zeros(50_000, int)
+    index = (zeros,) * (1 + (shape[1] > 1))
+
+    def step():
+        with ua.GradientTape() as tape:
+            loss = ua.mean(table[index])
+        table.assign_sub(1e-3 * tape.gradient(loss, table))
+
+    (ua.function(step) if compiled else step)()
+    assert table[0, 0].item() == pytest.approx(0.999, abs=1e-5) and table[1, 0].item() == 1
+
+
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        return work(), *tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+@needs_host
+def test_a_loop_over_a_diagonal_keeps_a_few_matrices_and_copies_none_for_each_write(monkeypatch):
+    start, copies, array = np.ones((300, 300)), [], np.array
+    monkeypatch.setattr(np, "array", lambda x, *args, **kwargs: copies.append(np.size(x)) or array(x, *args, **kwargs))
+
+    def gradient():
+        source = ua.asarray(start)
+        with ua.GradientTape() as tape:
+            tape.watch(source)
+            x = source * 1
+            for i in range(300):
+                x[i, i] = x[i, i] * x[i, 0] + 1
+            loss = ua.sum(x)
+        return tape.gradient(loss, source).numpy()
+
+    found, _, peak = peak_of(gradient)
+    assert peak < 8 * start.nbytes and copies.count(start.size) < 8
+    assert found.sum() == start.size + 300 and found[:, 0].tolist() == [2] * 300
+
+
+@needs_host
+def test_a_slice_of_a_slice_does_not_keep_the_whole():
+    large = ua.ones((1000, 1000))
+    rows, kept, _ = peak_of(lambda: [(large * i)[:130][:17][:3][0] for i in range(20)])
+    assert kept < 3e6 and rows[7][0].item() == 7
