@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 from weakref import ref
 
@@ -68,6 +69,8 @@ from unified_api.core.spec import Spec, recent_spec, spec_of
 
 _new = object.__new__
 _listeners = timeline.listeners
+_spec_of, _family_of = attrgetter("spec"), attrgetter("spec.family")
+_WINDOW_OPS = frozenset({"StridedSlice", "TensorStridedSliceUpdate"})
 _plain_function, _quiet = plain_functions.get, QUIET.copy
 # A tape also stores weak references, and None.
 _ON_HOST = OWN_HANDLES | {deferred.DeferredHandle, ref, type(None)}
@@ -122,7 +125,7 @@ class ImmediateContext(AbstractContext):
                 return (self._alias(a),)
             key = (op, a.spec)
         else:
-            return self._run_any(op, inputs)
+            return (op.type in _WINDOW_OPS and self._run_window(op, inputs)) or self._run_any(op, inputs)
         queue = self.queues.queue
         if queue.precision is not matmul_precision.value or debug_nans.value or debug_infs.value or _listeners:
             return self._run_any(op, inputs)
@@ -161,6 +164,32 @@ class ImmediateContext(AbstractContext):
         output.device = output.inputs = None
         log += key
         log.append(spec)
+        counters.ops_on_host += 1
+        return (output,)
+
+    def _run_window(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle] | None:
+        """A loop over a matrix is mostly reads and writes with two starts. As in `run`, this is only the cold case."""
+        queue = self.queues.queue
+        if not OWN_HANDLES.issuperset(map(type, inputs)) or queue.waiting or len(queue.log) > queue.log_limit:
+            return None
+        key, function = (op, *map(_spec_of, inputs)), _plain_function((op, *map(_family_of, inputs)))
+        if function is None or key in self._hot or not self._has_host or queue.precision or matmul_precision.value:
+            return None
+        is_large_write = op.type != "StridedSlice" and inputs[0].spec.nbytes >= deferred.LARGE_BYTES_ON_HOST
+        if is_large_write or debug_nans.value or debug_infs.value or _listeners:
+            return None
+        arrays = list(map(host_value, inputs))
+        try:
+            value = function(*arrays)
+        except (TypeError, ValueError) as error:
+            if not fails_again(error, function, arrays):
+                raise
+            return None
+        output = _new(ImmediateHandle)
+        spec = output.spec = recent_spec((value.shape, value.dtype)) or spec_of(value.shape, value.dtype)
+        output.id, output.host, output.source = next_id(), value, queue
+        output.device = output.inputs = None
+        queue.log += (*key, spec)
         counters.ops_on_host += 1
         return (output,)
 

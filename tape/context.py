@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from sys import _getframe
 from typing import Any
 
@@ -18,6 +19,8 @@ from unified_api.tape.plan import Plan, plan_for
 from unified_api.tape.record import Entry
 from unified_api.tape.registry import GradientRegistry, default_registry
 from unified_api.tape.tape import Tape
+
+_id_of, _spec_of, _family_of = attrgetter("id"), attrgetter("spec"), attrgetter("spec.family")
 
 
 class TapeContext(ContextWrapper):
@@ -47,9 +50,10 @@ class TapeContext(ContextWrapper):
             first = nodes.get(a.id)
             key = (op, a.spec.family, first is None)
         else:
-            key = (op, *[(x.spec.family, x.id in nodes) for x in inputs], len(outputs))
+            ids = tuple(map(_id_of, inputs))
+            key = (op, *map(_family_of, inputs), *map(nodes.__contains__, ids), len(outputs))
         plan = self.registry.plans.get(key) or self._plan(key, op, inputs, outputs)
-        if not 0 < count < 3 or len(outputs) != 1 or plan.stores_function or op.is_transient:
+        if not count or len(outputs) != 1 or plan.stores_function or op.is_transient:
             self._record(plan, op, inputs, outputs)
             return outputs
         try:
@@ -61,7 +65,15 @@ class TapeContext(ContextWrapper):
             frame = user_frame(frame)
             code = frame.f_code
         y = outputs[0]
-        if plan.is_cut:
+        if count > 2:
+            node = None
+            if not plan.is_cut:
+                many: Entry = (plan, op, *map(nodes.get, ids), *map(_spec_of, inputs), y.spec)
+                node = tape.append((many,), (plan.values_to_store((*inputs, y)),))
+                if y.spec.is_inexact:
+                    nodes[y.id] = node
+            tape.history += (op, code, frame.f_lasti, node, count, *ids, 1, y.id)
+        elif plan.is_cut:
             tape.history += (op, code, frame.f_lasti, None, count, *((a.id, b.id) if count == 2 else (a.id,)), 1, y.id)
         elif count == 2:
             entry: Entry = (plan, op, first, second, a.spec, b.spec, y.spec)
@@ -143,7 +155,9 @@ class TapeContext(ContextWrapper):
             history.note(self.tape.history, history.ASSIGN, None, (value.id,), (cell.id,))
 
     def is_recording(self, handle: Handle) -> bool:
-        return self.tape.should_record((handle,)) or self.parent.is_recording(handle)
+        tape = self.tape
+        is_own = handle.id in tape.nodes and tape.is_recording and handle.spec.is_inexact
+        return is_own or self.parent.is_recording(handle)
 
     def note_escape(self, handle: Handle) -> None:
         if self.tape.should_record((handle,)):

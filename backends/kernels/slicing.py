@@ -98,19 +98,27 @@ def _indexer(window: _Window, starts: Sequence[Spec]) -> Callable[..., tuple[sli
     """
     fixed, extents = [_slice(start or 0, count, step) for start, count, step in window], _extents(window)
     ends = [(start or 0) + extent for (start, _, _), extent in zip(window, extents, strict=True)]
-    moving = [(axis, extents[axis], count, step) for axis, (start, count, step) in enumerate(window) if start is None]
+    open_axes = [axis for axis, (start, _, _) in enumerate(window) if start is None]
+    moving = [(at, axis, extents[axis], *window[axis][1:]) for at, axis in enumerate(open_axes)]
     # The starts that are attributes count as int32.
     dtype = starts[0].dtype if starts and len(starts) == len(window) else dtypes.int32
     if [(start.dtype, start.shape) for start in starts] != [(dtype, ())] * len(moving) or not dtypes.is_integer(dtype):
         raise TypeError("the starts must be integer scalars of one dtype")
     is_valid = all((start or 0) >= 0 for start, _, _ in window)
 
+    # The last shape that the window was found to fit.
+    fitting: list[Shape | None] = [None]
+
     def index_for(sizes: Shape, starts: Sequence[HostArray]) -> tuple[slice, ...]:
-        if not is_valid or len(sizes) != len(ends) or True in map(operator.lt, sizes, ends):
-            raise ValueError("the window must lie inside the array")
+        if sizes != fitting[0]:
+            if not is_valid or len(sizes) != len(ends) or True in map(operator.lt, sizes, ends):
+                raise ValueError("the window must lie inside the array")
+            fitting[0] = sizes
         index = fixed.copy()
-        for start, (axis, extent, count, step) in zip(starts, moving):  # noqa: B905
-            first = min(max(start.__index__(), 0), sizes[axis] - extent)
+        for at, axis, extent, count, step in moving:
+            first = starts[at].__index__()
+            if not 0 <= first <= sizes[axis] - extent:
+                first = 0 if first < 0 else sizes[axis] - extent
             index[axis] = slice(first, first + count) if step == 1 else _slice(first, count, step)
         return tuple(index)
 
@@ -150,3 +158,23 @@ def _strided_slice_update_into(
         return arrays.assignment(x[(*index(x.shape, starts), ...)].reshape(shape), ..., values)
 
     return prepare
+
+
+@host_version("TensorStridedSliceUpdate", any_size=True)
+def _strided_slice_update_on_host(
+    x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
+) -> HostFunction | None:
+    """As `_strided_slice_update_into` on a copy, without the calls between: loops over elements are made of this."""
+    index = _indexer(window, starts)
+    if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
+        return None
+
+    def run(x: HostArray, values: HostArray, *starts: HostArray) -> HostArray:
+        result = np.array(x, order="C")
+        if values.ndim:
+            result[(*index(x.shape, starts), ...)].reshape(shape)[...] = values
+        else:
+            result[index(x.shape, starts)] = values
+        return result
+
+    return run

@@ -107,7 +107,7 @@ class Array(NumPyStandIn):
         layout = layouts.indexed(self._layout, items) or _indexed_by_scalars(self._layout, items)
         if layout is None:
             return numpy_value(getitem(box(self.handle), key).handle)
-        if layout[1] or any(item is Ellipsis for item in items):
+        if layout[1] or Ellipsis in items:
             return view_of(buffer, layout, self._is_writeable)
         return numpy_value(buffer.read(layout))
 

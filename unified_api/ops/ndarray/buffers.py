@@ -26,11 +26,15 @@ from unified_api.ops.ndarray.layouts import Layout, axis_order, dense, positions
 from unified_api.ops.tensor import box
 
 _chosen = chosen_context.get
-_INT32 = dtypes.int32
 # A view that is no window is gathered, unless it has more than this share of the buffer.
 _LARGE_SHARE = 1 / 16
 _MOST_READS_KEPT = 256
 _NO_READS: dict[Layout, Handle] = {}
+
+
+@cached(4096)
+def _position(start: int) -> Handle:
+    return literal(start, dtypes.int32)
 
 
 def run(op: Op, *inputs: Handle) -> Handle:
@@ -65,7 +69,7 @@ class _Window(NamedTuple):
             start = offset // stride % size
             if start > last:
                 return None
-            found.append(literal(start, _INT32))
+            found.append(_position(start))
         for stride, size in self.fixed:
             if offset // stride % size:
                 return None
