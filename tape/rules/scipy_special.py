@@ -97,6 +97,11 @@ _BETA: tuple[Slope, ...] = (
 _GAMMA: tuple[Slope, ...] = (lambda y, a, x: shape_derivative((1,), a, x), lambda y, a, x: gamma_density(a, x))
 _STUDENT: tuple[Slope, ...] = (_t_by_degrees, lambda y, df, t: _t_density(df, t))
 _FISHER: tuple[Slope, ...] = (functools.partial(_f_by_degrees, 0), functools.partial(_f_by_degrees, 1), _f_density)
+_NONCENTRAL: tuple[Any, ...] = (
+    lambda y, x, df, nc: f("_ncx2_pdf", x, df, nc),
+    None,
+    lambda y, x, df, nc: -f("_ncx2_pdf", x, df + 2, nc),
+)
 _NEGATIVE_BINOMIAL: tuple[Any, ...] = (
     None,
     lambda y, k, n, p: shape_derivative((1, 0), n, k + 1, p),
@@ -116,6 +121,7 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "spherical_jn": (None, lambda y, n, x: _spherical("spherical_jn", n, x)),
     "spherical_yn": (None, lambda y, n, x: _spherical("spherical_yn", n, x)),
     "gamma": (lambda y, x: y * digamma(x),),
+    "loggamma": (lambda y, z: f("psi", z),),
     "rgamma": (_rgamma,),
     "beta": (lambda y, a, b: y * (digamma(a) - digamma(a + b)), lambda y, a, b: y * (digamma(b) - digamma(a + b))),
     "betaln": (lambda y, a, b: digamma(a) - digamma(a + b), lambda y, a, b: digamma(b) - digamma(a + b)),
@@ -175,10 +181,23 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "_nbinom_pmf": (
         None,
         lambda y, k, n, p: xlogy(y, p) + y * (digamma(n + k) - digamma(n)),
-        lambda y, k, n, p: n / p * (y - where(k > 0, f("_nbinom_pmf", maximum(k - 1, 0), n + 1, p), 0) / p),
+        lambda y, k, n, p: n / p * (y - where(k > 0, f("_nbinom_pmf", maximum(k - 1, 0), n + 1, p), 0)),
     ),
     "_nbinom_cdf": _NEGATIVE_BINOMIAL,
     "_nbinom_sf": (None, *_of_complement(_NEGATIVE_BINOMIAL[1:])),
+    "chndtr": _NONCENTRAL,
+    "_ncx2_sf": (*_of_complement(_NONCENTRAL[:1]), None, *_of_complement(_NONCENTRAL[2:])),
+    "_ncx2_pdf": (
+        lambda y, x, df, nc: ((df - 2 - x) * y + nc * f("_ncx2_pdf", x, df + 2, nc)) / (2 * x),
+        None,
+        lambda y, x, df, nc: (f("_ncx2_pdf", x, df + 2, nc) - y) / 2,
+    ),
+    "_skewnorm_cdf": (  # SciPy calls it with a loc of 0 and a scale of 1
+        lambda y, x, loc, scale, a: exp(-square(x) / 2) * f("erfc", -a * x / math.sqrt(2)) / math.sqrt(2 * math.pi),
+        None,
+        None,
+        lambda y, x, loc, scale, a: -exp(-square(x) * (1 + square(a)) / 2) / (math.pi * (1 + square(a))),
+    ),
     "_cauchy_ppf": (lambda y, p, loc, scale: math.pi * (scale + square(y - loc) / scale), None, None),
     "_cauchy_isf": (lambda y, p, loc, scale: -math.pi * (scale + square(y - loc) / scale), None, None),
 }

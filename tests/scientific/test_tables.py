@@ -37,6 +37,9 @@ EXPRESSIONS = """
     (frame * x)["b"].var() + (frame * x)[["a", "c"]].mean().mean() + (frame * x).iloc[0, 3]
     (frame * x).cumsum().sum()
     np.mean(frame * x)
+    (y - x).astype(float).std() + np.maximum(y, x).std() + np.hypot(x, gappy).mean()
+    ((frame.fillna(0) * x) @ x).std() + (frame.fillna(0) @ np.eye(4) * x).T.dot(x[:3]).std()
+    np.flip(y * x).iloc[0] + (gappy * x).clip(np.nan, 2).sum() + np.add.accumulate(y * x).std()
 """
 
 
@@ -77,3 +80,18 @@ def test_a_tensor_on_the_left_gives_a_plain_tensor_as_it_does_without_a_tape():
     for x in (X, ua.asarray(X)):
         assert_close(ua.value_and_grad(spread)(x)[0], spread(x))
     assert_close(spread(ua.asarray(X)), np.std(X - TABLES["y"].values))
+
+
+@pytest.mark.parametrize("call", ["r.argmax()", "np.argmax(r)", "r.median()", "r.sum(min_count=2)", "r @ r[::-1]"])
+def test_what_pandas_would_do_otherwise_is_refused(call):
+    with pytest.raises(ua.errors.Error, match=r"to_numpy\(\)"):
+        ua.grad(lambda x: eval(call, {"np": np, "r": TABLES["gappy"] * x}))(X)
+
+
+def test_an_operator_in_place_reaches_every_name_of_a_table():
+    def function(x):
+        first = second = TABLES["y"] * x
+        second *= 2
+        return first.sum()
+
+    assert_close(ua.grad(function)(X), 2 * TABLES["y"].values)

@@ -49,6 +49,8 @@ _DIRECT = frozenset({
 _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.OrderedDict, collections.defaultdict})
 _WRITING_METHODS = frozenset({"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
 _STOOD_FOR = (np.ndarray, np.generic, float, complex)
+# The last is that of the functions of `scipy.fft`.
+_COMPILED_KINDS = ("cython_function_or_method", "fused_cython_function", "_Function")
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _DISPATCHER, _MEMOISED = type(np.sum), type(functools.cache(len))
 _FOLLOWED, _LIBRARY, _OWN, _FOREIGN = range(4)
@@ -117,7 +119,7 @@ def follow(callee: Any) -> Any:
         return MethodType(_unbound_method, callee)
     if kind is np.vectorize and callee.signature is None and callable(callee.pyfunc):
         return MethodType(REPLACEMENTS[np.vectorize.__call__], callee)
-    if "cython_function" in kind.__name__ and _treatment(str(callee.__module__)) == _LIBRARY:
+    if kind.__name__ in _COMPILED_KINDS and _treatment(str(callee.__module__)) == _LIBRARY:
         return MethodType(_library, callee)
     method = member(kind, "__call__")
     if type(method) is FunctionType:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.core.errors import Error
 from unified_api.following.reach import Function, is_followed_module
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.array import Array
-from unified_api.ops.protocols.numpy_functions import ConversionError, is_live
+from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn
 from unified_api.pytrees.trees import tree_map
 
@@ -52,6 +53,14 @@ def call_foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     except ConversionError as error:
         error.blame(callee, has_no_source=type(callee) is FunctionType and _is_unfollowed(callee))
         raise
+    except (TypeError, ValueError) as error:
+        # Compiled code may test for an ndarray itself, and never ask for a conversion.
+        is_compiled = type(callee) is not FunctionType and _needs_real_arrays(callee) and not isinstance(error, Error)
+        if not (is_compiled and holds_live((args, *kwargs.values()))) or _package(callee) in sys.stdlib_module_names:
+            raise
+        refusal = ConversionError()
+        refusal.blame(callee, has_no_source=False)
+        raise refusal from error
     for array, copy in copies:
         if copy.tobytes() != array.handle.numpy().tobytes():
             array[...] = copy
@@ -63,9 +72,13 @@ def _is_unfollowed(function: FunctionType) -> bool:
     return is_followed_module(str(function.__globals__.get("__name__")))
 
 
+def _package(callee: Any) -> str:
+    return str(getattr(callee, "__module__", None)).partition(".")[0]
+
+
 def _needs_real_arrays(callee: Any) -> bool:
     """Python's own functions only pass arrays on, and may keep them; so may a user's function that has no source."""
     if type(callee) is FunctionType and _is_unfollowed(callee):
         return False
-    package = str(getattr(callee, "__module__", None)).partition(".")[0]
+    package = _package(callee)
     return package not in sys.stdlib_module_names or package in ("math", "cmath", "json", "random", "statistics")

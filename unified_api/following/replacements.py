@@ -250,7 +250,8 @@ def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     mapped = [name for name in given if name not in self.excluded]
     arrays = follow(np.broadcast_arrays)(*[given[name] for name in mapped])
     if not mapped or not arrays[0].size:
-        return self(*args, **kwargs)
+        given.update({name: np.empty(x.shape, x.dtype) for name, x in zip(mapped, arrays, strict=True)})
+        return self(*[given.pop(at) for at in range(len(args))], **given)
     function, results = follow(self.pyfunc), []
     for row in zip(*[x.ravel().tolist() for x in arrays], strict=True):
         now = {**given, **dict(zip(mapped, row, strict=True))}

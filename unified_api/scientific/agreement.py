@@ -18,24 +18,18 @@ from unified_api.ops.protocols.numpy_functions import UnsupportedCallError
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import are_concrete, mapped, on_values, tensors_in, value_of
 
-# Of our own implementations, by the start of the path.
-CHECKED = (
-    *(
-        "numpy.interp(",
-        "numpy.linalg.eig(",
-        "numpy.roots(",
-        "scipy.fft.",
-        "scipy.ndimage.",
-        "scipy.signal.",
-        "scipy.spatial.",
-    ),
-    *(f"scipy.linalg.{name}(" for name in ("eig", "expm", "logm", "qr", "svd")),
-    *(f"scipy.special.{name}" for name in ("_ufuncs._zeta", "boxcox", "chdtr", "eval_", "loggamma", "pdtr", "voigt")),
+_OF_MATRICES = ("eig", "expm", "logm", "qr", "solve_continuous_lyapunov", "solve_sylvester", "svd")
+_FORMULAS = ("_ufuncs._zeta", "boxcox", "chdtr", "eval_", "inv_boxcox", "pdtr", "voigt_profile")
+# Those of our own implementations that are checked: some by name, and some by the start of the path.
+_CHECKED = {"numpy.interp", "numpy.linalg.eig", "numpy.roots", *[f"scipy.linalg.{name}" for name in _OF_MATRICES]}
+_CHECKED_FAMILIES = (
+    *("scipy.fft.", "scipy.ndimage.map_coordinates", "scipy.signal.", "scipy.spatial."),
+    *[f"scipy.special.{start}" for start in _FORMULAS],
 )
 
 
 def is_checked(path: str) -> bool:
-    return f"{path}(".startswith(CHECKED)
+    return path in _CHECKED or path.startswith(_CHECKED_FAMILIES)
 
 
 def _leaves(value: Any) -> list[Any]:

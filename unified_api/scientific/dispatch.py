@@ -237,7 +237,8 @@ def _as_ops(
             return on_values(original, args, kwargs)
         if path.startswith(_RAISING) and are_concrete(tensors):
             on_values(original, args, kwargs)
-        error.args = (f"{path}: {str(error).removeprefix(f'{called_function()}: ')}",)
+        if "._" not in path:
+            error.args = (f"{path}: {str(error).removeprefix(f'{called_function()}: ')}",)
         raise
     if path.startswith(_RAISING) and path not in _NEVER_RAISING and _has_failed(result):
         with np.errstate(all="ignore"):
@@ -287,9 +288,9 @@ def _followed_callback(x: Any) -> Any:
 
 def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
     operands, options, names = mapped(firm, args), mapped(firm, kwargs), tuple(kwargs)
-    if path in ALWAYS_OWN and args and isinstance(args[0], Tensor | np.ndarray):
-        # It may be written to.
-        operands = (args[0], *operands[1:])
+    if path in ALWAYS_OWN:
+        # They may be written to.
+        operands = tuple([x if isinstance(x, Tensor | np.ndarray) else y for x, y in zip(args, operands, strict=True)])
     if is_following():
         operands, options = mapped(_followed_callback, (operands, options))
     for implementation in own_implementations(path):

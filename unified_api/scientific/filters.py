@@ -10,18 +10,20 @@ import numpy as np
 from unified_api.core.errors import bad_value
 from unified_api.interop.jax_functions import from_jax
 from unified_api.ops import fft, reductions
-from unified_api.ops.arguments import Axes, many_axes, one_axis
-from unified_api.ops.convert import as_floating, cast, promote
+from unified_api.ops.arguments import Axes, many_axes
+from unified_api.ops.convert import as_floating, promote
 from unified_api.ops.elementwise import conj, floor
 from unified_api.ops.logic import where
 from unified_api.ops.manipulation import flip, pad, reshape
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.transcendental import exp
 from unified_api.scientific.catalogue import Namespace
-from unified_api.scientific.operands import are_concrete, value_of
+from unified_api.scientific.ufunc_methods import write
 
 signal = Namespace("scipy.signal", __name__)
 ndimage = Namespace("scipy.ndimage", __name__)
+compiled = Namespace("scipy.ndimage._nd_image", __name__)
+# By the number under which SciPy passes one on to its compiled code.
+_MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
 # What `pad` calls each of SciPy's ways to extend an array.
 _PADDINGS = {
     **dict.fromkeys(("reflect", "grid-mirror", "symm"), "symmetric"),
@@ -110,77 +112,32 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", 
     return _convolved(in1, conj(flip(in2)), mode, boundary, fillvalue, leans=1)
 
 
-def _filtered(input: Any, weights: Any, mode: str, cval: Any, leans: int) -> Tensor:
-    x = as_floating(input)
-    result = _convolved(x, weights, "same", mode, cval, leans)
-    return result if np.iscomplexobj(result) else cast(result, x.dtype)
+# SciPy's filters are Python around these three compiled functions, which write into `output`.
 
 
-def _along(weights: Any, axis: int, x: Any) -> Tensor:
-    axis = one_axis(axis, np.ndim(x))
-    return reshape(as_floating(weights), [-1 if at == axis else 1 for at in range(np.ndim(x))])
+def _correlate(input: Any, weights: Any, output: Any, mode: int, cval: Any, origins: Any) -> None:
+    x, weights = promote(input, weights, floating=True)
+    widths = [(n // 2 + shift, (n - 1) // 2 - shift) for n, shift in zip(weights.shape, origins, strict=True)]
+    write(
+        output,
+        _sliding_sums(_extended(x, widths, _MODES[mode], cval), weights) if x.size and x.ndim else x * weights.sum(),
+    )
 
 
-def _image_convolution(input: Any, weights: Any, mode: str = "reflect", cval: Any = 0.0) -> Tensor:
-    return _filtered(input, weights, mode, cval, leans=1)
+compiled.add("correlate", _correlate, always=True)
 
 
-def _image_correlation(input: Any, weights: Any, mode: str = "reflect", cval: Any = 0.0) -> Tensor:
-    return _filtered(input, conj(flip(weights)), mode, cval, leans=0)
+@compiled.always
+def correlate1d(input: Any, weights: Any, axis: int, output: Any, mode: int, cval: Any, origin: int) -> None:
+    is_along = np.arange(np.ndim(input)) == axis
+    _correlate(
+        input, reshape(weights, np.where(is_along, -1, 1).tolist()), output, mode, cval, (origin * is_along).tolist()
+    )
 
 
-ndimage.add("convolve", _image_convolution)
-ndimage.add("correlate", _image_correlation)
-
-
-@ndimage
-def convolve1d(input: Any, weights: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0) -> Tensor:
-    return _image_convolution(input, _along(weights, axis, input), mode, cval)
-
-
-@ndimage
-def correlate1d(input: Any, weights: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0) -> Tensor:
-    return _image_correlation(input, _along(weights, axis, input), mode, cval)
-
-
-@ndimage
-def gaussian_filter1d(
-    input: Any,
-    sigma: Any,
-    axis: int = -1,
-    mode: str = "reflect",
-    cval: Any = 0.0,
-    truncate: float = 4.0,
-    radius: int | None = None,
-) -> Any:
-    if radius is None:
-        if not are_concrete(sigma):
-            return NotImplemented
-        radius = int(truncate * float(value_of(sigma)) + 0.5)
-    x, sigma = promote(input, sigma, floating=True)
-    weights = exp(-0.5 * (np.arange(-radius, radius + 1.0) / sigma) ** 2) if radius else sigma[None] ** 0
-    return convolve1d(x, weights / reductions.sum(weights), axis, mode, cval)
-
-
-@ndimage
-def gaussian_filter(input: Any, sigma: Any, mode: str = "reflect", cval: Any = 0.0, truncate: float = 4.0) -> Any:
-    result = as_floating(input)
-    sigmas = sigma if isinstance(sigma, list | tuple) or np.ndim(sigma) else [sigma] * result.ndim
-    if len(sigmas) != result.ndim:
-        raise bad_value(f"sigma must be one number, or one for each of {result.ndim} axes; got {len(sigmas)}.")
-    if not (are_concrete(sigma) and isinstance(mode, str)):
-        return NotImplemented
-    for axis, width in enumerate(sigmas):
-        result = gaussian_filter1d(result, width, axis, mode, cval, truncate)
-    return result
-
-
-@ndimage
-def uniform_filter(input: Any, size: Any = 3, mode: str = "reflect", cval: Any = 0.0) -> Tensor:
-    result = as_floating(input)
-    for axis, width in enumerate(np.broadcast_to(size, result.ndim).tolist()):
-        result = correlate1d(result, np.full(width, 1 / width), axis, mode, cval)
-    return result
+@compiled.always
+def uniform_filter1d(input: Any, size: int, axis: int, output: Any, mode: int, cval: Any, origin: int) -> None:
+    correlate1d(input, np.full(size, 1 / size), axis, output, mode, cval, origin)
 
 
 @ndimage

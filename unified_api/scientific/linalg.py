@@ -102,7 +102,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     """NumPy leaves out the residuals unless the matrix is tall and has full rank. A trace cannot know the rank."""
     a, b = promote(a, b, floating=True)
     if dtypes.scalar_kind(rcond) is not None and rcond < 0:
-        rcond = decompositions.epsilon(a.dtype)
+        rcond = decompositions.epsilon(a.dtype) / 2  # what LAPACK calls epsilon
     x, residuals, rank, values = least_squares.lstsq(a, b, rcond)
     rows, columns = a.shape
     has_residuals = rows > columns and (not are_concrete(rank) or value_of(rank) == columns)

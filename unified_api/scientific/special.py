@@ -19,7 +19,7 @@ from unified_api.ops.nn import activations
 from unified_api.ops.powers import pow, square
 from unified_api.ops.scipy_special import scipy_special
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.transcendental import expm1, log, log1p
+from unified_api.ops.transcendental import exp, expm1, log, log1p
 from unified_api.scientific.catalogue import Namespace
 from unified_api.scientific.imported import in_jax
 from unified_api.scientific.operands import are_concrete, value_of
@@ -105,6 +105,17 @@ def boxcox(x: Any, lmbda: Any) -> Tensor:
     is_small = abs(power * logarithm) < 1
     far = where(power == 0, logarithm, expm1(power * logarithm) / power)
     return where(is_small, logarithm * exprel(power * logarithm), far)
+
+
+def _log_of_inverse_boxcox(y: Any, lmbda: Any) -> Tensor:
+    y, power = promote(y, lmbda, floating=True)
+    # The series is log1p(u) / u, which is smooth where the power is 0.
+    near = y * scipy_special("hyp2f1", 1, 1, 2, -power * y)
+    return where(abs(power * y) < 0.5, near, where(power == 0, y, log1p(power * y) / power))
+
+
+scipy.add("inv_boxcox", lambda y, lmbda: exp(_log_of_inverse_boxcox(y, lmbda)))
+scipy.add("inv_boxcox1p", lambda y, lmbda: expm1(_log_of_inverse_boxcox(y, lmbda)))
 
 
 @scipy

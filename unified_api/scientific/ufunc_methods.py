@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.core import dtypes
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.ops import reductions, special
 from unified_api.ops.arguments import Axes, many_axes, one_axis
@@ -43,6 +44,8 @@ _ASSOCIATIVE = frozenset({*_REDUCTIONS, np.fmax, np.fmin, np.hypot, np.logaddexp
 def write(out: Any, result: Any, mask: Any = True) -> Any:
     """`out=`."""
     out = shadowed(out) if can_shadow(out) and holds_live([result]) else current(out)
+    if isinstance(out, np.ndarray) and not dtypes.is_inexact(out.dtype) and holds_live([result]):
+        raise RecordedValueError(f"a recorded or traced value cannot go into an array of {out.dtype}. Give it floats.")
     if not isinstance(out, Tensor) and holds_live([result]):
         raise RecordedValueError(
             "out= and `array += x` would write a recorded or traced value into a NumPy array, and silently cut its "
