@@ -52,6 +52,8 @@ DIFFERENTIATED = {
 SLOPES = """
     special.owens_t(a, b) + special.ndtri_exp(-c) + special.cosm1(a) + special.powm1(b, c) + special.pseudo_huber(a, c)
     special.loggamma(a + 1j * b).imag + special.psi(c)
+    special.sindg(a) * special.cosdg(90 * b) + special.tandg(9 * c) + special.wofz(a).imag + special.struve(1, b)
+    special.ellipkm1(a) + special.hyp0f1(1.5, b) + special.hyperu(1, 0.5, c)
     special.ellipkinc(a, b) + special.ellipeinc(c, a) + special.lambertw(-b, -1).real + special.inv_boxcox(a, c)
     stats.beta.pdf(a, 1 + b, c) + stats.cauchy.ppf(a) * stats.cauchy.isf(b) + stats.skewnorm.cdf(a, c)
     stats.binom.pmf([0, 2, 5], 5, a).sum() + stats.binom.cdf(2, 5, b) * stats.binom.sf(1, 5, a)

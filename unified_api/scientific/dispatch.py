@@ -303,10 +303,10 @@ def _first_that_can(path: str, original: Callable[..., Any], args: Arguments, kw
         return on_values(original, args, kwargs)
     imported = imported_implementation(path)
     imported = imported if imported is not None and accepts(imported, len(args), names) else None
-    # The real function is tried first, unless it only checks its arguments for compiled code or a method of ours.
+    # The real function is tried first, unless it would only call a method of ours.
     is_method = path.count(".") == 1 and hasattr(Array, path.removeprefix("numpy."))
     refusal = None
-    if has_source(original) and not (is_method or (imported and path.startswith("scipy.linalg."))):
+    if has_source(original) and not is_method:
         try:
             return call_followed(followed_original(original), *mapped(as_read_only_array, (args, kwargs)))
         except (RecordedValueError, UnsupportedCallError, TracedValueError) as error:

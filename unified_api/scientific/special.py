@@ -48,10 +48,11 @@ scipy.add("loggamma", _if_real(lambda x: nan_unless(x >= 0, special.gammaln(x)))
 scipy.add("psi", _if_real(special.digamma))
 scipy.borrow("logsumexp", special)
 
-for _name in SLOPES.keys() - {"hankel1", "hankel2", "ive", "lambertw"}:
+for _name in SLOPES.keys() - {"hankel1", "hankel2", "ive", "lambertw", "wofz"}:
     (private if _name.startswith("_") else scipy).add(_name, functools.partial(scipy_special, _name))
 scipy.add("hankel1", lambda v, z: scipy_special("hankel1", v, as_floating(z) + 0j))
 scipy.add("hankel2", lambda v, z: scipy_special("hankel2", v, as_floating(z) + 0j))
+scipy.add("wofz", lambda z: scipy_special("wofz", as_floating(z) + 0j))
 scipy.add("lambertw", _lambertw)
 private.add("_lambertw", lambda z, k, tol: _lambertw(z, k))
 private.add("_zeta", functools.partial(in_jax, "scipy.special.zeta"))

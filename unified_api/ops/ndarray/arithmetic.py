@@ -170,7 +170,7 @@ def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         elif kind is not float and kind is not int:
             return None
         given.append(x)
-    if dtype is None or ufunc.nout > 1:
+    if dtype is None or ufunc.nout > 1 or (dtype.kind == "c" and ufunc in _CUT):
         return None
     result = numpy_value(ops.ufuncs.OWN_UFUNCS[ufunc](*given).handle)
     return result if result.ndim < 2 or ufunc.signature else ops.array.laid_out_like(result, inputs)
