@@ -79,6 +79,7 @@ def test_an_untraced_residual_whose_data_change_before_the_backward_pass_is_refu
     [
         (lambda u, a: u - a - 1, 1.5, "does not solve"),
         (lambda u, a: 1e-12 * (u**3 - a - 8), 2.1, "does not solve"),
+        (lambda u, a: u * u - a - 4e-18, 2.1e-9, "changes fast"),
         (lambda u, a: u * u - a, 0.0, "singular"),
         (lambda u, a: (u - 1) ** 2 - a, 1 + 1e-7, "multiple root"),
         (lambda u, a: ua.stack([u.sum() - a, 0.1 * u.sum() - 0.1 * a]), np.array([1.0, -1.0]), "not unique"),

@@ -22,7 +22,7 @@ _STARTS, _LENGTHS = np.array([[0], [0], [0.5]]), np.array([[1], [0.5], [0.5]])
 
 def _radau(stages: int) -> tuple[NDArray, NDArray]:
     """The nodes and the matrix of Radau IIA, whose order is `2 * stages - 1`, and which suits stiff problems too."""
-    nodes = (legendre.legroots([0] * (stages - 1) + [-1, 1]) + 1) / 2
+    nodes = (legendre.legroots([0] * (stages - 1) + [-1, 1]).real + 1) / 2
     nodes[-1], powers = 1, np.arange(1, stages + 1)
     return nodes, nodes[:, None] ** powers / powers @ np.linalg.inv(nodes[:, None] ** (powers - 1))
 

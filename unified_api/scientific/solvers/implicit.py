@@ -81,7 +81,7 @@ class Equation:
         if distance:
             direction, pull = step / distance, body.pullback(only(0, body), registry).on_arrays(*parameters)
             (ahead,) = pull(solve(direction, True).astype(x.dtype), (x - step).astype(x.dtype))
-            if not abs(ahead @ direction / (direction @ direction) - 1) < _MOST_CHANGE:
+            if not abs(ahead @ direction / (direction @ direction) - 1) < min(10 * self._rtol + 1e-3, _MOST_CHANGE):
                 raise np.linalg.LinAlgError
         return solve
 

@@ -93,7 +93,7 @@ def _by_sparse_factors(matrix: Any, precision: float) -> Solve:
         raise np.linalg.LinAlgError from None
     # A step of inverse iteration finds the size of the inverse.
     probe = factors.solve(np.cos(np.arange(len(rows)) ** 2.0))
-    _require_regular(np.linalg.norm(factors.solve(probe, "T")) / np.linalg.norm(probe), precision)
+    _require_regular(float(np.linalg.norm(factors.solve(probe, "T")) / np.linalg.norm(probe)), precision)
     return lambda b, transposed: (
         rows * factors.solve(columns * b, "T") if transposed else columns * factors.solve(rows * b)
     )
