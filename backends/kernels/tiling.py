@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import operator
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -46,10 +47,12 @@ def _side(length: int, most: int) -> int:
 
 
 def matrices_at_once() -> int:
-    """NumPy wants one in its core's cache; XLA shares a few among the cores; an accelerator needs all to be filled."""
+    """One for each core that works on them, to stay in its cache. An accelerator needs them all to be filled."""
     if is_on_host():
         return 1
-    return 8 if jax.default_backend() == "cpu" else sys.maxsize
+    if jax.default_backend() != "cpu":
+        return sys.maxsize
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _divisors(sizes: Sequence[int], most: int) -> Shape:
