@@ -35,12 +35,13 @@ def indexing_loop() -> Step:
     return total, (ua.ones((1000, 16)),)
 
 
-def seconds(step: Callable[..., Any], args: tuple[Any, ...], count: int = 50) -> float:
-    start = time.perf_counter()
+def seconds(step: Callable[..., Any], args: tuple[Any, ...], count: int = 50) -> Any:
+    """For each call, by the clock and of the processors."""
+    start = np.array([time.perf_counter(), time.process_time()])
     for _ in range(count):
         result = step(*args)
     result.numpy()
-    return (time.perf_counter() - start) / count
+    return (np.array([time.perf_counter(), time.process_time()]) - start) / count
 
 
 def main() -> None:
@@ -55,7 +56,8 @@ def main() -> None:
             unchecked(*args)
         checked(*args)
         ours, bare = np.min([[seconds(f, args) for f in (checked, unchecked)] for _ in range(15)], axis=0)
-        print(f"{name}: {ours * 1e6:.0f} µs, {ours / bare:.2f} of the time without tests")
+        clock, cpu = ours / bare
+        print(f"{name}: {ours[0] * 1e6:.0f} µs; {clock:.2f} of the time without tests, {cpu:.2f} of the CPU time")
 
 
 if __name__ == "__main__":
