@@ -172,7 +172,8 @@ def _strided_slice_update_on_host(
     def run(x: HostArray, values: HostArray, *starts: HostArray) -> HostArray:
         result = np.array(x, order="C")
         if values.ndim:
-            result[(*index(x.shape, starts), ...)].reshape(shape)[...] = values
+            block: Any = (*index(x.shape, starts), ...)
+            result[block].reshape(shape)[...] = values
         else:
             result[index(x.shape, starts)] = values
         return result

@@ -84,6 +84,7 @@ def functions_that_write_into_a_buffer(x):
     np.matmul(b, a, out=c)
     d.flat[::5] += c
     d[0].fill(x[1])
+    d[2:].flat = x[:3]
     np.copyto(a, x, where=np.arange(4) > 2)
     np.einsum("ii->i", d)[:] *= x
     return np.sum(d * d) + a.sum()

@@ -141,7 +141,7 @@ for _name in arithmetic.UNARY:
 
 
 def attribute(x: Any, name: str) -> Any:
-    kind = type(x)
+    kind: Any = type(x)
     if kind is ModuleType or kind in _CONTAINERS:
         return getattr(x, name)
     if kind in _STAND_INS and name in ("__class__", "__array_namespace__"):

@@ -28,6 +28,7 @@ from unified_api.ops.ndarray import arithmetic, layouts
 from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, reshaped, run
 from unified_api.ops.ndarray.layouts import Layout
+from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live
 from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WideScalar, box
 
@@ -239,6 +240,15 @@ class Array(NumPyStandIn):
     def _part(self, *, is_real: bool) -> Array:
         buffer = ComplexPart(self._buffer or self._own(Buffer(self._value)), is_real=is_real)
         return view_of(buffer, self._layout, self._is_writeable)
+
+    @property
+    def flat(self) -> Flat:
+        """Through a view where there is one, so that a write costs what it writes."""
+        return Flat(self.viewed(np.ravel) if self.flags.c_contiguous else self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[:] = np.resize(arithmetic.operand(value), self.size)
 
     @property
     def base(self) -> Array | None:

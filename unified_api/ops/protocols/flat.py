@@ -25,9 +25,12 @@ class Flat:
         return iter(self._tensor.ravel())
 
     def __getitem__(self, key: Any, /) -> Tensor:
-        return self._tensor.flatten()[key]
+        return self._tensor.ravel()[key].copy()
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        if self._tensor.ndim == 1:
+            self._tensor[key] = value
+            return
         elements = self._tensor.flatten()
         elements[key] = value
         self._tensor[...] = elements.reshape(self._tensor.shape)
