@@ -59,6 +59,9 @@ def merged_rows(places: HostArray, rows: HostArray, limit: int) -> tuple[HostArr
 def addition_of_rows(target: HostArray, places: HostArray, rows: HostArray, *, is_zero: bool = False) -> arrays.Write:
     """Prepares to add rows to those of a contiguous matrix, at places that are in range and not negative."""
     length = target.shape[1]
+    if length >= _SHORT_ROW and np.count_nonzero(places[1:] > places[:-1]) == len(places) - 1:
+        # As those of a mask, the places ascend, so none repeats.
+        return arrays.assignment(target, places, rows if is_zero else target.take(places, 0) + rows)
     if length >= _SHORT_ROW and rows.size > _FEW_ELEMENTS:
         places, sums = merged_rows(places, np.ascontiguousarray(rows), len(target))
         return arrays.assignment(target, places, sums if is_zero else target.take(places, 0) + sums)

@@ -144,11 +144,19 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*[np.s_[:]] * axis, part)
 
 
-def split(x: HostArray, sizes: Sequence[int], axis: int = 0) -> tuple[HostArray, ...]:
-    if sum(sizes) != x.shape[axis] or any(size < 0 for size in sizes):
-        raise ValueError("the sizes must add up to that of the axis")
-    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple([arrays.detached(x[along(axis % x.ndim, np.s_[start:stop])], x) for start, stop in ends])
+def splitting(sizes: Sequence[int], axis: int) -> Callable[[HostArray], Sequence[HostArray]]:
+    """`split` for these sizes, along an axis counted from the front."""
+    ends = list(itertools.accumulate(sizes, initial=0))
+    parts, smallest = [along(axis, np.s_[a:b]) for a, b in itertools.pairwise(ends)], sorted(sizes)[0]
+
+    def run(x: HostArray) -> Sequence[HostArray]:
+        if x.shape[axis] != ends[-1] or smallest < 0:
+            raise ValueError("the sizes must add up to that of the axis")
+        if x.size and arrays.is_sliver(x.size // ends[-1] * smallest, x):
+            return tuple([arrays.detached(x[part], x) for part in parts])
+        return tuple([x[part] for part in parts])
+
+    return run
 
 
 def slice(x: HostArray, starts: Sequence[int], stops: Sequence[int], strides: Sequence[int] | None = None) -> HostArray:

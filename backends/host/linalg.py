@@ -15,8 +15,8 @@ from unified_api.core import dtypes
 from unified_api.core.dtypes import DType
 from unified_api.core.spec import Shape
 
-# Beyond this size, a general solver wastes more on a triangular matrix than importing SciPy's takes.
-_SMALL_TRIANGLE = 256
+# Up to this size, NumPy's general solver will do for a triangle. It takes a whole batch, and needs no import of SciPy.
+_SMALL_TRIANGLE = 48
 
 
 def _each_matrix(
@@ -34,10 +34,10 @@ def _each_matrix(
     return results
 
 
-def _lapack(name: str, x: HostArray, **options: Any) -> Sequence[HostArray]:
+def _lapack(name: str, x: HostArray, *others: HostArray, **options: Any) -> Sequence[HostArray]:
     from scipy.linalg import get_lapack_funcs
 
-    *results, failure = get_lapack_funcs(name, dtype=x.dtype)(x, **options)
+    *results, failure = get_lapack_funcs(name, dtype=x.dtype)(x, *others, **options)
     if failure:
         raise np.linalg.LinAlgError(name)
     return tuple(results)
@@ -74,10 +74,8 @@ def triangular_solve(
     if transpose_a:
         a, lower = a.mT, not lower
     if a.shape[-1] > _SMALL_TRIANGLE:
-        from scipy.linalg import solve_triangular
-
-        options = {"lower": lower, "unit_diagonal": unit_diagonal, "check_finite": False}
-        return _each_matrix(lambda a, b: [solve_triangular(a, b, **options)], [(b.shape[-2:], b.dtype)], a, b)[0]
+        options = {"lower": lower, "unitdiag": unit_diagonal}
+        return _each_matrix(lambda a, b: _lapack("trtrs", a, b, **options), [(b.shape[-2:], b.dtype)], a, b)[0]
     # An upper triangle needs no pivoting, so the general solver only substitutes. A lower one, reversed, is upper.
     order = slice(None, None, -1 if lower else 1)
     upper = np.triu(a[..., order, order], int(unit_diagonal))

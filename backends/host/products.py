@@ -13,6 +13,8 @@ from unified_api.backends.host.arrays import SMALL, HostArray, widened
 from unified_api.core.spec import Shape
 
 _BLAS = ThreadpoolController().select(user_api="blas").lib_controllers
+# In multiplications. OpenBLAS does not share so little.
+_WORK_OF_ONE_THREAD = 1 << 18
 # About a millisecond.
 _WORK_TO_SHARE = 1 << 25
 # The axes to contract, then those of the batch; each for the left side and for the right.
@@ -39,6 +41,8 @@ def _on_one_thread(a: HostArray, b: HostArray) -> HostArray:
 
 def matmul(a: HostArray, b: HostArray) -> HostArray:
     """`a @ b`. NumPy would multiply a batch by one matrix an item at a time, and outer products without BLAS."""
+    if a.ndim == 2 == b.ndim and a.size > 1 < b.size and len(a) * b.size <= _WORK_OF_ONE_THREAD:
+        return a.dot(b)
     if a.ndim > 1 and b.ndim > 1 and a.shape[-1] == 1 == b.shape[-2]:
         return a * b
     if b.ndim <= 2 < a.ndim:

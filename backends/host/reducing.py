@@ -18,7 +18,7 @@ Axis: TypeAlias = int | tuple[int, ...] | None
 
 # The most terms that are added one after another. Longer sums go in blocks, so that rounding does not pile up.
 _BLOCK = 1024
-_ONES = {dtype: np.ones(_BLOCK, dtype) for dtype in (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)}
+ONES = {dtype: np.ones(_BLOCK, dtype) for dtype in (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)}
 # Up to this length, rows are better turned into columns before they are reduced.
 _SHORT_ROW = 48
 # `np.sum` without its Python.
@@ -40,13 +40,13 @@ def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 def row_sums(rows: HostArray) -> HostArray:
     """The sum of each row of a matrix of 32-bit or 64-bit floats."""
     length = rows.shape[1]
-    return rows.dot(_ONES[rows.dtype][:length]) if 1 < length <= _BLOCK else np.add.reduce(rows, 1)
+    return rows.dot(ONES[rows.dtype][:length]) if 1 < length <= _BLOCK else np.add.reduce(rows, 1)
 
 
 def _column_sums(x: HostArray) -> HostArray:
     """Sums the middle one of three axes."""
     before, count, after = x.shape
-    ones = _ONES[x.dtype]
+    ones = ONES[x.dtype]
     if count <= _BLOCK:
         return ones[:count].dot(x[0]) if before == 1 else ones[:count] @ x
     whole = count - count % _BLOCK
@@ -57,7 +57,7 @@ def _column_sums(x: HostArray) -> HostArray:
 def total(x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     """The sum, in the dtype of `x`."""
     axes, shape = axes_of(axis, x.ndim), x.shape
-    if x.size < SMALL or x.dtype not in _ONES or not axes:
+    if x.size < SMALL or x.dtype not in ONES or not axes:
         return add_up(x, axes, x.dtype, keepdims=keepdims)
     # Each run of neighbouring axes is one product with a vector of ones.
     start, stop = axes[0], axes[0] + 1

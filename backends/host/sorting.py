@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from unified_api.backends.host.arrays import BITS_OF_SIZE, SMALL, HostArray, widened
 from unified_api.core import dtypes
-
-_FEW_OF_MANY = 16
 
 
 def argsort(x: HostArray, axis: int = -1, *, descending: bool = False) -> HostArray:
@@ -33,19 +33,20 @@ def _in_total_order(x: HostArray) -> HostArray:
     if not dtypes.is_inexact(x.dtype):
         return x
     bits = x.view(BITS_OF_SIZE[x.dtype.itemsize])
-    return bits ^ ((bits >> (8 * x.dtype.itemsize - 1)) & np.iinfo(bits.dtype).max)
+    return bits ^ ((bits >> (8 * x.dtype.itemsize - 1)) & ((1 << 8 * x.dtype.itemsize - 1) - 1))
 
 
 def top_k(x: HostArray, k: int, axis: int = -1) -> tuple[HostArray, HostArray]:
     """The largest first, and of equal ones the earlier."""
     if not 0 <= k <= x.shape[axis]:
         raise ValueError("k must be from 0 to the size of the axis")
-    if 0 < k * _FEW_OF_MANY <= x.shape[axis] == x.size and x.size >= SMALL and not np.isnan(x).any():
-        # Each of k blocks has an element as large as the least of their maxima, so nothing smaller can be among them.
-        flat = x.reshape(-1)
-        (places,) = (flat >= flat[: x.size - x.size % k].reshape(k, -1).max(1).min()).nonzero()
-        order = places[_order_of_largest(flat[places], k)].reshape([k if size > 1 else 1 for size in x.shape])
-        return flat[order], order.astype(np.int32)
+    if k and x.ndim == 1 and x.size >= SMALL // 4 and x.dtype.kind == "f":
+        # Only those as large as the k-th largest need sorting. If there is a NaN, it is among the last k.
+        largest = np.partition(x, x.size - k)[-k:]
+        if not math.isnan(largest.item(largest.argmax())):
+            (places,) = (x >= largest[0]).nonzero()
+            order = places[_order_of_largest(x[places], k)]
+            return x[order], order.astype(np.int32)
     order = _order_of_largest(x.swapaxes(axis, -1), k).swapaxes(axis, -1)
     return x[order] if x.ndim == 1 else np.take_along_axis(x, order, axis), order.astype(np.int32)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 from unified_api.backends.host.arrays import SMALL, HostArray, in_chunks, lies_within, select
 from unified_api.core import dtypes
@@ -112,21 +113,23 @@ def erf_inv(x: HostArray) -> HostArray:
     return (ratio * flat).reshape(x.shape)
 
 
-# NumPy vectorises these three only for processors with AVX-512, but `exp`, `log` and `tanh` for all.
+# NumPy vectorises `expm1`, `log1p` and `cosh` only for processors with AVX-512, but `exp`, `log` and `tanh` for all.
+_LOOPS = opt_func_info("^log1p$", "float32").get("log1p", {}).values()
+IS_ALL_VECTORISED = any(not loop["current"].startswith("baseline") for loop in _LOOPS)
 
 
-def _is_long_float32(x: HostArray) -> bool:
-    return bool(x.size >= SMALL and x.dtype == dtypes.float32)
+def _is_slow(x: HostArray) -> bool:
+    return bool(not IS_ALL_VECTORISED and x.size >= SMALL and x.dtype == dtypes.float32)
 
 
 @in_chunks
 def expm1(x: HostArray) -> HostArray:
-    return np.tanh(0.5 * x) * (np.exp(x) + 1) if _is_long_float32(x) else np.expm1(x)
+    return np.tanh(0.5 * x) * (np.exp(x) + 1) if _is_slow(x) else np.expm1(x)
 
 
 @in_chunks
 def log1p(x: HostArray) -> HostArray:
-    if not (_is_long_float32(x) and lies_within(x, 2.0**-24 - 1, 1e38)):
+    if not (_is_slow(x) and lies_within(x, 2.0**-24 - 1, 1e38)):
         return np.log1p(x)
     # The second term makes up for the rounding of the sum.
     whole = 1 + x
@@ -134,9 +137,15 @@ def log1p(x: HostArray) -> HostArray:
 
 
 def logaddexp(x: HostArray, y: HostArray) -> HostArray:
-    if not (_is_long_float32(x) or _is_long_float32(y)):
+    """NumPy's own is never vectorised."""
+    if max(x.size, y.size) < SMALL // 8 or x.dtype != dtypes.float32:
         return np.logaddexp(x, y)
-    return np.maximum(x, y) + log1p(np.exp(np.fmin(-np.abs(x - y), 0)))
+    larger, gap = np.maximum(x, y), np.minimum(x, y)
+    gap -= larger
+    result = log1p(np.exp(gap, gap))
+    result += larger
+    # Two equal infinities have given NaN.
+    return np.logaddexp(x, y) if math.isnan(result.item(result.argmax())) else result
 
 
 def lgamma(x: HostArray) -> HostArray:

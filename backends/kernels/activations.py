@@ -141,7 +141,7 @@ def _gelu_on_host(features: Spec, *, approximate: bool = True) -> HostFunction |
     return _approximate_gelu if approximate else _exact_gelu if features.dtype is dtypes.float32 else None
 
 
-@host_version("GeluGrad")
+@host_version("GeluGrad", any_size=True)
 def _gelu_grad_on_host(gradients: Spec, features: Spec, *, approximate: bool = True) -> HostFunction | None:
     if gradients is not features or not _gelu_on_host(features, approximate=approximate):
         return None

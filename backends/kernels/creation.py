@@ -52,3 +52,10 @@ def size_of(x: Array, *, out_type: Any = dtypes.int32) -> Array:
 def diagonal_numbers(*, shape: tuple[int, int]) -> Array:
     """For each element of a matrix, how far above the main diagonal it lies."""
     return lax.broadcasted_iota(dtypes.int32, shape, 1) - lax.broadcasted_iota(dtypes.int32, shape, 0)
+
+
+@host_version("DiagonalNumbers")
+def _diagonal_numbers_on_host(*, shape: tuple[int, int]) -> HostFunction:
+    """Each row is a window of one vector, so this takes no more memory than that."""
+    rows, columns = shape
+    return lambda: np.ndarray(shape, np.int32, np.arange(-rows, columns + 1, dtype=np.int32), 4 * rows, (-4, 4))

@@ -105,7 +105,7 @@ def add_n(first: Array, *others: Array) -> Array:
     return sum(map(widened, others), widened(first)).astype(first.dtype)
 
 
-@host_version("AddN")
+@host_version("AddN", any_size=True)
 def _add_n_on_host(first: Spec, *others: Spec) -> HostFunction | None:
     def add_all(a: HostArray, b: HostArray, *rest: HostArray) -> HostArray:
         total = a + b
@@ -186,6 +186,23 @@ binary("FloorMod", _remainder, **_DIVIDING)
 binary("DivNoNan", _divide_no_nan)
 
 
+def _dividing_on_host(ufunc: np.ufunc, of_floats: Callable[..., Array], x: Spec, y: Spec) -> HostFunction | None:
+    def of_integers(x: HostArray, y: HostArray) -> HostArray:
+        if np.count_nonzero(y) < y.size:
+            raise ZeroDivisionError
+        return ufunc(x, y)
+
+    if x.dtype is not y.dtype or x.dtype not in REALS:
+        return None
+    return on_numpy(of_floats) if x.is_inexact else of_integers
+
+
+host_version("FloorDiv", any_size=True, checks=True)(
+    functools.partial(_dividing_on_host, np.floor_divide, _floor_divide)
+)
+host_version("FloorMod", any_size=True, checks=True)(functools.partial(_dividing_on_host, np.remainder, _remainder))
+
+
 def _negated_product_over(a: Array, b: Array, c: Array) -> Array:
     # A large factor times a small one is safe. Two of a kind are kept apart by the division.
     divides_first = (xp.abs(a) > 1) == (xp.abs(b) > 1)
@@ -201,7 +218,7 @@ def div_grad(a: Array, b: Array, c: Array) -> Array:
 @host_version("DivGrad", any_size=True)
 def _div_grad_on_host(a: Spec, b: Spec, c: Spec) -> HostFunction | None:
     def in_float64(a: HostArray, b: HostArray, c: HostArray) -> HostArray:
-        return (a.astype(np.float64) * b / -c).astype(np.float32)
+        return (np.multiply(a, b, dtype=np.float64) / -c).astype(np.float32)
 
     return in_float64 if a.dtype is b.dtype is c.dtype is dtypes.float32 else None
 

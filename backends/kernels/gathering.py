@@ -247,21 +247,29 @@ class _HostPlaces:
         return indexing.addition_of_rows(target.reshape(-1, rows.shape[1]), places.reshape(-1), rows, is_zero=is_zero)
 
 
-@host_version("GatherNd", any_size=True)
+@host_version("GatherNd", any_size=True, checks=True)
 def _gather_on_host(x: Spec, *indices: Spec, addressing: Addressing) -> HostFunction | None:
-    places = _HostPlaces(x.shape, indices, addressing)
-    is_along_one_axis = places.axes == (places.first,)
+    places, first = _HostPlaces(x.shape, indices, addressing), addressing.first
 
-    def run(x: HostArray, *indices: HostArray) -> HostArray:
+    def by_numpy(x: HostArray, *indices: HostArray) -> HostArray:
+        return x.transpose(places.order)[(*places.before, *map(np.asarray, indices))]
+
+    def along_one_axis(x: HostArray, index: HostArray) -> HostArray:
+        # `take` is the quicker, but it would copy all of an array that is not contiguous.
+        return x.take(index, first) if x.flags.c_contiguous else by_numpy(x, index)
+
+    def with_columns(x: HostArray, *indices: HostArray) -> HostArray:
         columns = places.columns(x.shape, indices)
         if columns is None:
-            return on_numpy(gather, addressing=addressing)(x, *indices)
-        # `take` is the quicker, but it would copy all of an array that is not contiguous.
-        if is_along_one_axis and x.flags.c_contiguous:
-            return x.take(columns[0], places.first)
-        return x.transpose(places.order)[(*places.before, *map(np.asarray, columns))]
+            raise IndexError
+        return pick(x, *columns)
 
-    return run if places.is_plain and x.dtype in EVERY_DTYPE else None
+    pick: HostFunction = along_one_axis if places.axes == (first,) else by_numpy
+    if not (places.is_plain and x.dtype in EVERY_DTYPE):
+        return None
+    # NumPy's own check counts from either end, wraps a huge uint64 around, and overlooks what meets an empty index.
+    suffices = addressing.bounds is not Bounds.FROM_THE_FRONT and not addressing.is_aligned
+    return pick if suffices and all(i.size and i.dtype is not dtypes.uint64 for i in indices) else with_columns
 
 
 @host_version("ScatterNd", any_size=True)
@@ -283,7 +291,7 @@ def _scatter_into_zeros_on_host(
     return run if places.is_plain and values.dtype in _ADDED_DIRECTLY else None
 
 
-@in_place_version("TensorScatterAdd")
+@in_place_version("TensorScatterAdd", any_size=True)
 def _scatter_add_into(x: Spec, values: Spec, *indices: Spec, addressing: Addressing) -> HostFunction | None:
     places = _HostPlaces(x.shape, indices, addressing)
 
@@ -300,7 +308,7 @@ def _scatter_add_into(x: Spec, values: Spec, *indices: Spec, addressing: Address
     return prepare if places.is_plain and x.dtype is values.dtype and x.dtype in _ADDED_DIRECTLY else None
 
 
-@in_place_version("TensorScatterUpdate")
+@in_place_version("TensorScatterUpdate", any_size=True)
 def _scatter_update_into(x: Spec, values: Spec, *indices: Spec, addressing: Addressing) -> HostFunction | None:
     places = _HostPlaces(x.shape, indices, addressing)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unified_api.backends.host.lax import splitting
 from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
@@ -17,7 +18,12 @@ from unified_api.backends.kernels.table import (
 )
 from unified_api.core.spec import Spec
 
-kernel("Split")(lambda x, *, sizes, axis: lax.split(x, sizes, axis))
+kernel("Split", portable=False, slowness=1)(lambda x, *, sizes, axis: lax.split(x, sizes, axis))
+
+
+@host_version("Split", any_size=True)
+def _split_on_host(x: Spec, *, sizes: Sequence[int], axis: int) -> HostFunction | None:
+    return splitting(sizes, range(x.ndim)[axis]) if x.dtype in EVERY_DTYPE else None
 
 
 @kernel("Pack")

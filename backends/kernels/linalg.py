@@ -96,7 +96,7 @@ def solve(a: Array, b: Array, *, adjoint: bool = False) -> Array:
     return _solved(xp.linalg.solve, hermitian_transpose(a) if adjoint else a, b)
 
 
-@host_version("MatrixSolve")
+@host_version("MatrixSolve", any_size=True)
 def _solve_on_host(a: Spec, b: Spec, *, adjoint: bool = False) -> HostFunction | None:
     if a.dtype is not b.dtype or a.dtype not in FLOATS or not 2 <= a.ndim == b.ndim or a.shape[:-1] != b.shape[:-1]:
         return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.host import arrays
+from unified_api.backends.host import arrays, reducing
 from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.table import (
     EVERY_DTYPE,
@@ -57,9 +57,11 @@ def _reshape_on_host(x: Spec, *, shape: Shape) -> HostFunction | None:
 
 @host_version("ExpandDims", any_size=True)
 def _expand_dims_on_host(x: Spec, *, axis: Any) -> HostFunction | None:
-    if type(axis) is not int or not -x.ndim - 1 <= axis <= x.ndim:
+    if not isinstance(axis, int | tuple):
         return None
-    index = (*[slice(None)] * (axis % (x.ndim + 1)), None)
+    rank = x.ndim + (len(axis) if isinstance(axis, tuple) else 1)
+    new = reducing.axes_of(axis, rank)
+    index = (*[None if at in new else slice(None) for at in range(rank)], ...)
     return operator.itemgetter(index) if x.dtype in EVERY_DTYPE else None
 
 

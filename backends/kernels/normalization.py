@@ -89,7 +89,7 @@ def _is_plain(x: Spec, epsilon: Spec, axis: tuple[int, ...], *others: Spec) -> b
     return is_float and x.size > 1 and not epsilon.ndim and epsilon.dtype in FLOATS and min(axis, default=-1) >= 0
 
 
-@host_version("Normalize")
+@host_version("Normalize", any_size=True)
 def _normalize_on_host(
     x: Spec, scale: Spec, bias: Spec, epsilon: Spec, *, axis: tuple[int, ...], center: bool
 ) -> HostFunction | None:
@@ -107,7 +107,7 @@ def _normalize_on_host(
     return run if _is_plain(x, epsilon, axis, scale, bias) else None
 
 
-@host_version("NormalizeGrad")
+@host_version("NormalizeGrad", any_size=True)
 def _normalize_grad_on_host(
     gradients: Spec, x: Spec, scale: Spec, epsilon: Spec, *, axis: tuple[int, ...], center: bool
 ) -> HostFunction | None:

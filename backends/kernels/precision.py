@@ -29,4 +29,4 @@ def taking_precision(kernel: Kernel) -> Kernel:
 
     parts = {name: part for name, part in vars(kernel).items() if callable(part) and name not in ("portable", "host")}
     changes: dict[str, Any] = {name: wrapped(part) for name, part in parts.items()}
-    return dataclasses.replace(kernel, **changes, portable=None, host=on_host)
+    return dataclasses.replace(kernel, **changes, portable=None, host=on_host, host_checks=False)

@@ -73,8 +73,6 @@ def _batch_matmul_on_host(
     # `dot` is the quicker to call. It clears its result first, and takes one element for a scalar, hiding 0 * NaN.
     is_tiny = min(a.size, b.size) > 1 and 0 < a.ndim <= 2 and 0 < b.ndim <= 2 and products.is_tiny(a.size, b.size)
     product: HostFunction = np.ndarray.dot if is_tiny else products.matmul
-    if min(a.ndim, b.ndim) > 1 and a.shape[-2 if transpose_a else -1] == 1 == b.shape[-1 if transpose_b else -2]:
-        product = product if sum_batch else np.multiply
     if sum_batch:
         if a.ndim == 0 or b.ndim == 0 or not transpose_a or transpose_b:
             return None

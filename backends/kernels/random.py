@@ -52,7 +52,7 @@ def next_state(state: Array) -> Array:
     return random.key_data(_key(state, _FOR_NEXT_STATE))
 
 
-@host_version("NextRandomState")
+@host_version("NextRandomState", any_size=True)
 def _next_state_on_host(state: Spec) -> HostFunction:
     return lambda state: host_random.key_data(host_random.fold_in(host_random.wrap_key_data(state), _FOR_NEXT_STATE))
 
@@ -147,7 +147,7 @@ def categorical(
     return xp.moveaxis(lax.top_k(noisy, draws)[1], -1, 0).reshape(shape).astype(dtype)
 
 
-@host_version("StatelessMultinomial")
+@host_version("StatelessMultinomial", any_size=True)
 def _categorical_on_host(
     state: Spec, logits: Spec, *, axis: int, shape: Shape | None, replace: bool, mode: str, dtype: DType
 ) -> HostFunction | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -107,8 +108,13 @@ def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> Host
     if x.dtype not in FLOATS:
         return None
     axes = reducing.axes_of(axis, x.ndim)
-    if x.size < arrays.SMALL:
-        return lambda x: reducing.add_up(x, axes, keepdims=keep_dims)
+    if x.ndim == 2 and len(axes) == 1 and 1 < x.shape[axes[0]] < arrays.SMALL:
+        ones = reducing.ONES[x.dtype]
+        total = (lambda x: x.dot(ones[: x.shape[1]])) if axes[0] else lambda x: ones[: len(x)].dot(x)
+        kept = (slice(None), None) if axes[0] else None
+        return (lambda x: total(x)[kept]) if keep_dims else total
+    if x.size < arrays.SMALL or (len(axes) == x.ndim and x.size < 8 * arrays.SMALL):
+        return lambda x: reducing.add_up(x, axes, None, None, keep_dims)
     return lambda x: reducing.total(x, axes, keep_dims)
 
 
@@ -157,7 +163,7 @@ def winners(x: Array, *, axis: Axis, keep_dims: bool, largest: bool) -> tuple[Ar
     return wins, xp.sum(wins, axis, dtypes.accumulator_of(x.dtype), keepdims=keep_dims)
 
 
-def _position(op_type: str, function: Callable[..., Array]) -> None:
+def _position(op_type: str, function: Callable[..., Array], method: str) -> None:
     @kernel(op_type)
     def run(x: Array, *, axis: int | None = None, keep_dims: bool = False, output_type: Any = dtypes.int32) -> Array:
         _require_candidates(x, axis)
@@ -166,9 +172,16 @@ def _position(op_type: str, function: Callable[..., Array]) -> None:
         index = function(x, range(x.ndim)[axis], output_type)
         return xp.expand_dims(index, axis) if keep_dims else index
 
+    @host_version(op_type, any_size=True)
+    def on_host(
+        x: Spec, *, axis: int | None = None, keep_dims: bool = False, output_type: Any = dtypes.int32
+    ) -> HostFunction | None:
+        find = operator.methodcaller(method, axis, keepdims=keep_dims)
+        return (lambda x: find(x).astype(output_type)) if x.dtype in FLOATS and x.size and x.ndim else None
 
-_position("ArgMax", lax.argmax)
-_position("ArgMin", lax.argmin)
+
+_position("ArgMax", lax.argmax, "argmax")
+_position("ArgMin", lax.argmin, "argmin")
 
 
 @kernel("Shift")

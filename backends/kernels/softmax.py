@@ -12,7 +12,7 @@ import numpy as np
 
 from unified_api.backends.host import arrays, reducing
 from unified_api.backends.host.arrays import HostArray
-from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
+from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.requirements import Requirement, in_range, size_along
 from unified_api.backends.kernels.table import (
     FLOATS,
@@ -176,7 +176,7 @@ def _softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = False
     return run if logits.dtype in FLOATS and logits.size > 1 else None
 
 
-@host_version("SoftmaxGrad")
+@host_version("SoftmaxGrad", any_size=True)
 def _softmax_grad_on_host(gradients: Spec, softmax: Spec, *, axis: Axis = -1) -> HostFunction | None:
     def run(g: HostArray, y: HostArray) -> HostArray:
         centered = g - reducing.total_of_products(g, y, axis)
@@ -212,7 +212,7 @@ def _log_softmax_on_host(logits: Spec, *, axis: Axis = -1, allow_empty: bool = F
     return of_vector if logits.ndim == 1 else of_rows
 
 
-@host_version("LogSoftmaxGrad")
+@host_version("LogSoftmaxGrad", any_size=True)
 def _log_softmax_grad_on_host(gradients: Spec, log_softmax: Spec, *, axis: Axis = -1) -> HostFunction | None:
     # The result adds up to zero, so that of a likely class follows from the others' without cancellation.
 
@@ -238,13 +238,23 @@ def _log_softmax_grad_on_host(gradients: Spec, log_softmax: Spec, *, axis: Axis 
     return of_vector if gradients.ndim == 1 else of_rows
 
 
-@host_version("SparseSoftmaxCrossEntropyWithLogits")
+@host_version("SparseSoftmaxCrossEntropyWithLogits", any_size=True, checks=True)
 def _sparse_cross_entropy_on_host(features: Spec, labels: Spec) -> HostFunction | None:
-    def run(features: HostArray, labels: HostArray) -> tuple[HostArray, HostArray]:
+    def of_one_row(features: HostArray, labels: HostArray) -> tuple[HostArray, HostArray]:
+        label, weights = labels.item(), features - features.item(features.argmax())
+        if label < 0 or label >= features.size or not math.isfinite(own := weights.item(label)):
+            return of_rows(features, labels)
+        row = np.exp(weights, weights).reshape(-1)
+        row[label] = 0
+        others = float(reducing.add_up(row))
+        row[label] = -others
+        row /= others + math.exp(own)
+        return np.array(math.log1p(others + math.expm1(own)) - own, row.dtype, ndmin=labels.ndim), weights
+
+    def of_rows(features: HostArray, labels: HostArray) -> tuple[HostArray, HostArray]:
         classes, wide = features.shape[-1], labels.astype(np.intp)[..., None]
-        if not arrays.lies_within(wide, 0, classes - 1):
-            results: tuple[HostArray, HostArray] = on_numpy(sparse_cross_entropy)(features, labels)
-            return results
+        if labels.shape != features.shape[:-1] or not arrays.lies_within(wide, 0, classes - 1):
+            raise IndexError
         places = _places_of(wide, classes)
         weights = np.subtract(features, reducing.reduced(np.maximum, features, -1, True), order="C")
         own = weights.take(places)
@@ -255,4 +265,6 @@ def _sparse_cross_entropy_on_host(features: Spec, labels: Spec) -> HostFunction 
         return (np.log1p(others + np.expm1(own)) - own)[..., 0], weights
 
     fits = features.ndim and labels.shape == features.shape[:-1] and dtypes.is_integer(labels.dtype)
-    return run if fits and _is_along_rows(features, -1) else None
+    if not (fits and _is_along_rows(features, -1)):
+        return None
+    return of_one_row if labels.size == 1 else of_rows

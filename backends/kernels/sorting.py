@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from unified_api.backends.host import sorting
 from unified_api.backends.kernels.namespaces import lax, xp
 from unified_api.backends.kernels.reductions import require_ordered
-from unified_api.backends.kernels.table import Array, kernel, require_same_dtype
+from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel, require_same_dtype
 from unified_api.core import dtypes
+from unified_api.core.spec import Spec
 
 # Up to this many candidates, comparing with each is quicker than sorting them.
 _FEW_CANDIDATES = 32
@@ -30,6 +33,12 @@ def top_k(x: Array, *, k: int, axis: int = -1, index_type: Any = dtypes.int32) -
     require_ordered(x)
     values, indices = lax.top_k(xp.moveaxis(x, axis, -1), k)
     return xp.moveaxis(values, -1, axis), xp.moveaxis(indices, -1, axis).astype(index_type)
+
+
+@host_version("TopKV2", any_size=True)
+def _top_k_on_host(x: Spec, *, k: int, axis: int = -1, index_type: Any = dtypes.int32) -> HostFunction | None:
+    is_plain = x.dtype in FLOATS and index_type == dtypes.int32
+    return functools.partial(sorting.top_k, k=k, axis=axis) if is_plain else None
 
 
 @kernel("SearchSorted")

@@ -61,6 +61,8 @@ class Kernel:
     host: HostVersion | None = None
     # Whether the function that `host` gives serves all inputs of the same families, because it keeps no size of theirs.
     any_size: bool = False
+    # Whether that function raises IndexError or ZeroDivisionError wherever `check` raises, and so can stand for it.
+    host_checks: bool = False
     # Whether the result has the shape that the inputs broadcast to, and a dtype that depends on theirs alone.
     is_elementwise: bool = False
     # `in_place(*specs, **attrs)`: the same, but its function only prepares to write the result into the first input,
@@ -79,7 +81,7 @@ class Kernel:
         Shapes and dtypes are exactly those of `function`. What that rejects, this or its result rejects too.
         """
         if self.host is not None and (found := self.host(*specs, **attrs)) is not None:
-            return found
+            return functools.partial(self._despite_bad_values, found, attrs) if self.host_checks else found
         for spec in specs:
             if spec.dtype not in EVERY_DTYPE:
                 return None
@@ -88,6 +90,14 @@ class Kernel:
         if self.forwards or self.has_effects or (self.infer and not self.is_foreign):
             return None
         return backend.jax_on_host(lambda *arrays: self.function(*arrays, **attrs), specs, needs_64_bits(specs, attrs))
+
+    def _despite_bad_values(self, function: HostFunction, attrs: Mapping[str, Any], *arrays: Any) -> Any:
+        """In a graph no check stops the op, and the kernel marks what a bad value spoils."""
+        try:
+            return function(*arrays)
+        except (IndexError, ZeroDivisionError):
+            assert self.portable is not None
+            return on_numpy(self.portable, **attrs)(*arrays)
 
 
 def needs_64_bits(specs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
@@ -130,12 +140,12 @@ def _with_standard_promotion(function: Callable[..., Any]) -> Callable[..., Any]
     return run
 
 
-def host_version(op_type: str, *, any_size: bool = False) -> Callable[[_Function], _Function]:
+def host_version(op_type: str, *, any_size: bool = False, checks: bool = False) -> Callable[[_Function], _Function]:
     """Gives the op's kernel a version for the host alone: see `Kernel.host`. What it declines runs as before."""
 
     def register(version: _Function) -> _Function:
         KERNELS[op_type] = dataclasses.replace(
-            KERNELS[op_type], host=version, any_size=any_size or type(version) is Directly
+            KERNELS[op_type], host=version, any_size=any_size or type(version) is Directly, host_checks=checks
         )
         return version
 

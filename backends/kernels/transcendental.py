@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.host import special
+from unified_api.backends.host.arrays import SMALL, HostArray
 from unified_api.backends.kernels.elementwise import floating_unary, in_float32_at_least, real_binary
-from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
 from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel
 from unified_api.core import dtypes
 from unified_api.core.spec import Spec
@@ -67,12 +68,28 @@ def tanh_slope(x: Array, g: Array, *, scale: float = 1.0) -> Array:
 
 @host_version("TanhSlope", any_size=True)
 def _tanh_slope_on_host(x: Spec, g: Spec, *, scale: float = 1.0) -> HostFunction | None:
-    def run(x: HostArray, g: HostArray) -> HostArray:
-        # NumPy's cosh is not vectorised everywhere, and its exp is.
-        growth = np.exp(x if scale == 1 else x * scale)
+    def by_cosh(x: HostArray, g: HostArray) -> HostArray:
+        ratio = factor / np.cosh(x if scale == 1 else x * factor)
+        ratio *= ratio
+        return g * ratio
+
+    def by_exp(x: HostArray, g: HostArray) -> HostArray:
+        growth = np.exp(x if scale == 1 else x * factor)
         growth += 1 / growth
         ratio = (2 * scale) / growth
         ratio *= ratio
         return g * ratio
 
-    return run if x.dtype is g.dtype and x.dtype in FLOATS else None
+    if x.dtype is not g.dtype or x.dtype not in FLOATS:
+        return None
+    factor = np.array(scale, x.dtype)
+    return by_cosh if special.IS_ALL_VECTORISED or x.size < SMALL // 8 else by_exp
+
+
+@host_version("LogAddExpSlope", any_size=True)
+def _log_add_exp_slope_on_host(x: Spec, y: Spec) -> HostFunction | None:
+    def run(x: HostArray, y: HostArray) -> HostArray:
+        share = np.reciprocal(np.exp(y - x) + 1)
+        return on_numpy(_log_add_exp_slope)(x, y) if math.isnan(share.item(share.argmax())) else share
+
+    return run if x.dtype is y.dtype and x.dtype in FLOATS and x.size and y.size else None

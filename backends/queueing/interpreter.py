@@ -156,6 +156,8 @@ def _find(op: Op, specs: Sequence[Spec]) -> tuple[HostFunction | None, Any, bool
         kernel = taking_precision(kernel)
     look_up = partial(kernel.on_host, *specs, **op.attrs)
     try:
+        if kernel.host_checks and kernel.host and (function := kernel.host(*specs, **op.attrs)):
+            return function, None, any_size
         return look_up(), kernel.check if kernel.check and kernel.checked(*specs, **op.attrs) else None, any_size
     except Exception as error:
         if not fails_again(error, look_up, ()):

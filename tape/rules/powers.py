@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from unified_api.core import dtypes
+from unified_api.core.handle import Literal
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply, widened
 from unified_api.ops.creation import zeros_like
@@ -48,6 +50,8 @@ def power(op: ForwardOperation) -> Backward:
 
     # For y <= 0, `x ** (y - 1)` can overflow where the gradient does not, so it is taken as `x ** y / x`.
     def fraction() -> list[Tensor]:
+        if type(y.handle) is Literal and y.dtype in (dtypes.float32, dtypes.float64) and y.handle.numpy() < 0:
+            return [pow(x, y), x]
         exponent, is_positive = widened(y), y > 0
         numerator = pow(widened(x), where(is_positive, exponent - 1, exponent))
         # `x ** 0` is flat at 0 too.

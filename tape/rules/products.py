@@ -18,6 +18,7 @@ _PRODUCTS = {
     flags: op_of("BatchMatMul", transpose_a=flags[0], transpose_b=flags[1], sum_batch=flags[2])
     for flags in itertools.product((False, True), repeat=3)
 }
+_AS_COLUMN, _AS_ROW = op_of("ExpandDims", axis=-1), op_of("ExpandDims", axis=-2)
 
 
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, for_matrix: bool = False) -> Tensor:
@@ -26,11 +27,11 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, for_mat
 
 
 def _column(x: Tensor) -> Tensor:
-    return apply(op_of("Reshape", shape=(*x.shape, 1)), x)
+    return apply(_AS_COLUMN, x)
 
 
 def _row(x: Tensor) -> Tensor:
-    return x if x.ndim == 1 else apply(op_of("Reshape", shape=(*x.shape[:-1], 1, x.shape[-1])), x)
+    return x if x.ndim == 1 else apply(_AS_ROW, x)
 
 
 def _with_vector(vector: Tensor, matrix: Tensor, is_first_summed: bool) -> Backward:

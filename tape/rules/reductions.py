@@ -4,32 +4,45 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from unified_api.core import dtypes
-from unified_api.core.op import op_of
-from unified_api.ops.arguments import many_axes
+from unified_api.core.caches import cached
+from unified_api.core.op import Op, op_of
+from unified_api.ops.arguments import Axes, many_axes
 from unified_api.ops.convert import apply, apply_multiple, cast, widened
 from unified_api.ops.elementwise import real
 from unified_api.ops.logic import where
-from unified_api.ops.manipulation import broadcast_to, permute_dims, reshape
+from unified_api.ops.manipulation import permute_dims, reshape
 from unified_api.ops.reductions import reduce
 from unified_api.ops.tensor import Tensor
 from unified_api.tape.masking import Discards, Masking, Risk, Routing, along, reducing
 from unified_api.tape.masks import weights_of
 from unified_api.tape.registry import ForwardOperation, not_differentiable, rule
-from unified_api.tape.rules.shared import Backward, adjoint
+from unified_api.tape.rules.shared import Backward, adjoint, unchanged
 from unified_api.tape.scaling import Growth, Scaling
 
 not_differentiable("Any", "All", "ArgMax", "ArgMin", "Winners")
 
 
+@cached(256)
+def _expansion(axis: Axes, rank: int) -> Op | None:
+    """The op that puts the reduced axes back, unless they come first, where broadcasting adds them."""
+    axes = tuple(sorted(many_axes(axis, rank)))
+    return None if axes == tuple(range(len(axes))) else op_of("ExpandDims", axis=axes)
+
+
+def lining_up(op: ForwardOperation) -> Callable[[Tensor], Tensor]:
+    """A function that makes a value of the output's shape broadcast against the input."""
+    axis = op.attrs.get("axis")
+    expand = None if axis is None or op.attrs.get("keep_dims") else _expansion(axis, op.inputs[0].ndim)
+    return unchanged if expand is None else partial(apply, expand)
+
+
 def spreading(op: ForwardOperation) -> Callable[[Tensor], Tensor]:
     """A function that spreads a value of the output's shape back over the input's."""
-    shape = op.inputs[0].shape
-    axes = many_axes(op.attrs.get("axis"), len(shape))
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    lines_up = op.attrs.get("keep_dims") or sorted(axes) == list(range(len(axes)))
-    return lambda g: broadcast_to(g if lines_up else reshape(g, kept), shape)
+    line_up, spread = lining_up(op), op_of("BroadcastTo", shape=op.inputs[0].shape)
+    return lambda g: apply(spread, line_up(g))
 
 
 @rule("Sum", Masking(reducing), Scaling.PASSES, routing=Routing.ADDS)
@@ -43,10 +56,12 @@ _AVERAGES = Scaling(passes=Growth.EXPONENTIAL)
 
 @rule("Mean", Masking(reducing), _AVERAGES, routing=Routing.ADDS)
 def mean(op: ForwardOperation) -> Backward:
-    spread, dtype = spreading(op), op.inputs[0].dtype
-    count = op.inputs[0].size // max(op.outputs[0].size, 1)
+    spread, given = spreading(op), op.inputs[0].handle.spec
+    count = given.size // (op.outputs[0].handle.spec.size or 1)
+    if given.dtype not in dtypes.HALVES:
+        return lambda g: spread(g / count)
     # The count itself may overflow 16 bits.
-    return lambda g: spread(cast(cast(g, dtypes.accumulator_of(dtype)) / count, dtype))
+    return lambda g: spread(cast(widened(g) / count, given.dtype))
 
 
 _EXTREME = Masking(reducing, discards=Discards.NUMBERS, moves=True)
@@ -55,13 +70,13 @@ _EXTREME = Masking(reducing, discards=Discards.NUMBERS, moves=True)
 @rule("Max", _EXTREME)
 @rule("Min", _EXTREME)
 def extremum(op: ForwardOperation) -> Backward:
-    (x,), spread = op.inputs, spreading(op)
+    (x,), line_up = op.inputs, lining_up(op)
     axis, keep_dims = op.attrs.get("axis"), bool(op.attrs.get("keep_dims"))
     find_winners = op_of("Winners", axis=axis, keep_dims=keep_dims, largest=op.op_type == "Max")
 
     def backward(g: Tensor) -> Tensor:
         wins, count = apply_multiple(find_winners, x)
-        return where(wins, spread(g / count), 0)
+        return where(wins, line_up(g / count), 0)
 
     return backward
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply
 from unified_api.ops.logic import isfinite, where
-from unified_api.ops.manipulation import reshape
 from unified_api.ops.nn.softmax import softmax
 from unified_api.ops.reductions import sum
 from unified_api.ops.tensor import Tensor
@@ -19,6 +18,7 @@ from unified_api.tape.masking import (
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
 
+_AS_COLUMN = op_of("ExpandDims", axis=-1)
 _BY_ROWS = Masking(along(-1), Risk.ROWS)
 
 
@@ -58,10 +58,9 @@ def log_softmax_grad(op: ForwardOperation) -> Backward:
 )
 def sparse_cross_entropy(op: ForwardOperation) -> Backward:
     features, backprop = op.inputs[0], op.outputs[1]
-    column = (*features.shape[:-1], 1)
 
     def for_features(g_loss: Tensor | None, g_backprop: Tensor | None) -> Tensor | None:
-        first = None if g_loss is None else reshape(g_loss, column) * backprop
+        first = None if g_loss is None else apply(_AS_COLUMN, g_loss) * backprop
         if g_backprop is None:
             return first
         # `backprop` is the softmax less a constant, or NaN for a bad label.

@@ -14,7 +14,7 @@ from unified_api.ops.transcendental import exp, log
 from unified_api.tape.masking import Discards, Masking, Risk, along, reducing
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.elementwise import slope_rule
-from unified_api.tape.rules.reductions import spreading
+from unified_api.tape.rules.reductions import lining_up
 from unified_api.tape.rules.shared import Backward, adjoint, selecting
 from unified_api.tape.scaling import Growth, Scaling
 
@@ -87,9 +87,9 @@ def xdivy(op: ForwardOperation) -> Backward:
 
 @rule("LogSumExp", Masking(reducing, Risk.ROWS))
 def log_sum_exp(op: ForwardOperation) -> Backward:
-    (x,), spread = op.inputs, spreading(op)
+    (x,), line_up = op.inputs, lining_up(op)
     shares = op_of("LogSumExpSlope", axis=op.attrs.get("axis"))
-    return lambda g: spread(g) * apply(shares, widened(x))
+    return lambda g: line_up(g) * apply(shares, widened(x))
 
 
 @rule("LogSumExpSlope", Masking(along(), Risk.ROWS))

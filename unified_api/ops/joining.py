@@ -107,6 +107,9 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     whole, x = x, as_tensor(x)
     axis = one_axis(axis, x.ndim)
     size = x.shape[axis]
+    if type(count := indices_or_sections) is int and 0 < count <= _GROUP and not size % count:
+        op = op_of("Split", sizes=(size // count,) * count, axis=axis)
+        return [part_of(whole, part) for part in apply_multiple(op, x)]
     if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
         cuts = itertools.pairwise([0, *as_ints(indices_or_sections, "an index"), size])
         parts = [range(size)[start:stop] for start, stop in cuts]
