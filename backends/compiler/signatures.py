@@ -160,6 +160,8 @@ def _dtype_on_scalars(op: Op, *input_dtypes: dtypes.DType) -> dtypes.DType:
 
 
 def _evaluate(kernel: Kernel, op: Op, specs: Sequence[Spec]) -> tuple[Spec, ...]:
+    if found := kernel.specs_by_a_trial(specs, op.attrs):
+        return found
     abstract_values = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
     with jax.core.eval_context(), jax.enable_x64(needs_64_bits(specs, op.attrs)):
         outputs = jax.eval_shape(functools.partial(_call, kernel.function, op.attrs), *abstract_values)

@@ -110,4 +110,4 @@ def searchsorted(sequence: HostArray, values: HostArray, side: str = "left") -> 
 
 
 def take_along_axis(x: HostArray, indices: HostArray, axis: int, mode: str | None = None) -> HostArray:
-    return np.take_along_axis(x, indices, axis)
+    return np.take_along_axis(x, indices.clip(0, x.shape[axis] - 1) if mode == "clip" else indices, axis)

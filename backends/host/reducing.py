@@ -31,6 +31,7 @@ def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
+@cached(1024)
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
     if keepdims:
         return tuple([1 if at in axes else size for at, size in enumerate(shape)])
@@ -59,6 +60,8 @@ def total(x: HostArray, axis: Axis = None, keepdims: bool = False) -> HostArray:
     axes, shape = axes_of(axis, x.ndim), x.shape
     if x.size < SMALL or x.dtype not in ONES or not axes:
         return add_up(x, axes, x.dtype, keepdims=keepdims)
+    if axes[0] == x.ndim - 1:
+        return row_sums(x.reshape(-1, shape[-1])).reshape((*shape[:-1], 1) if keepdims else shape[:-1])
     # Each run of neighbouring axes is one product with a vector of ones.
     start, stop = axes[0], axes[0] + 1
     while stop in axes:

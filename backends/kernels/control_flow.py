@@ -89,7 +89,7 @@ def split_random_state(state: Array, *, count: int) -> Array:
     return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(count, dtype=dtypes.uint32)))
 
 
-@host_version("SplitRandomState", any_size=True)
+@host_version("SplitRandomState")
 def _split_random_state_on_host(state: Spec, *, count: int) -> HostFunction:
     def run(state: Any) -> Any:
         key = host_random.fold_in(host_random.wrap_key_data(state), _FOR_EXAMPLES)

@@ -26,6 +26,6 @@ def _unless_finite(mask: Any, x: Any) -> Any:
     return x if math.isfinite(flat.dot(flat)) else np.where(mask, x, np.zeros((), x.dtype))
 
 
-@host_version("Masked", any_size=True)
+@host_version("Masked")
 def _masked_on_host(mask: Spec, x: Spec) -> HostFunction | None:
     return _unless_finite if x.dtype in FLOATS and common_shape(mask.shape, x.shape) == x.shape else None

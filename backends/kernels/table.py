@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import functools
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -18,7 +20,7 @@ from unified_api.backends.kernels.requirements import Requirement
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.errors import AlreadyExistsError, InvalidTypeError, NotFoundError
-from unified_api.core.spec import Spec
+from unified_api.core.spec import Spec, spec_of
 
 Array: TypeAlias = jax.Array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -29,6 +31,7 @@ HostVersion: TypeAlias = Callable[..., HostFunction | None]
 FLOATS = frozenset({dtypes.float32, dtypes.float64})
 REALS = frozenset({*dtypes.SIGNED, *dtypes.UNSIGNED, *dtypes.REAL_FLOATING})
 EVERY_DTYPE = frozenset(dtypes.ALL)
+_MOST_ELEMENTS_TRIED = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,22 @@ class Kernel:
             return None
         return backend.jax_on_host(lambda *arrays: self.function(*arrays, **attrs), specs, needs_64_bits(specs, attrs))
 
+    def specs_by_a_trial(self, specs: Sequence[Spec], attrs: Mapping[str, Any]) -> tuple[Spec, ...] | None:
+        """The outputs' specs, from a run on zeros. For small inputs that is many times quicker than asking JAX.
+
+        None if JAX must be asked after all, or must word the error.
+        """
+        if not (self.host and self.any_size and _stays_small(specs, attrs)):
+            return None
+        try:
+            if (function := self.host(*specs, **attrs)) is None:
+                return None
+            with np.errstate(all="ignore"):
+                result = function(*[np.zeros(spec.shape, spec.dtype) for spec in specs])
+        except (TypeError, ValueError, IndexError, ZeroDivisionError):
+            return None
+        return tuple([spec_of(y.shape, y.dtype) for y in (result if isinstance(result, tuple | list) else [result])])
+
     def _despite_bad_values(self, function: HostFunction, attrs: Mapping[str, Any], *arrays: Any) -> Any:
         """In a graph no check stops the op, and the kernel marks what a bad value spoils."""
         try:
@@ -98,6 +117,17 @@ class Kernel:
         except (IndexError, ZeroDivisionError):
             assert self.portable is not None
             return on_numpy(self.portable, **attrs)(*arrays)
+
+
+def _stays_small(specs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:
+    """A result is at most its inputs broadcast together, once for each index; or of the shape that the op names."""
+    named = attrs.get("shape") or ()
+    if not isinstance(named, tuple) or any(type(size) is not int for size in (*named, *[x.size for x in specs])):
+        return False  # under jax.export a size is a symbol
+    extent = math.prod(map(max, zip_longest(*[spec.shape[::-1] for spec in specs], fillvalue=1)))
+    indices = math.prod([spec.size or 1 for spec in specs if dtypes.is_integer(spec.dtype)])
+    is_small = max(extent * indices, abs(math.prod(named)), *[spec.size for spec in specs]) <= _MOST_ELEMENTS_TRIED
+    return is_small and all(spec.dtype in EVERY_DTYPE for spec in specs)
 
 
 def needs_64_bits(specs: Sequence[Spec], attrs: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.core.caches import Cache
+from unified_api.core.caches import Cache, cached
 from unified_api.core.context import current_context
 from unified_api.core.errors import TracedValueError, bad_index, bad_type, bad_value
 from unified_api.core.handle import literal
@@ -48,6 +48,11 @@ def _row_reader(spec: Spec) -> tuple[Op, int]:
     return _row_readers.put(spec, (op, spec.shape[0]))
 
 
+@cached(16)
+def _mask_reader(rank: int) -> Op:
+    return op_of("GatherNd", addressing=Addressing(tuple(range(rank)), 0, Bounds.CHECKED))
+
+
 def getitem(x: Tensor, key: Any, /) -> Tensor:
     """`x[key]`, by NumPy's rules. The result is never a view.
 
@@ -60,11 +65,12 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
             raise out_of_range(key, size)
         return box(current_context().run(op, (handle, literal(key % size, dtypes.int32)))[0])
     if type(key) in _ARRAY_TYPES:
-        if dtypes.is_integer(key.dtype) and x.ndim:
+        index, shape = key.handle.spec if type(key) is Tensor else key, x.shape
+        if dtypes.is_integer(index.dtype) and shape:
             return gather_along(x, key, 0)
-        if key.dtype == dtypes.bool_ and key.ndim and key.shape == x.shape[: key.ndim]:
+        if index.dtype == dtypes.bool_ and index.ndim and index.shape == shape[: index.ndim]:
             columns = [adopted(column.astype(dtypes.int32)) for column in positions_of(mask_values(key))]
-            return gather(x, columns, Addressing(tuple(range(len(columns))), 0, Bounds.CHECKED))
+            return apply(_mask_reader(index.ndim), x, *columns)
     elif type(key) is tuple and len(key) == 2 and _is_row_and_column(*key) and x.ndim > 1:
         return gather(x, *address(x.shape, key, (0, 1), 0))
     plain = plain_key(key)
