@@ -47,14 +47,16 @@ _own: weakref.WeakSet[Handle] = weakref.WeakSet()
 def step_in_place(function: GraphFunction) -> StepInPlace | None:
     """None unless the function updates large weights, and more than a few rows of them."""
     parts = in_two_parts(function)
-    if parts is None or (_is_stateless(parts) and tails.split_of(function.graph)):
-        return None
-    return StepInPlace(function, parts)
+    return None if parts is None or _writes_few_rows(function) else StepInPlace(function, parts)
 
 
-def _is_stateless(parts: TwoParts) -> bool:
-    """Only without state, as in plain SGD, does a gradient of a few rows leave the others alone."""
-    return all(cell.trainable or cell.spec.nbytes < SMALL_BYTES for cell in parts.cells)
+def _writes_few_rows(function: GraphFunction) -> bool:
+    """As plain SGD does to an embedding. The backend does that in place already, and touches only those rows."""
+    split = tails.split_of(function.graph)
+    if split is None:
+        return False
+    written = zip(function.writes, split.tail.outputs[len(function.result_specs) :], strict=True)
+    return any(cell.trainable and slot >= len(split.tail.input_specs) for cell, slot in written)
 
 
 def has_sparse_rows(handles: Sequence[Handle]) -> bool:
