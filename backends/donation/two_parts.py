@@ -15,7 +15,7 @@ from unified_api.core.graph import Graph, make_graph, needed_nodes
 from unified_api.core.op import PLAIN_OR_CAREFUL
 
 # With fewer bytes of weights, a second copy of them costs less than the wait between the two parts does.
-FEWEST_BYTES = 32 << 20
+FEWEST_BYTES = 16 << 20
 # An array below this size is not worth a thought.
 SMALL_BYTES = 1 << 12
 

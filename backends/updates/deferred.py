@@ -70,7 +70,7 @@ class DeferredHandle(ForeignHandle):
 
 
 def whole(handle: Handle) -> Handle:
-    return handle.work.result() if type(handle) is DeferredHandle else handle  # type: ignore[no-any-return]
+    return handle.work.result() if type(handle) is DeferredHandle else handle
 
 
 def sparse_in(handle: Handle) -> Sparse | None:
