@@ -225,7 +225,7 @@ def test_a_list_of_numbers_grows_to_its_saved_length(path, so_far):
         ([np.ones(2)], []),
         ([{"loss": 1.0}], []),
         ((1, 2), (0,)),
-        ([np.ones(2)] * 2, [np.ones(2)]),
+        ([{"loss": 1.0}] * 2, [{"loss": 0.0}]),
         (3, "unknown"),
     ],
 )

@@ -76,16 +76,22 @@ def dropped(tree: Any, unused: Collection[str]) -> list[str]:
             if place in first_within and not holds_value(node) and not isinstance(node, STATE_HOLDERS):
                 lines.append(f"{place!r}: the tree has {node!r}, the checkpoint has {first_within[place]!r}")
             return
-        # A model may take the first layers of a deeper one; other lists are data.
+        # A model may take the first layers of a deeper one; a list without arrays is a record.
         if type(node) in (list, tuple) and (after := path_name((*keys, len(node)))) in first_within:  # noqa: SIM102
-            if not any(isinstance(leaf, Variable) for leaf in tree_leaves(node)):
+            if not any(hasattr(leaf, "shape") for leaf in tree_leaves(node)):
                 lines.append(f"{place!r}: the tree has {len(node)} items, the checkpoint also {first_within[after]!r}")
-        for path, child in children:
-            visit((*keys, *path), child)
+        for at, (path, child) in enumerate(children):
+            # An item of a list cannot be left out, so `{}` keeps its place for the later ones.
+            if not (type(node) is list and type(child) is dict and not child and any(map(_has_leaves, node[at:]))):
+                visit((*keys, *path), child)
 
     if first_within:
         visit((), tree)
     return lines
+
+
+def _has_leaves(tree: Any) -> bool:
+    return bool(tree_leaves(tree))
 
 
 def _is_within(name: str, place: str) -> bool:

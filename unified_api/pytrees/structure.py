@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from unified_api.pytrees.flax_objects import Sharing
 
 _SORTED_BY_JAX = frozenset({dict, defaultdict})
 LEAF_TYPES = frozenset({Tensor, Variable, np.ndarray, float, int, bool, str})
+# JAX warns of an iterable leaf, unless it is told that this is one.
+_STOPS = LEAF_TYPES | {GeneratorType, type({}.keys()), type({}.values()), type({}.items())}
 # JAX does not publish the type of a tree's structure in a form that mypy can read.
 _flatten: Callable[..., tuple[list[Any], Any]] = jax.tree_util.default_registry.flatten
 # A third of the time that the constructor takes.
@@ -73,7 +76,7 @@ def tree_flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tup
     def stops_at(node: Any) -> bool:
         nonlocal is_too_deep
         kind = type(node)
-        if kind in LEAF_TYPES or is_too_deep or (is_leaf is not None and is_leaf(node)):
+        if kind in _STOPS or is_too_deep or (is_leaf is not None and is_leaf(node)):
             return True
         if kind in _SORTED_BY_JAX:
             if len(node) > 1:
