@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, is_not
 from typing import Any
 from weakref import ref
 
@@ -69,8 +69,7 @@ from unified_api.core.spec import Spec, recent_spec, spec_of
 
 _new = object.__new__
 _listeners = timeline.listeners
-_spec_of, _family_of = attrgetter("spec"), attrgetter("spec.family")
-_WINDOW_OPS = frozenset({"StridedSlice", "TensorStridedSliceUpdate"})
+_spec_of, _family_of, _host_of = attrgetter("spec"), attrgetter("spec.family"), attrgetter("host")
 _plain_function, _quiet = plain_functions.get, QUIET.copy
 # A tape also stores weak references, and None.
 _ON_HOST = OWN_HANDLES | {deferred.DeferredHandle, ref, type(None)}
@@ -109,95 +108,68 @@ class ImmediateContext(AbstractContext):
         return f"ImmediateContext(fuse={self.fuses}{'' if self._host else ', host=False'})"
 
     def run(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle]:
-        # Every op of an eager program passes through here, so the common case, one or two inputs and one
-        # output, is `_run_any` written out without a call or a loop.
+        # Every op of an eager program passes through here, so this is `_run_any` for one output, written out.
         count = len(inputs)
         if count == 2:
             a, b = inputs
             if type(a) not in OWN_HANDLES or type(b) not in OWN_HANDLES:
                 return self._run_any(op, inputs)
             key: tuple[Any, ...] = (op, a.spec, b.spec)
-        elif count == 1:
-            a = b = inputs[0]
-            if type(a) not in OWN_HANDLES:
-                return self._run_any(op, inputs)
+        elif count == 1 and type(a := inputs[0]) in OWN_HANDLES:
             if op is IDENTITY:
                 return (self._alias(a),)
             key = (op, a.spec)
+        elif OWN_HANDLES.issuperset(map(type, inputs)):
+            key = (op, *map(_spec_of, inputs))
         else:
-            return (op.type in _WINDOW_OPS and self._run_window(op, inputs)) or self._run_any(op, inputs)
+            return self._run_any(op, inputs)
         queue = self.queues.queue
         if queue.precision is not matmul_precision.value or debug_nans.value or debug_infs.value or _listeners:
             return self._run_any(op, inputs)
         output = _new(ImmediateHandle)
-        signature = self._hot.get(key)
-        if signature is not None:
+        if self._hot and (signature := self._hot.get(key)) is not None:
             if signature.spec is None or queue.load >= SOFT_LIMIT:
                 return self._run_any(op, inputs)
             output.spec, output.id, output.source = signature.spec, next_id(), queue
             output.host = output.device = None
-            output.signature, output.inputs = signature, (a, b) if count == 2 else (a,)
+            output.signature, output.inputs = signature, (*inputs,)
             queue.waiting.append(ref(output))
             queue.load += signature.size
             return (output,)
-        function = _plain_function((op, a.spec.family, b.spec.family) if count == 2 else (op, a.spec.family))
-        x, y, log = a.host, b.host, queue.log
-        if function is None and (function := _plain_function(key)) is None:
+        if count == 2:
+            function, arrays = _plain_function((op, a.spec.family, b.spec.family)), (x := a.host, y := b.host)
+        elif count == 1:
+            function, arrays = _plain_function((op, a.spec.family)), (x := a.host,)  # type: ignore[assignment]
+        else:
+            function, arrays = _plain_function((op, *map(_family_of, inputs))), (*map(_host_of, inputs),)
+            x = True if all(map(is_not, arrays, repeat(None))) else None
+        function = function or _plain_function(key)
+        if function is None or x is None or (count == 2 and y is None):
             return self._run_any(op, inputs)
-        if (
-            x is None
-            or y is None
-            or not self._has_host
-            or queue.precision
-            or queue.waiting
-            or len(log) > queue.log_limit
-        ):
+        if not self._has_host or queue.precision or queue.waiting:
             return self._run_any(op, inputs)
         try:
-            value = _quiet().run(function, x, y) if count == 2 else _quiet().run(function, x)
+            value = _quiet().run(function, x, y) if count == 2 else _quiet().run(function, *arrays)
         except Exception as error:
-            if isinstance(error, MemoryError) or not fails_again(error, function, (x, y)[:count]):
+            if isinstance(error, MemoryError) or not fails_again(error, function, arrays):
                 raise
             return self._run_any(op, inputs)
         spec = output.spec = recent_spec((value.shape, value.dtype)) or spec_of(value.shape, value.dtype)
         output.id, output.host, output.source = next_id(), value, queue
         output.device = output.inputs = None
+        log = queue.log
         log += key
         log.append(spec)
         counters.ops_on_host += 1
-        return (output,)
-
-    def _run_window(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle] | None:
-        """A loop over a matrix is mostly reads and writes with two starts. As in `run`, this is only the cold case."""
-        queue = self.queues.queue
-        if not OWN_HANDLES.issuperset(map(type, inputs)) or queue.waiting or len(queue.log) > queue.log_limit:
-            return None
-        key, function = (op, *map(_spec_of, inputs)), _plain_function((op, *map(_family_of, inputs)))
-        if function is None or key in self._hot or not self._has_host or queue.precision or matmul_precision.value:
-            return None
-        is_large_write = op.type != "StridedSlice" and inputs[0].spec.nbytes >= deferred.LARGE_BYTES_ON_HOST
-        if is_large_write or debug_nans.value or debug_infs.value or _listeners:
-            return None
-        arrays = list(map(host_value, inputs))
-        try:
-            value = function(*arrays)
-        except (TypeError, ValueError) as error:
-            if not fails_again(error, function, arrays):
-                raise
-            return None
-        output = _new(ImmediateHandle)
-        spec = output.spec = recent_spec((value.shape, value.dtype)) or spec_of(value.shape, value.dtype)
-        output.id, output.host, output.source = next_id(), value, queue
-        output.device = output.inputs = None
-        queue.log += (*key, spec)
-        counters.ops_on_host += 1
+        if len(log) > queue.log_limit:
+            queue.cut_long_step()
         return (output,)
 
     def _run_any(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle]:
         for handle in inputs:
             if type(handle) not in OWN_HANDLES:
                 return as_foreign(handle).run_op(self, op, inputs)
-        key = (op, *[handle.spec for handle in inputs])
+        key: tuple[Any, ...] = (op, *map(_spec_of, inputs))
         signature = self._hot.get(key)
         is_cold = signature is None and self.may_use_host()
         if op.type in deferred.OP_TYPES and self.fuses and (later := self._deferred(key, inputs, is_cold)):
@@ -230,9 +202,11 @@ class ImmediateContext(AbstractContext):
     def _run_at_once(self, key: tuple[Any, ...], inputs: Sequence[Any], checks: bool = True) -> list[Any] | None:
         """None if the host cannot run the op."""
         span, queue = timeline.Span() if _listeners else None, self.queues.queue
-        if len(queue.log) > queue.log_limit:
-            queue.cut_long_step(key[0])
-        result = at_once(key, inputs, checks)
+        # The short way in `run` must not learn of an op whose family has members that are to be deferred.
+        may_defer = key[0].type in deferred.OP_TYPES and (
+            not checks or 4 * key[1].nbytes >= deferred.LARGE_BYTES_ON_HOST
+        )
+        result = at_once(key, inputs, checks=checks, is_plain=not may_defer)
         if result is None:
             return None
         values = result if isinstance(result, tuple | list) else (result,)
@@ -244,6 +218,8 @@ class ImmediateContext(AbstractContext):
             span.end(timeline.HOST, [(None, 1, 1)])
         if queue.waiting:
             queue.note_bytes(outputs[0].spec.nbytes)
+        if len(queue.log) > queue.log_limit:
+            queue.cut_long_step()
         return outputs
 
     def may_use_host(self) -> bool:
@@ -253,7 +229,7 @@ class ImmediateContext(AbstractContext):
 
     def compute(self, op: Op, inputs: Sequence[Handle], spec: Spec) -> ImmediateHandle:
         """Runs an op that was deferred, and has been checked."""
-        key = (op, *[handle.spec for handle in inputs])
+        key: tuple[Any, ...] = (op, *map(_spec_of, inputs))
         is_cold = self.may_use_host() and not any(map(is_queued, inputs))
         outputs = is_cold and self._run_at_once(key, inputs, checks=False)
         return (outputs or self.submit(known_signature(op, key[1:], [spec]), inputs))[0]
@@ -276,7 +252,7 @@ class ImmediateContext(AbstractContext):
 
     def interpreter(self, values: Iterable[Any]) -> Interpreter | None:
         is_possible = self._has_host and _ON_HOST.issuperset(map(type, values)) and self.may_use_host()
-        return HostInterpreter(self.queues.queue) if is_possible else None
+        return HostInterpreter(self, self.queues.queue) if is_possible else None
 
     def recurs(self, key: Hashable) -> bool:
         queue = self.queues.queue

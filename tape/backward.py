@@ -169,7 +169,8 @@ def paths(request: Request) -> tuple[list[int], dict[int, Need]]:
                 unvisited.append(node - 1)
             elif entry[0] is not None:
                 unvisited += entry[2 : 2 + entry[0].input_count]
-    reached, nodes, needs = set(request.source_nodes) - {None}, [], {}
+    reached, nodes = set(request.source_nodes) - {None}, []
+    needs: dict[int, Need] = {}
     for node in sorted(ancestors):
         entry = entries[node]
         if (plan := entry[0]) is not None:

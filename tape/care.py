@@ -95,7 +95,7 @@ def _step(
     gradients, arriving = [flow and flow[0] for flow in incoming], [flow and flow[1] for flow in incoming]
     scale = incoming[0] and incoming[0][2]
     if scale is None and max(need) <= GRADIENT and not any(arriving):
-        return [g and (g, None, None) for g in plain_step(ctx, entry, stored, node, need, gradients)]
+        return [None if g is None else (g, None, None) for g in plain_step(ctx, entry, stored, node, need, gradients)]
     record = Record(entry, stored, node)
     gradients = [g and cast(ctx, g, spec.dtype) for g, spec in zip(gradients, record.output_specs, strict=True)]
     if gradients[0] is not None and (scale is not None or any(n & SCALE for n in need)):

@@ -37,8 +37,8 @@ class TapeContext(ContextWrapper):
         tape = self.tape
         if not tape.is_recording:
             return outputs
-        # Every op under a tape passes through here, so the common case, one or two inputs and one output,
-        # is `Tape.add_record` and `history.note` written out.
+        # Every op under a tape passes through here, so the common case, one output, is
+        # `Tape.add_record` and `history.note` written out.
         nodes = tape.nodes
         count = len(inputs)
         if count == 2:
@@ -53,7 +53,7 @@ class TapeContext(ContextWrapper):
             ids = tuple(map(_id_of, inputs))
             key = (op, *map(_family_of, inputs), *map(nodes.__contains__, ids), len(outputs))
         plan = self.registry.plans.get(key) or self._plan(key, op, inputs, outputs)
-        if not count or len(outputs) != 1 or plan.stores_function or op.is_transient:
+        if len(outputs) != 1 or plan.stores_function or op.is_transient:
             self._record(plan, op, inputs, outputs)
             return outputs
         try:
@@ -65,29 +65,25 @@ class TapeContext(ContextWrapper):
             frame = user_frame(frame)
             code = frame.f_code
         y = outputs[0]
-        if count > 2:
-            node = None
-            if not plan.is_cut:
-                many: Entry = (plan, op, *map(nodes.get, ids), *map(_spec_of, inputs), y.spec)
-                node = tape.append((many,), (plan.values_to_store((*inputs, y)),))
-                if y.spec.is_inexact:
-                    nodes[y.id] = node
-            tape.history += (op, code, frame.f_lasti, node, count, *ids, 1, y.id)
-        elif plan.is_cut:
-            tape.history += (op, code, frame.f_lasti, None, count, *((a.id, b.id) if count == 2 else (a.id,)), 1, y.id)
+        if plan.is_cut:
+            tape.history += (op, code, frame.f_lasti, None, count, *map(_id_of, inputs), 1, y.id)
         elif count == 2:
             entry: Entry = (plan, op, first, second, a.spec, b.spec, y.spec)
             node = nodes[y.id] = tape.append((entry,), (plan.values_to_store((a, b, y)),))
             tape.history += (op, code, frame.f_lasti, node, 2, a.id, b.id, 1, y.id)
-        else:
+        elif count == 1:
             node = nodes[y.id] = tape.append(((plan, op, first, a.spec, y.spec),), (plan.values_to_store((a, y)),))
             tape.history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
+        else:
+            entry = (plan, op, *map(nodes.get, ids), *map(_spec_of, inputs), y.spec)
+            node = nodes[y.id] = tape.append((entry,), (plan.values_to_store((*inputs, y)),))
+            tape.history += (op, code, frame.f_lasti, node, count, *ids, 1, y.id)
         return outputs
 
     def _plan(self, key: Any, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Plan:
         plan = plan_for(self.registry, op, inputs, outputs, self.tape.nodes)
         # The key leaves out how many outputs there are, which can depend on a size.
-        if op.is_transient or (len(outputs) > 1 and len(inputs) < 3):
+        if op.is_transient or (len(outputs) > 1 and 0 < len(inputs) < 3):
             return plan
         return self.registry.plans.put(key, plan.for_one_family())  # type: ignore[no-any-return]
 

@@ -14,9 +14,12 @@ from unified_api.core.spec import Spec
 class Applied(Protocol):
     """An op with its specs, as a record or a signature has them."""
 
-    op: Op
-    input_specs: tuple[Spec, ...]
-    output_specs: tuple[Spec, ...]
+    @property
+    def op(self) -> Op: ...
+    @property
+    def input_specs(self) -> tuple[Spec, ...]: ...
+    @property
+    def output_specs(self) -> tuple[Spec, ...]: ...
 
 
 # For each axis of an input's gradient, as the rule returns it: the output axis that it goes with, or None if the op

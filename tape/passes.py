@@ -16,7 +16,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from unified_api.core.caches import Cache
-from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, chosen_context
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
@@ -75,7 +74,7 @@ def _plain_or_careful(ctx: AbstractContext, request: Request) -> Gradients:
     if on_trial.get() or not (request.seeds_select or may_need_care(plans)):
         return _plain(ctx, request) if is_repeatable else plain_gradients(ctx, request)
     # A tape that records this pass cannot say that values are finite: it needs the masks for the next order.
-    if is_repeatable and ctx.are_finite([y for _, y, _ in request.targets if type(y) is not StateCell]):
+    if is_repeatable and ctx.are_finite([y for _, y, _ in request.targets if isinstance(y, AbstractTensorHandle)]):
         found = copy_context().run(_trial, ctx, request)
         if ctx.are_finite(list(filter(None, found))):
             return found

@@ -90,9 +90,8 @@ def scaled_step(
         moved = record.apply(ctx, need, [broadcast_to(factor, g.shape).handle])
         pairs = [_passed(record, at, n, box_or_none(found[at]), box_or_none(moved[at])) for at, n in enumerate(need)]
     else:
-        pairs, masks = [(None, None)] * len(need), [None] * len(need)
-        for at in compress(range(len(need)), need):
-            pairs[at], masks[at] = _mixing(ctx, record, need, at, g, mask, factor)
+        mixed = [_mixing(ctx, record, need, at, g, mask, factor) for at in range(len(need))]
+        pairs, masks = [pair for pair, _ in mixed], [found for _, found in mixed]
     return _handles([g for g, _ in pairs]), masks, _handles([scale for _, scale in pairs])
 
 
@@ -100,6 +99,8 @@ def _mixing(
     ctx: AbstractContext, record: Record, need: Need, position: int, g: Tensor, mask: Handle | None, scale: Tensor
 ) -> tuple[_Scaled, Handle | None]:
     """For an op that mixes elements, as a matrix product does. Those that it mixes must first share a scale."""
+    if not need[position]:
+        return (None, None), None
     ties = record.plan.masking.axes(record)[position] or ()  # type: ignore[misc]
     sizes = padded_shape(scale, g.ndim)
     g, scale = _on_the_largest(g, scale, [axis for axis, size in enumerate(sizes) if size != 1 and axis not in ties])

@@ -18,7 +18,7 @@ from unified_api.tape.record import Entry, Record
 from unified_api.tape.registry import on_trial
 
 # Tracing a step costs as much as running its rule this often.
-_USES_BEFORE_TRACING = 24
+_USES_BEFORE_TRACING = 16
 _MOST_SHAPES_OF_A_PLAN = 16
 # From this size on, the backend may keep a gradient sparse or change it in place, which it cannot do to a bare array.
 _LARGE_BYTES = 1 << 17
@@ -39,7 +39,7 @@ def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, reque
                 key = (is_trial, *entry[2 + plan.input_count :])
                 shortcut = plan.shortcuts.get(key, 0)
                 if type(shortcut) is int:
-                    shortcut = _counted(ctx, interpreter, Record(entry, stored, node), key, shortcut)
+                    shortcut = _counted(interpreter, Record(entry, stored, node), as_handle(g), key, shortcut)
             if shortcut:
                 kept = stored[: len(plan.kept)] if plan.weakly_kept else stored
                 return shortcut(array_of(g) if isinstance(g, AbstractTensorHandle) else g, *map(array_of, kept))
@@ -53,7 +53,7 @@ def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, reque
     return plain_gradients(ctx, request, step, add, as_handle)
 
 
-def _counted(ctx: AbstractContext, interpreter: Interpreter, record: Record, key: Any, uses: int) -> Any:
+def _counted(interpreter: Interpreter, record: Record, gradient: Handle, key: Any, uses: int) -> Any:
     """Counts one more use of a record's step, and gives its shortcut once there is one."""
     plan = record.plan
     # The step of these ops is the same for a whole family of shapes, unless its own ops name a size.
@@ -63,24 +63,20 @@ def _counted(ctx: AbstractContext, interpreter: Interpreter, record: Record, key
         if uses or len(plan.shortcuts) < _MOST_SHAPES_OF_A_PLAN:
             plan.shortcuts[key] = uses + 1
         return None
-    shortcut, serves_all = _traced(ctx, interpreter, record)
+    shortcut, serves_all = _traced(interpreter, record, gradient)
     # It is tried for the whole family once. After that each shape counts for itself.
     plan.uses = 0 if serves_all else -float("inf")
     plan.shortcuts[key[0] if may_serve_all and serves_all else key] = shortcut
     return shortcut
 
 
-def _traced(ctx: AbstractContext, interpreter: Interpreter, record: Record) -> tuple[Callable[..., Any] | bool, bool]:
+def _traced(interpreter: Interpreter, record: Record, gradient: Handle) -> tuple[Callable[..., Any] | bool, bool]:
     """False if the step is better left to handles. Also whether that holds for any size in the family."""
     plan, specs = record.plan, [*record.input_specs, *record.output_specs]
     if plan.has_graphs or any(is_half(spec.dtype) or spec.nbytes >= _LARGE_BYTES for spec in specs):
         return False, False
-    is_given: list[bool] = []
 
-    def model(tracing: AbstractContext, values: Sequence[Handle]) -> list[Handle]:
-        found = plain_step(tracing, record.entry, values[1:], 0, plan.tracked, values[:1])
-        is_given.extend([g is not None for g in found])
-        return list(filter(None, found))
+    def model(ctx: AbstractContext, values: Sequence[Handle]) -> Sequence[Handle | None]:
+        return plain_step(ctx, record.entry, values[1:], 0, plan.tracked, values[:1])
 
-    function = ctx.trace(model, [specs[-1], *[specs[position] for position in plan.kept]], "backward")
-    return interpreter.function(function.graph, function.captures, is_given)
+    return interpreter.function(model, [gradient, *record.stored[: len(plan.kept)]])

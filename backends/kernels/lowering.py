@@ -49,7 +49,7 @@ def with_one_pass(graph: Graph) -> Graph:
     """The graph with the careful one of each pair of backward passes, which is right for any input."""
     if "careful" not in graph.derived:
         graph.derived["careful"] = choosing(graph, 1)[0] if has_two_passes(graph) else None
-    return graph.derived["careful"] or graph  # type: ignore[no-any-return]
+    return graph.derived.get("careful") or graph
 
 
 def has_two_passes(graph: Graph) -> bool:

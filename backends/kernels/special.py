@@ -178,7 +178,7 @@ def _log_sum_exp_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False)
     axes = reducing.axes_of(axis, x.ndim)
 
     def in_pairs(x: HostArray) -> HostArray:
-        return np.logaddexp.reduce(x, axes, np.float64, keepdims=keep_dims).astype(x.dtype)
+        return np.logaddexp.reduce(x, axis=axes, dtype=np.float64, keepdims=keep_dims).astype(x.dtype)
 
     def shifted(x: HostArray) -> HostArray:
         top = _finite_top(x, axes)

@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, copy_context
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from unified_api.backends.compiler import timeline
 from unified_api.backends.compiler.executable import Executable
-from unified_api.backends.compiler.signatures import KernelSignature
+from unified_api.backends.compiler.signatures import KernelSignature, known_signature, signature_of
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.kernels import find_kernel
 from unified_api.backends.kernels.lowering import with_one_pass
@@ -21,13 +22,16 @@ from unified_api.backends.kernels.precision import taking_precision
 from unified_api.backends.kernels.table import FLOATS
 from unified_api.backends.queueing.handles import ImmediateHandle, host_value
 from unified_api.core import dtypes
-from unified_api.core.caches import Cache
-from unified_api.core.graph import Graph, graphs_in
+from unified_api.core.caches import Cache, cached
+from unified_api.core.context import AbstractContext, ContextWrapper, use_context
+from unified_api.core.graph import Graph, Node, graphs_in, make_graph
+from unified_api.core.handle import Handle, Literal
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION
 from unified_api.core.spec import Spec, spec_of
 
 HostFunction = Callable[..., Any]
+_family, _size = attrgetter("family"), attrgetter("size")
 
 # XLA may never have to store a value of this size, whereas the host stores every one.
 _MOST_ELEMENTS = 1 << 25
@@ -96,8 +100,13 @@ def _compiled(graph: Graph, is_given: Sequence[bool], *, counts: bool = False) -
     outputs = iter(graph.outputs)
     results = "".join([f"v{next(outputs)}, " if given else "None, " for given in is_given])
     counting = [f"counters.ops_on_host += {graph.size}"] * bool(counts and graph.size)
-    exec("\n    ".join([first, *counting, *lines, f"return ({results})"]), scope)
+    exec(_code_of("\n    ".join([first, *counting, *lines, f"return ({results})"])), scope)
     return scope.pop("run")
+
+
+@cached(256)
+def _code_of(source: str) -> CodeType:
+    return compile(source, "<graph>", "exec")
 
 
 def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
@@ -118,15 +127,15 @@ def _source_of(graph: Graph, scope: dict[str, Any]) -> Iterator[str]:
             yield f"del {names(expired)}"
 
 
-def at_once(key: tuple[Any, ...], inputs: Sequence[Any], checks: bool) -> Any:
+def at_once(key: tuple[Any, ...], inputs: Sequence[Any], *, checks: bool, is_plain: bool) -> Any:
     """Runs an op on the host, with no signature: its result tells its shapes. `key` is the op and the inputs' specs.
 
     None if the host cannot or should not run it. JAX then finds the shapes, or words the error.
     """
     op, specs = key[0], key[1:]
-    by_family = (op, *[spec.family for spec in specs])
+    by_family = (op, *map(_family, specs))
     found = _checked_functions.get(by_family) or _checked_functions.get(key)
-    if (found is None or max([spec.size for spec in specs], default=0) > _MOST_ELEMENTS) and _may_be_huge(op, inputs):
+    if (found is None or max(map(_size, specs), default=0) > _MOST_ELEMENTS) and _may_be_huge(op, inputs):
         return None
     function, check, any_size = found or _find(op, specs)
     if function is None:
@@ -142,7 +151,7 @@ def at_once(key: tuple[Any, ...], inputs: Sequence[Any], checks: bool) -> Any:
         check(*inputs, **op.attrs)
     if found is None:
         _checked_functions.put(by_family if any_size else key, (function, check, any_size))
-        if check is None and not isinstance(result, tuple | list):
+        if is_plain and check is None and not isinstance(result, tuple | list):
             plain_functions.put(by_family if any_size else key, function)
     return result
 
@@ -202,23 +211,49 @@ def is_finite(array: Any) -> bool:
     return math.isfinite(flat.dot(flat))
 
 
+class _Following(ContextWrapper):
+    """Runs ops and notes them as the nodes of a graph. Unlike a trace, it need not ask JAX for any shape."""
+
+    def __init__(self, parent: AbstractContext) -> None:
+        super().__init__(parent)
+        self.nodes: list[Node] = []
+        self.used: dict[int, Handle] = {}
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        outputs, specs = self.parent.run(op, inputs), [x.spec for x in inputs]
+        forwards = find_kernel(op.type).forwards
+        signature = signature_of(op, specs) if forwards else known_signature(op, specs, [y.spec for y in outputs])
+        self.nodes.append(Node(signature, tuple([x.id for x in inputs]), tuple([y.id for y in outputs])))
+        self.used.update({x.id: x for x in inputs})
+        return outputs
+
+
 class HostInterpreter:
     """The `Interpreter` of an immediate context that uses the host."""
 
     array = staticmethod(host_value)
 
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
+    def __init__(self, ctx: AbstractContext, queue: Any) -> None:
+        self._ctx, self._queue = ctx, queue
 
     def handle(self, array: Any) -> ImmediateHandle:
         return ImmediateHandle(spec_of(array.shape, array.dtype), array, None, self._queue)
 
-    def function(self, graph: Graph, constants: Sequence[Any], is_given: Sequence[bool]) -> tuple[HostFunction, bool]:
-        signatures: list[Any] = [node.signature for node in graph.nodes]
-        run = _compiled(graph, is_given, counts=True)
+    def function(self, model: Any, examples: Sequence[Handle]) -> tuple[HostFunction, bool]:
+        # Copies, since one handle may be given twice.
+        parameters = [ImmediateHandle(x.spec, host_value(x)) for x in examples]
+        with use_context(_Following(self._ctx)) as ctx:
+            results = model(ctx, parameters)
+        assert isinstance(ctx, _Following)
+        made = {x.id for x in parameters}.union(*[node.outputs for node in ctx.nodes])
+        given = list(filter(None, results))
+        constants = [x for slot, x in {**ctx.used, **{y.id: y for y in given}}.items() if slot not in made]
+        graph = make_graph([(x.id, x.spec) for x in (*parameters, *constants)], ctx.nodes, [y.id for y in given])
+        run = _compiled(graph, [y is not None for y in results], counts=True)
         run.__defaults__ = tuple(map(host_value, constants))
+        signatures: list[Any] = [node.signature for node in graph.nodes]
         attrs = [value for x in signatures for name, value in x.op.attrs.items() if name != "axis"]
-        has_sizes = tuple in map(type, attrs) or any(x.spec.ndim for x in constants)
+        has_sizes = tuple in map(type, attrs) or any(type(x) is not Literal for x in constants)
         return run, not has_sizes and all(x.forwards or x.kernel.takes_any_size for x in signatures)
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -25,7 +25,7 @@ _COMPILE, _COMPILE_KIND_OF_OP, _COMPILE_OP = 0.03, 0.024, 0.001
 # memory as well.
 _WEIGHT_OF_LASTING_LOSS = 2.5
 # A training step is compiled after this many runs, however small it is.
-_MOST_RUNS = 300
+_MOST_RUNS = 400
 # Most steps that come twice do so by chance, and are not worth a closer look.
 _RUNS_BEFORE_ESTIMATE = 3
 # Without a host: a kernel that turns up in one new program after another should get its own executable.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count, repeat
 from operator import attrgetter, call
@@ -36,7 +36,6 @@ from unified_api.backends.queueing.runners import (
 from unified_api.core.caches import Cache
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, Place, next_id
-from unified_api.core.op import Op
 
 # Compile time grows faster than a program's length. Past the soft limit the queue is cut where its first
 # op comes round again, so that a loop gives the same few programs over and over.
@@ -47,7 +46,7 @@ _MOST_BYTES_KEPT = 1 << 26
 # A few ops that prepare a step's inputs are better fused with it than run on their own.
 _LONGEST_PRELUDE = 16
 # In items, of which an op has about four.
-_LONGEST_LOG, _LONGEST_LOG_OF_A_TAPE = 3 * SOFT_LIMIT, 100_000
+_LONGEST_LOG, _LONGEST_LOG_OF_A_TAPE = 6 * SOFT_LIMIT, 100_000
 
 # It makes an object in a third of the time that its constructor takes.
 _new = object.__new__
@@ -115,12 +114,16 @@ class Queue:
         if log:
             self._programs.policy.note_step(log, batches, is_training, is_costly)
 
-    def cut_long_step(self, op: Op) -> None:
+    def cut_long_step(self) -> None:
         """For a loop that reads nothing. Cut where its first op comes round again, it gives the same step each time."""
+        log, rest = self.log, []
         if self.log_limit > _LONGEST_LOG:
-            self.log.clear()  # no program could hold it
-        elif op is self.log[0] or len(self.log) > 2 * _LONGEST_LOG:
-            self.cut(is_costly=sum(map(getattr, self.log, repeat("nbytes"), repeat(0))) > _MOST_BYTES_KEPT)
+            return log.clear()  # no program could hold what this tape records
+        with suppress(ValueError):
+            start = log.index(log[0], _LONGEST_LOG // 2)
+            log[start:], rest = [], log[start:]
+        self.cut(is_costly=sum(map(getattr, log, repeat("nbytes"), repeat(0))) > _MOST_BYTES_KEPT)
+        self.log += rest
 
     def append(self, signature: KernelSignature, inputs: Sequence[Handle]) -> list[ImmediateHandle]:
         if self.load + signature.size > SOFT_LIMIT or self.precision is not matmul_precision.value:
@@ -238,7 +241,7 @@ class Queue:
     def _fuse(self, batch: list[ImmediateHandle], family: Family, should_compile: Any) -> Attempt | None:
         run = partial(run_fused, batch, family, should_compile, self)
         try:
-            return timeline.timed_program(run, batch) if timeline.listeners else run()  # type: ignore[no-any-return]
+            return timeline.timed_program(run, batch) if timeline.listeners else run()
         except Exception as error:
             # Op by op, only what depends on the failure is spoilt.
             if is_failure(error, [x for handle in batch for x in handle.inputs or ()]):

@@ -93,7 +93,8 @@ class Write:
         is_on_device = inputs[0].device is not None and not process.has_lost_xla
         if is_on_device and "addressing" in self.op.attrs:
             self._trust_indices(inputs)
-        key, may_use_host = (self.op, *[x.spec for x in inputs]), self.ctx.may_use_host()
+        key: tuple[Any, ...] = (self.op, *[x.spec for x in inputs])
+        may_use_host = self.ctx.may_use_host()
         # Moving a table between NumPy and XLA is a copy, so it stays with XLA if the same write has come before.
         stays = is_on_device and (key in _donating or not may_use_host)
         if is_on_device and key not in _donating:

@@ -41,10 +41,10 @@ class Interpreter(Protocol):
 
     def handle(self, array: Any) -> Handle: ...
 
-    def function(self, graph: Graph, constants: Sequence[Handle], is_given: Sequence[bool]) -> tuple[Any, bool]:
-        """The graph as a function of arrays, and whether that takes others of the same families too.
+    def function(self, model: Any, examples: Sequence[Handle]) -> tuple[Any, bool]:
+        """`model(ctx, handles)` as a function of arrays like these, and whether it takes others of their families too.
 
-        `constants` are the graph's last inputs. The function gives an output for each of `is_given`, or else None.
+        The model must run the same ops whatever the values. Its results may include None.
         """
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
