@@ -123,6 +123,9 @@ ODES = {
     "odeint": by_odeint,
     "the ends": to_the_end,
     "events": landing,
+    "an event that cannot be traced": lambda sp, x: sp.integrate.solve_ivp(
+        lambda t, y: x[0] * y, (0, 9), [1], events=lambda t, y: y[0] - x[1] * [2, 3][int(t > 8)], **TIGHT
+    ).t_events[0][0],
     "dense output": dense,
     "the adjoint": heat,
     "backwards": lambda sp, x: sp.integrate.odeint(lambda y, t: -x[0] * y, 2.0, [0, -1], **TIGHT)[-1, 0],

@@ -109,7 +109,15 @@ MINIMA = {
 }
 
 
-OLDER = {
+class Model:
+    def __init__(self, x):
+        self.data = data(x)
+
+    def residuals(self, u):
+        return decay(T, *u) - self.data
+
+
+OTHERS = {
     "fmin": lambda sp, x: sp.optimize.fmin(bowl(x), [0.1, 0.1], xtol=1e-10, full_output=True, disp=False)[1],
     "fmin_l_bfgs_b": lambda sp, x: sp.optimize.fmin_l_bfgs_b(
         lambda u: (np.sum(np.exp(u) - x * u), np.exp(u) - x), np.zeros(3), bounds=[(-1, 1)] * 3, factr=1, pgtol=1e-12
@@ -117,6 +125,17 @@ OLDER = {
     "fminbound": lambda sp, x: sp.optimize.fminbound(lambda u: np.exp(u) - x[0] * u, -x[1], 2, xtol=1e-10),
     "leastsq": lambda sp, x: sp.optimize.leastsq(lambda u: decay(T, *u) - data(x), [1, 1], **TIGHT)[0].sum(),
     "a compiled ppf": lambda sp, x: sp.stats.skewnorm.ppf(x[0], x[1], scale=x[2]) + sp.stats.invgauss(x[2]).isf(0.2),
+    "newton with a list of args": lambda sp, x: sp.optimize.newton(lambda u, a, b: a * u**3 - b, 1, args=[x[0], x[1]]),
+    "from real to complex": lambda sp, x: sp.optimize.newton(lambda u: u * u - 1j * x, np.ones(3)).imag.sum(),
+    "an objective that cannot be traced": lambda sp, x: sp.optimize.minimize(
+        lambda u: bowl(x)(u) * [1, 2][int(u[0] > 9)], [0, 0], bounds=[(-1, 1), (-1, 0.3)], tol=1e-13
+    ).x[0],
+    "complex steps": lambda sp, x: sp.optimize.least_squares(Model(x).residuals, [1, 1], "cs", **TIGHT).x[0],
+    "broyden1": lambda sp, x: sp.optimize.broyden1(lambda u: u + x * np.sin(u) - 1, np.ones(3), f_tol=1e-11).sum(),
+    "direct": lambda sp, x: sp.optimize.direct(lambda u: np.cosh(u[0] - x[0]) * x[1], [(-1, 1)]).fun,
+    "shgo": lambda sp, x: sp.optimize.shgo(bowl(x), [(-1, 1)] * 2).fun,
+    "dual_annealing": lambda sp, x: sp.optimize.dual_annealing(bowl(x), [(-1, 1)] * 2, maxiter=5, seed=0).fun,
+    "golden": lambda sp, x: sp.optimize.golden(lambda u: np.exp(u) - x[0] * u),
     "newton_krylov": lambda sp, x: sp.optimize.newton_krylov(lambda u: system(u, x), [1.0, 1.0], f_tol=1e-11)[0],
     "differential_evolution": lambda sp, x: (
         sp.optimize.differential_evolution(bowl(x), [(-1, 1)] * 2, tol=1e-9, seed=0, popsize=5).fun
@@ -124,9 +143,9 @@ OLDER = {
 }
 
 
-@pytest.mark.parametrize("name", OLDER)
+@pytest.mark.parametrize("name", OTHERS)
 def test_other_interfaces(name):
-    assert_as_in_scipy(OLDER[name], h=1e-3, rtol=1e-3, atol=1e-4)
+    assert_as_in_scipy(OTHERS[name], h=1e-3, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ROOTS)

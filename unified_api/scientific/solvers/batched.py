@@ -55,7 +55,7 @@ def integral(values: Callable[[NDArray], NDArray], mesh: NDArray, size: int, rto
         is_good = (np.abs(halves - sums[:, 0]) <= allowed / 8).all(1)
         total, magnitude = total + halves[is_good].sum(0), magnitude + np.abs(halves[is_good]).sum(0)
         if is_good.all():
-            return total
+            return np.asarray(total)
         piece, length = np.tile(piece[~is_good], 2), length[~is_good] / 2
         start, length = np.append(start[~is_good], start[~is_good] + length), np.tile(length, 2)
     return None
@@ -106,7 +106,7 @@ def tangents(
             errors = (errors / (atol + rtol * np.maximum(np.abs(states[:-1]), np.abs(states[1:])))).max((1, 2))
         # The halves are at least sixteen times as exact as the whole, whose error this is.
         if (errors <= 16).all():
-            return states[np.searchsorted(mesh, stops)]
+            return np.asarray(states[np.searchsorted(mesh, stops)])
         parts = np.where(errors <= 8, 1, np.ceil(np.nan_to_num(errors, nan=np.inf).clip(0, 8.0**6) ** (1 / 6))).astype(
             int
         )

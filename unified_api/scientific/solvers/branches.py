@@ -22,15 +22,16 @@ _MOST_PATHS = 16
 class _Undecided(AbstractTensorHandle):
     """The known value of a traced condition. It is decided when Python first asks for it."""
 
-    __slots__ = ("_decide", "_value")
+    __slots__ = ("_branches", "_condition", "_value")
 
     def __init__(self, condition: Handle, branches: Branches) -> None:
         super().__init__(condition.spec)
-        self._decide, self._value = lambda: branches.decide(condition), None
+        self._branches, self._condition = branches, condition
+        self._value: bool | None = None
 
     def numpy(self) -> NDArray:
         if self._value is None:
-            self._value = self._decide()
+            self._value = self._branches.decide(self._condition)
         return np.full(self.spec.shape, self._value)
 
 

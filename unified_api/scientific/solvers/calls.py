@@ -18,7 +18,7 @@ from unified_api.ops.callbacks import Incoming, callback, have_values, solved
 from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import mapped
-from unified_api.scientific.solvers.closures import Closure, wide
+from unified_api.scientific.solvers.closures import Closure, wide, wide_spec
 
 NUMBER, COUNT, FLAG = spec_of((), dtypes.float64), spec_of((), dtypes.int32), spec_of((), dtypes.bool_)
 _CONTAINERS = ("Bounds", "LinearConstraint", "NonlinearConstraint")
@@ -50,6 +50,9 @@ class SciPyCall(dict[str, Any]):
         for name, value in _signature(original).bind(*args, **kwargs).arguments.items():
             is_rest = self.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             self.update(value if is_rest else {name: value})
+        # A closure cannot go to another process.
+        if self.get("workers") not in (None, 1):
+            self["workers"] = map
         # The name of the user's function, which comes first.
         self.first = next(iter(self.parameters))
 
@@ -96,6 +99,9 @@ class SciPyCall(dict[str, Any]):
                     raise failed[0]
                 return self._run_later(like(), solve)
         return solve(**_each_leaf(lambda x: _plain(x.handle.numpy()) if isinstance(x, Tensor) else x, dict(self)))
+
+    def refuse_trace(self) -> Any:
+        raise UnimplementedError(f"{self.name} cannot be traced; minimize, minimize_scalar and least_squares can.")
 
     def _run_later(self, like: Any, solve: Callable[..., Any]) -> Any:
         inputs: list[Tensor] = []
@@ -166,3 +172,21 @@ def refuse_gradients(result: Any, names: str, solution: Tensor, solver: str) -> 
                 )
 
             (result[name],) = solved(solver, [wide(result[name])], [solution], derivative)
+
+
+def allowed_error(call: SciPyCall) -> tuple[float, float]:
+    """How far from exact a solution may be and still have a derivative: far more than the user asked for."""
+    given = {**call, **(call["options"] or {})}
+    asked = [x for name, x in given.items() if name.endswith("tol") and isinstance(x, int | float)]
+    loosest = 10 * max(asked, default=0)
+    return max(1e-2, loosest), max(1e-3, loosest)
+
+
+def both(result: Any) -> list[Tensor]:
+    """With `jac=True`, a function gives its value and its derivatives."""
+    return [wide(part) for part in result]
+
+
+def vector_like(start: Any) -> Spec:
+    spec = wide_spec(start)
+    return spec_of((spec.size,), spec.dtype)

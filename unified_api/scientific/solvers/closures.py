@@ -11,12 +11,11 @@ import numpy as np
 from unified_api.backends.tracing import TracingContext
 from unified_api.compiling.recording import Substituting
 from unified_api.core import dtypes
-from unified_api.core.cell import FAILURE, StateCell
-from unified_api.core.context import AbstractContext, ContextWrapper, chosen_context, current_context, use_context
+from unified_api.core.context import chosen_context, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, TracedValueError
 from unified_api.core.function import GraphFunction
-from unified_api.core.handle import Handle, Literal, next_id
-from unified_api.core.op import IDENTITY, Op
+from unified_api.core.handle import Handle
+from unified_api.core.op import IDENTITY
 from unified_api.core.spec import Spec, spec_of
 from unified_api.following.boundary import call_followed
 from unified_api.ops.callbacks import have_values
@@ -28,7 +27,7 @@ from unified_api.ops.protocols.numpy_functions import is_live
 from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import mapped, tensors_in
 from unified_api.scientific.solvers.bodies import Body, specs_of
-from unified_api.scientific.solvers.branches import Branches
+from unified_api.scientific.solvers.capturing import Separating, Watching, WorthTracing
 from unified_api.scientific.solvers.function_copies import Plain, snapshot
 
 # While the gradient checker runs a function, the closures that its solvers make, so that it can look into them.
@@ -51,102 +50,6 @@ def wide_spec(value: Any) -> Spec:
     return spec_of(np.shape(value), dtypes.complex128 if np.iscomplexobj(value) else dtypes.float64)
 
 
-class _Separating(ContextWrapper):
-    """Traces the ops that depend on the function's arguments. The others run outside, once for the whole solve."""
-
-    def __init__(self, tracing: TracingContext, outer: AbstractContext) -> None:
-        super().__init__(tracing)
-        self._tracing, self._outer = tracing, outer
-        self._made: set[int] = set()
-        self.branches = Branches(tracing)
-
-    def _varies(self, handle: Handle) -> bool:
-        return getattr(handle, "trace", None) is self._tracing
-
-    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        if any(map(self._varies, inputs)):
-            outputs = self._tracing.run(op, inputs)
-            for output in outputs:
-                self.branches.offer(output)
-            return outputs
-        outputs = self._outer.run(op, inputs)
-        self._made.update([y.id for y in outputs])
-        return outputs
-
-    def adopt(self, array: Any) -> Handle:
-        handle = self._outer.adopt(array)
-        self._made.add(handle.id)
-        return handle
-
-    def read(self, cell: StateCell) -> Handle:
-        return (self._tracing if cell is FAILURE else self._outer).read(cell)
-
-    def assign(self, cell: StateCell, value: Handle) -> None:
-        if cell is not FAILURE:
-            raise TracedValueError(f"A solver's function cannot change the {cell} in a trace; do that outside it.")
-        self._tracing.assign(cell, value)
-
-    def can_update(self, handle: Handle) -> bool:
-        return self._varies(handle) or handle.id in self._made
-
-    def is_recording(self, handle: Handle) -> bool:
-        return not self._varies(handle) and self._outer.is_recording(handle)
-
-    def note_escape(self, handle: Handle) -> None:
-        if not self._varies(handle):
-            self._outer.note_escape(handle)
-
-
-class _WorthTracing(BaseException):
-    """Ends a call where it first touches a tensor. It is no `Exception`, which the user's code might catch."""
-
-
-class _Watching(ContextWrapper):
-    """Runs ops unseen by the tapes, and notes which recorded values and which variables they read."""
-
-    def __init__(self, outer: AbstractContext) -> None:
-        super().__init__(outer.root())
-        self._outer = outer
-        self._first_id = next_id()
-        self.stops_at_first = True
-        self.captures: dict[int, Handle] = {}
-        self.reads: dict[StateCell, Handle] = {}
-        # What the current call has computed from the captures.
-        self.dependent: set[int] = set()
-
-    def is_recording(self, handle: Handle) -> bool:
-        if self.stops_at_first:
-            raise _WorthTracing
-        if handle.id in self.dependent or handle.id in self.captures or self._outer.is_recording(handle):
-            return True
-        # A later call of a traced function may be under a tape that records any tensor from before the solve.
-        return self._outer.is_tracing and handle.spec.is_inexact and handle.id < self._first_id
-
-    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        if self.stops_at_first:
-            raise _WorthTracing
-        recorded = [x for x in inputs if type(x) is not Literal and self.is_recording(x)]
-        outputs = self.parent.run(op, inputs)
-        if recorded:
-            self.captures.update({x.id: x for x in recorded if x.id not in self.dependent})
-            self.dependent.update([y.id for y in outputs if y.spec.is_inexact])
-        return outputs
-
-    def read(self, cell: StateCell) -> Handle:
-        if not cell.spec.is_inexact:
-            return self.parent.read(cell)
-        if cell not in self.reads:
-            self.reads[cell] = self._outer.read(cell)
-        return self.reads[cell]
-
-    def assign(self, cell: StateCell, value: Handle) -> None:
-        self.reads.pop(cell, None)
-        self.parent.assign(cell, value)
-
-    def note_escape(self, handle: Handle) -> None:
-        self._outer.note_escape(handle)
-
-
 class Closure:
     """Call it with arrays, as SciPy does. Afterwards it is `body(*arguments, *parameters)`.
 
@@ -160,7 +63,7 @@ class Closure:
         self._function, self.specs, self._follows = function, list(specs), is_following()
         self._convert = convert or (lambda result: [wide(result)])
         self._outer = current_context()
-        self._watching = _Watching(self._outer)
+        self._watching = Watching(self._outer)
         self._plain: Plain | None = None
         self._plain_failed = False
         self._traced: tuple[Body, list[Tensor]] | None = None
@@ -195,7 +98,7 @@ class Closure:
 
     def _as_graph(self) -> GraphFunction:
         tracing = TracingContext("a solver's function", parent=self._outer, embeds_scalars=False)
-        separating = _Separating(tracing, self._outer)
+        separating = Separating(tracing, self._outer)
         with tracing.active(), use_context(separating):
             arguments, branches = [tracing.add_input(spec) for spec in self.specs], separating.branches
             # Of a copy, so that no traced value stays in a name that the function assigns.
@@ -217,23 +120,26 @@ class Closure:
                     result = self._plain.function(*arguments)
                     if type(result) in _PLAIN_RESULTS or not (hasattr(result, "places") or tensors_in([result])):
                         return result
-                except (_WorthTracing, Exception):
+                except (WorthTracing, Exception):
                     pass  # an error of the function's own comes again below
                 finally:
                     chosen_context.reset(token)
             self._plain_failed = True
             self.trace()
+        # A complex step, or a whole population at once, is not what was traced.
+        if self._traced is None or not all(map(_fits, arguments, self.specs)):
+            return self._in_python(arguments)
         if self._on_arrays is None:
-            if self._traced is None:
-                return self._in_python(arguments)
-            self._on_arrays = self.on_arrays(*[x.handle.numpy() for x in self.parameters])
+            self._on_arrays = self.on_arrays(*[x.handle.numpy() for x in self.parameters], is_checked=True)
         return self._on_arrays(*arguments)
 
-    def on_arrays(self, *parameters: Any) -> Callable[..., Any]:
+    def on_arrays(self, *parameters: Any, is_checked: bool = False) -> Callable[..., Any]:
         """The traced function as SciPy wants it, for these values of the parameters."""
         run, specs = self.body.on_arrays(*parameters), self.specs
 
         def function(*arguments: Any) -> Any:
+            if not is_checked and not all(map(_fits, arguments, specs)):
+                raise TracedValueError("In a trace, a solver cannot call its function with other dtypes or shapes.")
             arrays = [np.asarray(x, spec.dtype).reshape(spec.shape) for x, spec in zip(arguments, specs, strict=True)]
             # Copies, since SciPy writes to what it is given, and an op may return its input.
             results = [np.array(y)[()] for y in run(*arrays)]
@@ -276,6 +182,7 @@ class Closure:
     @property
     def body(self) -> Body:
         """Of a function that was not traced, it is complete only once the solver has made all its calls."""
+        self.ensure_called(())
         return self._traced[0] if self._traced else self._python_body()
 
     def _python_body(self) -> Body:
@@ -311,6 +218,11 @@ class Closure:
 def as_argument(handle: Handle) -> Any:
     """In code that is followed, a value has NumPy's meaning, as that which SciPy passes does."""
     return numpy_value(handle) if is_following() else box(handle)
+
+
+def _fits(argument: Any, spec: Spec) -> bool:
+    array = np.asarray(argument)
+    return array.size == spec.size and (array.dtype.kind != "c" or spec.dtype.kind == "c")
 
 
 def _read_out(value: Any) -> Any:

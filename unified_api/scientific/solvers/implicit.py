@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.compiling.bodies import boxed_like
 from unified_api.core import dtypes
 from unified_api.core.errors import FailedPreconditionError, bad_type, bad_value
 from unified_api.core.handle import NDArray
 from unified_api.following.boundary import call_as_given
 from unified_api.ops.callbacks import Incoming, callback, solved
 from unified_api.ops.convert import as_floating
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.ndarray.arithmetic import numpy_value
+from unified_api.ops.ndarray.shadows import is_following
+from unified_api.ops.tensor import Tensor, box
 from unified_api.pytrees.trees import is_numeric, pick
 from unified_api.scientific.solvers.bodies import Body, Packing, remembering, specs_of
-from unified_api.scientific.solvers.closures import Closure, as_argument
+from unified_api.scientific.solvers.closures import Closure
 from unified_api.scientific.solvers.jacobians import Solve, only, solver_for
 
 # By how much the Jacobian may change over Newton's next step. At a double root it halves.
@@ -123,10 +126,12 @@ def implicit_root(residual: Callable[[Any], Any], solution: Any, rtol: float, at
     if not leaves:
         raise bad_type(f"solution must be an array, or a pytree of arrays; got {type(solution).__name__}.")
     # A solver's Python float has 64 bits, which the residual needs if it is to be zero.
-    point = [as_floating(np.array(x) if isinstance(x, float | complex) else x) for x in leaves]
+    leaves = [np.array(x)[()] if isinstance(x, float | complex) else x for x in leaves]
+    point = [box(as_floating(x).handle) for x in leaves]
     closure = traced_at(
         lambda *values: call_as_given(residual, [skeleton.fill(values)], {}),
         point,
         lambda result: list(map(as_floating, pick(result, is_numeric)[0])),
     )
-    return skeleton.fill([as_argument(x.handle) for x in root_of("implicit_root", closure, point, rtol, atol)])
+    roots = zip(leaves, root_of("implicit_root", closure, point, rtol, atol), strict=True)
+    return skeleton.fill([numpy_value(x.handle) if is_following() else boxed_like(leaf, x.handle) for leaf, x in roots])

@@ -19,11 +19,11 @@ from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import mapped, value_of
 from unified_api.scientific.solvers.bodies import Packing, specs_of
-from unified_api.scientific.solvers.calls import COUNT, FLAG, NUMBER, SciPyCall, fields
+from unified_api.scientific.solvers.calls import COUNT, FLAG, NUMBER, SciPyCall, fields, vector_like
 from unified_api.scientific.solvers.closures import Closure, as_argument, wide
 from unified_api.scientific.solvers.implicit import root_of, traced_at
-from unified_api.scientific.solvers.odes import Flow, Method
-from unified_api.scientific.solvers.roots import vector_like
+from unified_api.scientific.solvers.ode_methods import Method
+from unified_api.scientific.solvers.odes import Flow
 
 _ODEINT_TOLERANCE = 1.49012e-8
 # Of the times at which the solver called the right side, every so many make a first mesh for the derivatives.
@@ -139,6 +139,7 @@ def _event_times(event: Callable[..., Any], path: DenseSolution, found: Any) -> 
         return times
 
     def values(times: Tensor) -> Tensor:
+        times = wide(times)
         states = path(times).T
         return stack(
             [

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,76 +22,19 @@ from unified_api.ops.tensor import Tensor
 from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, pull_back, remembering, specs_of
 from unified_api.scientific.solvers.closures import wide
-from unified_api.scientific.solvers.jacobians import MOST_UNKNOWNS_DENSE, dense_jacobian, sparse_jacobian
+from unified_api.scientific.solvers.jacobians import dense_jacobian, sparse_jacobian
 from unified_api.scientific.solvers.jumps import Jumps, is_smooth
+from unified_api.scientific.solvers.ode_methods import MOST_STATES_DENSE, Method
 from unified_api.tape.selection import chosen, spread
 
 # Up to so many directions, and so many sensitivities in all, solving forwards costs less than the adjoint.
 _MOST_DIRECTIONS, _MOST_SENSITIVITIES = 64, 4096
-# SciPy's implicit methods factorise a larger Jacobian faster if it is sparse.
-_MOST_STATES_DENSE = 80
 # A batched step factorises a matrix four times as wide as the Jacobian.
 _MOST_STATES_BATCHED = 24
 
 
 def _real(*shape: int) -> Spec:
     return spec_of(shape, dtypes.float64)
-
-
-@dataclass(frozen=True)
-class Method:
-    """The user's choice of method and tolerances, for the equations that give the derivatives."""
-
-    name: Any
-    rtol: Any
-    atol: Any
-    max_step: float = np.inf
-    # The times that `odeint` must not step over.
-    critical: Any = None
-
-    def solve(
-        self, slope: Callable[..., Any], jacobian: Callable[..., Any], start: NDArray, times: NDArray, **options: Any
-    ) -> Any:
-        """The state at each of the times, which are in order and begin with the start's; or the dense solution."""
-        from scipy import integrate, sparse
-
-        name = getattr(self.name, "__name__", self.name)
-        method = "BDF" if name == "LSODA" and len(start) > MOST_UNKNOWNS_DENSE else self.name
-        is_lsoda = name == "LSODA" and method != "BDF"
-        settings = {
-            name: np.resize(x, len(start)) if np.ndim(x) else x
-            for name, x in (("rtol", self.rtol), ("atol", self.atol))
-        }
-        settings.update(options)
-
-        def matrix(t: float, y: NDArray) -> Any:
-            is_dense = is_lsoda or len(start) <= _MOST_STATES_DENSE
-            found = jacobian(t, y, is_dense)
-            return found if is_dense else sparse.csc_array(found)
-
-        if is_lsoda and not settings.get("dense_output"):
-            with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
-                longest = 0 if np.isinf(self.max_step) else self.max_step
-                critical = [times[-1]] if self.critical is None else self.critical
-                states, report = integrate.odeint(
-                    slope, start, times, Dfun=matrix, tfirst=True, full_output=True, hmax=longest, mxstep=1_000_000,
-                    tcrit=critical, **settings,
-                )  # fmt: skip
-            message = report["message"]
-            if "successful" in message:
-                return states
-        else:
-            if name in ("BDF", "Radau", "LSODA"):
-                settings["jac"] = matrix
-            span = times[0], times[-1]
-            result = integrate.solve_ivp(slope, span, start, method, times, max_step=self.max_step, **settings)
-            message = result.message
-            if result.success:
-                return result.sol or result.y.T
-        raise FailedPreconditionError(
-            f"The equations for the derivative of the ODE's solution could not be solved: {message} Check that the "
-            "right side has a finite derivative along the solution, or try another method or looser tolerances."
-        )
 
 
 @dataclass
@@ -143,7 +85,7 @@ class Flow:
 
         def jacobian(t: float, y: NDArray, is_dense: bool) -> Any:
             inputs, copies = (np.array(t, float), np.array(y[:size]), *own), len(y) // size
-            block = None if is_dense or size <= _MOST_STATES_DENSE else sparse_jacobian(body, 1, *inputs)
+            block = None if is_dense or size <= MOST_STATES_DENSE else sparse_jacobian(body, 1, *inputs)
             block = dense_jacobian(body, 1, None, *inputs) if block is None else block
             return np.kron(np.eye(copies), block) if is_dense else sparse.block_diag([block] * copies, "csc")
 

@@ -128,6 +128,10 @@ class _Integral:
 
 def quad(call: SciPyCall) -> Any:
     """Also `quad_vec`."""
+    if not callable(call[call.first]) or hasattr(call[call.first], "argtypes"):
+        if holds_live(call.values()):
+            raise UnimplementedError("A compiled integrand has no derivative. Pass a Python function instead.")
+        return on_values(call.original, (), dict(call))
     args = call.take_args()
     if holds_live([call["wvar"]]):
         raise UnimplementedError("quad has no derivative by wvar. Put the weight in the integrand instead.")

@@ -6,24 +6,22 @@ from typing import Any
 
 from unified_api.core.spec import Spec, spec_of
 from unified_api.ops.tensor import Tensor
-from unified_api.scientific.solvers.calls import COUNT, FLAG, NUMBER, SciPyCall, fields, refuse_gradients
+from unified_api.scientific.solvers.calls import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    SciPyCall,
+    allowed_error,
+    both,
+    fields,
+    refuse_gradients,
+    vector_like,
+)
 from unified_api.scientific.solvers.closures import Closure, wide, wide_spec
 from unified_api.scientific.solvers.implicit import root_of, traced_at
+from unified_api.scientific.solvers.stationary import stationary
 
 _REPORT = {"iterations": COUNT, "function_calls": COUNT, "converged": FLAG}
-
-
-def allowed_error(call: SciPyCall) -> tuple[float, float]:
-    """How far from exact a solution may be and still have a derivative: far more than the user asked for."""
-    given = {**call, **(call["options"] or {})}
-    asked = [x for name, x in given.items() if name.endswith("tol") and isinstance(x, int | float)]
-    loosest = 10 * max(asked, default=0)
-    return max(1e-2, loosest), max(1e-3, loosest)
-
-
-def both(result: Any) -> list[Tensor]:
-    """With `jac=True`, a function gives its value and its derivatives."""
-    return [wide(part) for part in result]
 
 
 def _root(call: SciPyCall, residual: Closure, value: Any) -> Tensor:
@@ -32,12 +30,19 @@ def _root(call: SciPyCall, residual: Closure, value: Any) -> Tensor:
 
 def _residual(call: SciPyCall, spec: Spec, derivatives: str) -> Any:
     """Closes the call's functions. Gives a function for the closure of the residual alone, at the solution."""
-    function, args = call[call.first], call.take_args()
+    function, args = call[call.first], call.take_args(spreads_lists=call.name == "newton")
     gives_more = any(call[name] is True for name in derivatives.split())
     closure = call.close(call.first, [spec], args, both if gives_more else None)
     for name in derivatives.split():
         call.close(name, [spec], args)
-    return lambda value: traced_at(lambda x: function(x, *args)[0], [wide(value)]) if gives_more else closure
+
+    def at(value: Any) -> Any:
+        # From a real start, Newton's method may end at a complex root.
+        if not gives_more and wide_spec(value) is spec:
+            return closure
+        return traced_at(lambda x: function(x, *args)[0] if gives_more else function(x, *args), [wide(value)])
+
+    return at
 
 
 def scalar_root(call: SciPyCall) -> Any:
@@ -68,11 +73,6 @@ def root_scalar(call: SciPyCall) -> Any:
     return result
 
 
-def vector_like(start: Any) -> Spec:
-    spec = wide_spec(start)
-    return spec_of((spec.size,), spec.dtype)
-
-
 def fsolve(call: SciPyCall) -> Any:
     spec = vector_like(call["x0"])
     residual = _residual(call, spec, "fprime")
@@ -91,6 +91,9 @@ def root(call: SciPyCall) -> Any:
     # MINPACK's methods flatten the unknowns, and the others keep their shape.
     spec = vector_like(call["x0"]) if call["method"].lower() in ("hybr", "lm") else wide_spec(call["x0"])
     function, args = call[call.first], call["args"] if isinstance(call["args"], tuple) else (call["args"],)
+    if call["jac"] is True and args and call["method"].lower() not in ("hybr", "lm"):
+        # These take no Jacobian, and SciPy drops it only where it passes the arguments itself.
+        call.update(fun=lambda *given: function(*given)[0], jac=None)
     residual = _residual(call, spec, "jac")
     result = call.run(lambda: fields(x=spec, success=FLAG))
     if not call.is_live():
@@ -98,8 +101,6 @@ def root(call: SciPyCall) -> Any:
     closure = residual(result.x)
     if closure.body.result_specs[0].size > spec.size:
         # With more equations than unknowns, "lm" has found the least sum of squares.
-        from unified_api.scientific.solvers.minima import stationary
-
         def squares(x: Tensor) -> Tensor:
             return (wide(function(x, *args)[0] if call["jac"] is True else function(x, *args)) ** 2).sum()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
 import functools
 import operator
@@ -97,7 +98,15 @@ class RecordedSparse:
     def gathered(self, places: NDArray) -> Tensor:
         """The values at these places, and zero where the place is 0."""
         flat = np.ravel(places).astype(np.int64)
-        owners = np.searchsorted(self._ends, flat) - 1
+        # To search the list as an array would make each step of an assembly cost as much as all the earlier ones.
+        is_few = 20 * flat.size < len(self._ends)
+        owners = (
+            np.array(
+                [bisect.bisect_left(self._ends, at) for at in flat] if is_few else np.searchsorted(self._ends, flat),
+                int,
+            )
+            - 1
+        )
         used = np.unique(owners[flat > 0]).tolist()
         parts = [cast(self._parts[at], self.dtype) for at in used]
         if not (flat.size and flat.all()):
