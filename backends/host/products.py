@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from unified_api.backends.host.arrays import SMALL, HostArray, widened
-from unified_api.core.spec import Shape
+from unified_api.core.caches import cached
 
 _BLAS = ThreadpoolController().select(user_api="blas").lib_controllers
 # In multiplications. OpenBLAS does not share so little.
@@ -56,19 +56,24 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     return _on_one_thread(a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
 
 
-def contraction(a: Shape, b: Shape, numbers: _Numbers) -> Callable[[HostArray, HostArray], HostArray]:
-    """`dot_general` for operands of these shapes."""
+@cached(256)
+def contraction(rank_a: int, rank_b: int, numbers: _Numbers) -> Callable[[HostArray, HostArray], HostArray]:
+    """`dot_general` for operands of these ranks."""
     (inner_a, inner_b), (batch_a, batch_b) = numbers
-    batch, inner = [a[at] for at in batch_a], [a[at] for at in inner_a]
-    if batch != [b[at] for at in batch_b] or inner != [b[at] for at in inner_b]:
-        raise ValueError("the sizes of the batch, and those to contract, must be equal on both sides")
-    outer_a = [at for at in range(len(a)) if at not in inner_a and at not in batch_a]
-    outer_b = [at for at in range(len(b)) if at not in inner_b and at not in batch_b]
-    rows, columns, count = [a[at] for at in outer_a], [b[at] for at in outer_b], math.prod(inner)
-    order_a, left = (*batch_a, *outer_a, *inner_a), (*batch, math.prod(rows), count)
-    order_b, right = (*batch_b, *inner_b, *outer_b), (*batch, count, math.prod(columns))
-    shape = (*batch, *rows, *columns)
-    return lambda a, b: matmul(a.transpose(order_a).reshape(left), b.transpose(order_b).reshape(right)).reshape(shape)
+    order_a = (*batch_a, *[at for at in range(rank_a) if at not in (*inner_a, *batch_a)], *inner_a)
+    order_b = (*batch_b, *inner_b, *[at for at in range(rank_b) if at not in (*inner_b, *batch_b)])
+    start, end_a, end_b = len(batch_a), rank_a - len(inner_a), len(batch_b) + len(inner_b)
+
+    def contract(a: HostArray, b: HostArray) -> HostArray:
+        a, b = a.transpose(order_a), b.transpose(order_b)
+        batch, rows, inner, columns = a.shape[:start], a.shape[start:end_a], a.shape[end_a:], b.shape[end_b:]
+        if b.shape[:end_b] != batch + inner:
+            raise ValueError("the sizes of the batch, and those to contract, must be equal on both sides")
+        count = math.prod(inner)
+        product = matmul(a.reshape(*batch, math.prod(rows), count), b.reshape(*batch, count, math.prod(columns)))
+        return product.reshape(batch + rows + columns)
+
+    return contract
 
 
 def dot_general(
@@ -76,4 +81,4 @@ def dot_general(
 ) -> HostArray:
     dtype = a.dtype if preferred_element_type is None else preferred_element_type
     operands = [widened(x.astype(dtype, copy=False)) for x in (a, b)]
-    return contraction(a.shape, b.shape, dimension_numbers)(*operands).astype(dtype, copy=False)
+    return contraction(a.ndim, b.ndim, dimension_numbers)(*operands).astype(dtype, copy=False)

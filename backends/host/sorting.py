@@ -52,6 +52,8 @@ def top_k(x: HostArray, k: int, axis: int = -1) -> tuple[HostArray, HostArray]:
 
 
 def _order_of_largest(x: HostArray, k: int) -> HostArray:
+    if x.size < SMALL // 4 and x.dtype.kind == "f" and np.count_nonzero(np.abs(x) > 0) == x.size:
+        return (-x).argsort(-1, "stable")[..., :k]  # with no zero and no NaN, the total order is the usual one
     keys = ~_in_total_order(x)
     if x.dtype.itemsize > 4 or k == 0 or x.size < SMALL // 4:
         return keys.argsort(-1, "stable")[..., :k]

@@ -35,7 +35,7 @@ def _sqrt_grad(y: Array, dy: Array) -> Array:
     return dy / (2 * xp.conj(y))
 
 
-binary("SqrtGrad", _sqrt_grad)
+binary("SqrtGrad", _sqrt_grad, host=Directly(lambda y, dy: dy / (y + y), FLOATS))
 
 
 @kernel("IntegerPow")

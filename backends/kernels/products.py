@@ -108,10 +108,10 @@ def einsum(a: Array, b: Array, *, equation: str) -> Array:
     return lax.transpose(product.astype(a.dtype), order)
 
 
-@host_version("Einsum")
+@host_version("Einsum", any_size=True)
 def _einsum_on_host(a: Spec, b: Spec, *, equation: str) -> HostFunction | None:
     if a.dtype is not b.dtype or a.dtype not in FLOATS:
         return None
     numbers, order = _contraction(equation, a.ndim, b.ndim)
-    contract = products.contraction(a.shape, b.shape, numbers)
+    contract = products.contraction(a.ndim, b.ndim, numbers)
     return lambda a, b: contract(a, b).transpose(order)

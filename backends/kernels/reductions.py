@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from unified_api.backends.host import arrays, reducing
-from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
+from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.kernels.namespaces import is_on_host, lax, on_numpy, xp
 from unified_api.backends.kernels.table import (
     FLOATS,
     REALS,
@@ -141,6 +142,30 @@ def unit_vector(x: Array, *, axis: Axis = None) -> Array:
     return (scaled / xp.where(norm == 0, 1, norm)).astype(x.dtype)
 
 
+def _plain_norms(x: HostArray, axis: Axis) -> HostArray | None:
+    """With the axes kept. None if a square may have overflowed or vanished, or if a norm is zero."""
+    squares = reducing.total_of_products(x, x, axis)
+    return np.sqrt(squares) if arrays.lies_within(squares, 1e-24, 1e36) else None
+
+
+@host_version("EuclideanNorm", any_size=True)
+def _euclidean_norm_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> HostFunction | None:
+    def run(x: HostArray) -> HostArray:
+        if (norms := _plain_norms(x, axis)) is None:
+            return on_numpy(_euclidean_norm, axis=axis, keepdims=keep_dims)(x)
+        return norms if keep_dims else norms.squeeze(axis)
+
+    return run if x.dtype in FLOATS and x.size > 1 else None
+
+
+@host_version("UnitVector", any_size=True)
+def _unit_vector_on_host(x: Spec, *, axis: Axis = None) -> HostFunction | None:
+    def run(x: HostArray) -> HostArray:
+        return on_numpy(unit_vector, axis=axis)(x) if (norms := _plain_norms(x, axis)) is None else x / norms
+
+    return run if x.dtype in FLOATS and x.size > 1 else None
+
+
 @kernel("Center")
 def center(x: Array, *, axis: tuple[int, ...]) -> Array:
     """`x` less its mean. Constant data gives exact zeros, though its mean may be rounded."""
@@ -152,6 +177,19 @@ def center(x: Array, *, axis: tuple[int, ...]) -> Array:
     is_constant = xp.all(wide == first, axis, keepdims=True)
     shifted = wide - xp.where(is_constant, first, 0)
     return (shifted - xp.mean(shifted, axis, keepdims=True)).astype(x.dtype)
+
+
+@host_version("Center", any_size=True)
+def _center_on_host(x: Spec, *, axis: tuple[int, ...]) -> HostFunction | None:
+    average: Any = _mean_on_host(x, axis=axis, keep_dims=True)
+    first = tuple([slice(1 if at in axis else None) for at in range(x.ndim)])
+    last = tuple([slice(-1 if at in axis else None, None) for at in range(x.ndim)])
+
+    def run(x: HostArray) -> HostArray:
+        # Data whose two ends differ is not constant.
+        return on_numpy(center, axis=axis)(x) if np.count_nonzero(x[first] == x[last]) else x - average(x)
+
+    return run if average else None
 
 
 @kernel("Winners")

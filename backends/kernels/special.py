@@ -16,7 +16,7 @@ from unified_api.backends.kernels.elementwise import (
     real_unary,
 )
 from unified_api.backends.kernels.namespaces import lax, on_numpy, xp
-from unified_api.backends.kernels.table import FLOATS, Array, HostFunction, host_version, kernel
+from unified_api.backends.kernels.table import FLOATS, Array, Directly, HostFunction, host_version, kernel
 from unified_api.core import dtypes
 from unified_api.core.spec import Spec
 
@@ -47,6 +47,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 floating_unary("Sigmoid", _sigmoid)
+host_version("Sigmoid")(Directly(on_numpy(lax.logistic), FLOATS))
 real_unary("Logit", _logit)
 real_unary("Erf", lax.erf)
 real_unary("Erfc", lax.erfc)

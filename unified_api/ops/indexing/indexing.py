@@ -53,6 +53,17 @@ def _mask_reader(rank: int) -> Op:
     return op_of("GatherNd", addressing=Addressing(tuple(range(rank)), 0, Bounds.CHECKED))
 
 
+@cached(256)
+def _expansion(rank: int, plain: tuple[Any, ...]) -> Op | None:
+    """For a key that only adds axes, as in `x[:, None]`. Unlike a reshaping, this op is the same at every size."""
+    if any(item not in (None, (None, None, None), Ellipsis) for item in plain):
+        return None
+    key = tuple([slice(None) if type(item) is tuple else item for item in plain])
+    return op_of(
+        "ExpandDims", axis=tuple([at for at, size in enumerate(select((2,) * rank, key).block_shape) if size == 1])
+    )
+
+
 def getitem(x: Tensor, key: Any, /) -> Tensor:
     """`x[key]`, by NumPy's rules. The result is never a view.
 
@@ -76,6 +87,8 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     plain = plain_key(key)
     if plain is not None:
         shape = x.shape
+        if None in plain and (expand := _expansion(len(shape), plain)):
+            return apply(expand, x)
         reader = _block_readers.get((shape, plain))
         op, starts = reader or _block_readers.put((shape, plain), _block_reader(select(shape, key)))
         return apply(op, x, *starts)
