@@ -99,10 +99,6 @@ def select(condition: HostArray, x: HostArray, y: HostArray) -> HostArray:
 # Shapes
 
 
-def reshape(x: HostArray, shape: Sequence[int]) -> HostArray:
-    return x.reshape(shape)
-
-
 def transpose(x: HostArray, permutation: Sequence[int]) -> HostArray:
     if sorted(permutation) != list(range(x.ndim)):
         raise ValueError("the permutation must name each axis once")
@@ -159,44 +155,14 @@ def splitting(sizes: Sequence[int], axis: int) -> Callable[[HostArray], Sequence
     return run
 
 
-def slice(x: HostArray, starts: Sequence[int], stops: Sequence[int], strides: Sequence[int] | None = None) -> HostArray:
-    if not all(0 <= start <= stop <= size for start, stop, size in zip(starts, stops, x.shape, strict=True)):
-        raise ValueError("the slice must lie inside the array")
-    steps = strides or [1] * x.ndim
-    return arrays.detached(x[tuple([np.s_[a:b:step] for a, b, step in zip(starts, stops, steps, strict=True)])], x)
+def slice(x: HostArray, starts: Sequence[int], stops: Sequence[int], strides: Sequence[int]) -> HostArray:
+    return x[tuple([np.s_[a:b:step] for a, b, step in zip(starts, stops, strides, strict=True)])]
 
 
-def _block(shape: Shape, corner: Sequence[HostArray], sizes: Sequence[int], from_either_end: bool) -> tuple[Any, ...]:
-    """The index of a block, which is moved as far as it must be to lie inside."""
-    index = []
-    for start, size, whole in zip(map(operator.index, corner), sizes, shape, strict=True):
-        if size > whole:
-            raise ValueError("the block must fit inside the array")
-        start = sorted((0, start + whole if start < 0 and from_either_end else start, whole - size))[1]
-        index.append(np.s_[start : start + size])
-    return tuple(index)
-
-
-def dynamic_slice(
-    x: HostArray, corner: Sequence[HostArray], sizes: Sequence[int], allow_negative_indices: bool = True
-) -> HostArray:
-    return arrays.detached(x[_block(x.shape, corner, sizes, allow_negative_indices)], x)
-
-
-def dynamic_slice_in_dim(
-    x: HostArray, start: HostArray, size: int, axis: int = 0, allow_negative_indices: bool = True
-) -> HostArray:
-    corner, sizes = [0] * x.ndim, list(x.shape)
-    corner[axis], sizes[axis] = start, size
-    return dynamic_slice(x, corner, sizes, allow_negative_indices)
-
-
-def dynamic_update_slice(
-    x: HostArray, update: HostArray, corner: Sequence[HostArray], allow_negative_indices: bool = True
-) -> HostArray:
-    result = np.array(x, order="C")
-    result[_block(x.shape, corner, update.shape, allow_negative_indices)] = update
-    return result
+def dynamic_slice_in_dim(x: HostArray, start: HostArray, size: int, axis: int, allow_negative_indices: bool) -> Any:
+    """The start is moved as far as it must be for the slice to lie inside."""
+    first = sorted((0, operator.index(start), x.shape[axis] - size))[1]
+    return x[along(axis, np.s_[first : first + size])]
 
 
 def pad(x: HostArray, value: HostArray, config: Sequence[tuple[int, int, int]]) -> HostArray:

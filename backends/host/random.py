@@ -108,12 +108,6 @@ def gumbel(key: Key, shape: Shape, dtype: DType, mode: str = "low") -> HostArray
     return -np.log(-np.log1p(-np.where(coarse >= 0.5, coarse, coarse + 2.0**-23 * fine + _TINY)))
 
 
-def few_gumbels(key: Key, count: int) -> list[float]:
-    """The same in the mode "low", as Python's numbers, which are quicker than NumPy's for a handful."""
-    words = threefry.counted_words(key, count) if is_partitionable() else bits(key, (count,), dtypes.uint32).tolist()
-    return [-math.log(-math.log((word >> 9) * 2.0**-23 or _TINY)) for word in words]
-
-
 def _clipped(x: HostArray, dtype: DType) -> HostArray:
     own, limits = np.iinfo(x.dtype), np.iinfo(dtype)
     return np.minimum(np.maximum(x, max(own.min, limits.min)), min(own.max, limits.max)).astype(dtype)

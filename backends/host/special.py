@@ -89,20 +89,10 @@ def erfc(x: HostArray) -> HostArray:
     return np.abs(np.multiply(x < 0, 2, dtype=x.dtype) - tail)
 
 
-def _erf_inv_of_number(x: float) -> float:
-    if not abs(x) < 1:
-        return x * math.inf if abs(x) == 1 else math.nan
-    w = -math.log1p(-x * x)
-    ratio: float = _polynomial(_CENTRAL_ERFINV, w - 2.5) if w < 5 else _polynomial(_TAIL_ERFINV, math.sqrt(w) - 3)
-    return x * ratio
-
-
 @in_chunks
 def erf_inv(x: HostArray) -> HostArray:
     if x.dtype != dtypes.float32:
         return np.copysign(_of_scipy("erfinv")(x), x)
-    if x.size <= _FEW // 2:
-        return _one_by_one(_erf_inv_of_number, x)
     flat = x.reshape(-1)
     w = -np.log((1 - flat) * (1 + flat))
     ratio = _polynomial(_CENTRAL_ERFINV, w - 2.5)

@@ -82,13 +82,6 @@ def counted(key: Key, count: int) -> tuple[HostArray, HostArray]:
     return words[::2], words[1::2]
 
 
-def counted_words(key: Key, count: int) -> list[int]:
-    """For a few counters, the exclusive or of the two words."""
-    ones, counters = _lanes(count)
-    x, y = _in_lanes(key, 0, counters, ones)
-    return [(x ^ y) >> at & WORD for at in range(0, 64 * count, 64)]
-
-
 @cached(16)
 def first_keys(key: Key) -> tuple[Key, Key]:
     """The hashes of the counters 0 and 1. A draw needs both, and they cost no more than one."""

@@ -157,17 +157,7 @@ def _categorical_on_host(
         noisy += host_random.gumbel(key, logits.shape, dtypes.float32, mode)
         return noisy.argmax(-1).astype(dtype)
 
-    def one_of_few(state: HostArray, logits: HostArray) -> HostArray:
-        values = logits.tolist()
-        if not math.isfinite(sum(values)):
-            return run(state, logits)
-        key, top = host_random.fold_in(host_random.wrap_key_data(state), _FOR_DRAW), max(values)
-        noisy = [x - top + noise for x, noise in zip(values, host_random.few_gumbels(key, len(values)), strict=True)]
-        return dtype.type(noisy.index(max(noisy)))
-
-    if not (replace and shape is None and axis == logits.ndim - 1 and logits.dtype in FLOATS):
-        return None
-    return one_of_few if logits.ndim == 1 and logits.size <= 16 and mode == "low" else run
+    return run if replace and shape is None and axis == logits.ndim - 1 and logits.dtype in FLOATS else None
 
 
 @kernel("StatelessShuffle", slowness=30)

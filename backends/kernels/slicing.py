@@ -47,7 +47,7 @@ def _unsqueezed(values: Array, window: _Window) -> Array:
     return _in_order(values.reshape([count for _, count, _ in window]), window)
 
 
-@kernel("StridedSlice")
+@kernel("StridedSlice", portable=False, slowness=1)
 def strided_slice(x: Array, *starts: Array, window: _Window, shape: Shape) -> Array:
     corner, extents = _corner(window, starts), _extents(window)
     if starts:
@@ -58,7 +58,7 @@ def strided_slice(x: Array, *starts: Array, window: _Window, shape: Shape) -> Ar
     return lax.reshape(_in_order(x, window), shape)
 
 
-@kernel("StridedSliceGrad")
+@kernel("StridedSliceGrad", portable=False, slowness=1)
 def strided_slice_grad(values: Array, *starts: Array, window: _Window, shape: Shape) -> Array:
     values, zero = _unsqueezed(values, window), np.zeros((), values.dtype)
     corner, gaps = _corner(window, starts), [abs(step) - 1 for _, _, step in window]
@@ -69,7 +69,7 @@ def strided_slice_grad(values: Array, *starts: Array, window: _Window, shape: Sh
     return lax.pad(values, zero, [(start, size - start - extent, gap) for start, extent, size, gap in axes])
 
 
-@kernel("TensorStridedSliceUpdate")
+@kernel("TensorStridedSliceUpdate", portable=False, slowness=1)
 def strided_slice_update(x: Array, values: Array, *starts: Array, window: _Window, shape: Shape) -> Array:
     require_same_dtype(x, values)
     values = broadcast_to(values, shape)

@@ -7,6 +7,7 @@ import threadpoolctl
 
 import unified_api as ua
 from tests.backends.host.support import call, disagreements, on_host, read_only
+from unified_api.backends.host import special
 from unified_api.backends.kernels import find_kernel
 from unified_api.core.spec import spec_of
 from unified_api.ops.indexing.gathering import Addressing, Bounds
@@ -186,3 +187,25 @@ def test_a_short_product_runs_on_one_thread_and_blas_gets_its_threads_back():
         with pytest.raises(ValueError) as caught:
             on_host(call("MatMul", normal(100, 100), normal(100, 100)), form=lambda x: x.view(Spy))
         assert caught.value.args[0] == [1] * len(before) and counts() == before
+
+
+@pytest.mark.parametrize("is_vectorised", [True, False])
+def test_functions_that_numpy_vectorises_only_for_some_processors(monkeypatch, is_vectorised):
+    monkeypatch.setattr(special, "IS_ALL_VECTORISED", is_vectorised)
+    x = np.float32(np.geomspace(1e-9, 30, 2000) * np.resize([1, -1], 2000))
+    wide = x.astype(np.float64)
+    for made, wanted in [
+        (call("Expm1", x), np.expm1(wide)),
+        (call("Log1p", np.abs(x)), np.log1p(np.abs(wide))),
+        (call("LogAddExp", x, np.float32(0)), np.logaddexp(wide, 0)),
+        (call("TanhSlope", x, np.float32(1), scale=0.5), (0.5 / np.cosh(0.5 * wide)) ** 2),
+    ]:
+        np.testing.assert_allclose(on_host(made)[0], wanted, rtol=2e-6)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e-13, 1, 1e19, 1e30])
+def test_norms_at_any_scale(scale):
+    x = normal(5, 4) * np.float32(scale)
+    wanted = np.linalg.norm(x.astype(np.float64), axis=1)
+    np.testing.assert_allclose(on_host(call("EuclideanNorm", x, axis=(1,)))[0], wanted, rtol=1e-6)
+    np.testing.assert_allclose(on_host(call("UnitVector", x, axis=(1,)))[0] * wanted[:, None], x, rtol=1e-6)
