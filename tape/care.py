@@ -92,21 +92,20 @@ def _observed(request: Request, ctx: AbstractContext, *arguments: Any) -> list[F
 def _step(
     ctx: AbstractContext, entry: Entry, stored: Any, node: int, need: Need, incoming: Sequence[Flow | None]
 ) -> list[Flow | None]:
-    gradients, arriving = [flow and flow[0] for flow in incoming], [flow and flow[1] for flow in incoming]
-    scale = incoming[0] and incoming[0][2]
-    if scale is None and max(need) <= GRADIENT and not any(arriving):
+    gradients, arriving, scales = ([flow and flow[part] for flow in incoming] for part in range(3))
+    if max(need) <= GRADIENT and not any(arriving) and not any(scales):
         return [None if g is None else (g, None, None) for g in plain_step(ctx, entry, stored, node, need, gradients)]
     record = Record(entry, stored, node)
     gradients = [g and cast(ctx, g, spec.dtype) for g, spec in zip(gradients, record.output_specs, strict=True)]
-    if gradients[0] is not None and (scale is not None or any(n & SCALE for n in need)):
-        results, found, scales = scaled_step(ctx, record, need, (gradients[0], arriving[0], scale))
+    if any(scales) or any(n & SCALE for n in need):
+        results, found, passed = scaled_step(ctx, record, need, gradients, arriving, scales)
     else:
-        (results, found), scales = masks.masked_step(ctx, record, need, gradients, arriving), [None] * len(need)
+        (results, found), passed = masks.masked_step(ctx, record, need, gradients, arriving), [None] * len(need)
     return [
         (
             g if g.spec is spec else fitted(ctx, record, at, g),
             masks.fitted(box(mask), spec.shape).handle if mask is not None and need[at] >= MASK else None,
-            scales[at],
+            passed[at],
         )
         if g is not None and need[at]
         else None

@@ -141,7 +141,9 @@ def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
     # It is flat, so that it is one object for the garbage collector to follow.
     key = (*options, *nodes, *chain(*targets, *request.visited()), request.source_nodes)
     found = _traced.get(key)
-    if found is None and ctx.base().recurs(key) and are_repeatable(request.plans()):
+    if found is None and not are_repeatable(request.plans()):
+        ctx.base().recurs(())  # the key may hold a user's closure, which the backend would keep
+    elif found is None and ctx.base().recurs(key):
         found = _traced.put(key, _trace(ctx, request), weight=len(request.nodes) + 100)
     return found
 

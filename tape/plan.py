@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from unified_api.core.errors import FailedPreconditionError
-from unified_api.core.graph import graphs_in, has_stateful_gradient
+from unified_api.core.graph import Graph, graphs_in, has_stateful_gradient
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import Op
 from unified_api.core.precision import PRECISION, without_precision
@@ -22,7 +22,9 @@ from unified_api.tape.registry import (
     InTensors,
     Rule,
     TensorGradient,
+    default_registry,
 )
+from unified_api.tape.scaling import Growth
 
 # To explain a NaN the tape replays the forward pass, so it keeps the inputs that it cannot compute again.
 # Those larger than this it holds only weakly.
@@ -80,6 +82,11 @@ class Plan:
         )
         self.growth, self.divisor = self.scaling.growth_of(tracked), self.scaling.divisor_of(op.attrs, tracked)
         self.has_graphs = bool(graphs)
+        inner = set().union(*map(_op_types_in, graphs))
+        if any((default_registry().find(name) or UNDECLARED).scaling.growth is Growth.EXPONENTIAL for name in inner):
+            self.growth = Growth.EXPONENTIAL
+        # Whether twice the gradient is sure to give twice the result. A user's function may clip it, or log it.
+        self.is_linear = self.is_repeatable and "CustomGradient" not in {op.type, *inner}
         self.shortcuts: dict[Any, Any] = {}
         self.uses = 0.0
         # The rule itself, where it can be called with none of the checks and wrappers that others need.
@@ -123,6 +130,11 @@ class Plan:
         if type(function) is TensorGradient:
             function = function.restricted_to(self.tracked)
         return function if precision is None or function is None else at_precision(function, precision, count)
+
+
+def _op_types_in(graph: Graph) -> set[str]:
+    ops = {node.signature.op for node in graph.nodes}
+    return {op.type for op in ops}.union(*[_op_types_in(inner) for op in ops for inner in graphs_in(op)])
 
 
 def _is_small(spec: Spec) -> bool:

@@ -8,6 +8,7 @@ the value has overflowed and the result no longer depends on it, the first facto
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection
 from itertools import compress
@@ -18,6 +19,7 @@ from unified_api.core.context import AbstractContext
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops.convert import apply, apply_multiple, cast
+from unified_api.ops.elementwise import maximum
 from unified_api.ops.logic import isinf, where
 from unified_api.ops.manipulation import broadcast_to, reshape
 from unified_api.ops.tensor import Tensor, box
@@ -55,42 +57,48 @@ def with_scales(steps: list[Step]) -> list[Step]:
             divides = plan.divisor is not None and inputs[plan.divisor] in growth
             # At an overflowed input such a slope is 0, and only a scale keeps 0 times infinity from being NaN.
             using.append((at, divides or (plan.scaling.flattens and behind == Growth.EXPONENTIAL)))
-        if grown := max(plan.scaling.growth_of(list(map(bool, need))), plan.scaling.passed_on(behind)):
-            growth[record.first_output] = grown
+        own = plan.growth if plan.has_graphs else plan.scaling.growth_of(list(map(bool, need)))
+        if grown := max(own, plan.scaling.passed_on(behind)):
+            growth.update(dict.fromkeys(_outputs_of(record), grown))
     steps, scaled = list(steps), set()
     for at, starts in reversed(using):
         record, need = steps[at]
-        if starts or record.first_output in scaled:
+        if starts or not scaled.isdisjoint(_outputs_of(record)):
             pairs = list(zip(record.input_nodes, need, strict=True))
             scaled.update([node for node, n in pairs if n and node in growth])
             steps[at] = record, tuple([n | SCALE if n and node in growth else n for node, n in pairs])
     return steps
 
 
+def _outputs_of(record: Record) -> range:
+    return range(record.first_output, record.first_output + record.plan.output_count)
+
+
 def _can_scale(record: Record) -> bool:
     plan = record.plan
-    if not (plan.is_builtin and plan.output_count == 1 and plan.masking.axes):
-        return False
-    specs = [*compress(record.input_specs, plan.tracked), *record.output_specs]
-    return all(dtypes.kind(spec.dtype) == dtypes.FLOATING and spec.size for spec in specs)
+    specs = [spec for spec in (*compress(record.input_specs, plan.tracked), *record.output_specs) if spec.is_inexact]
+    return plan.is_linear and all(dtypes.kind(spec.dtype) == dtypes.FLOATING and spec.size for spec in specs)
 
 
 def scaled_step(
-    ctx: AbstractContext, record: Record, need: Need, flow: tuple[Handle, Handle | None, Handle | None]
+    ctx: AbstractContext, record: Record, need: Need, gradients: Gradients, masks: Gradients, scales: Gradients
 ) -> tuple[Gradients, Gradients, Gradients]:
-    """The gradients of a record's inputs, their masks and their scales."""
-    (gradient, mask, scale), plan = flow, record.plan
+    """From the gradients of a record's outputs, their masks and their scales, to those of its inputs."""
+    plan, (gradient, *others), scale = record.plan, gradients, scales[0]
+    if others or gradient is None or plan.masking.axes is None:
+        pairs, masks = _on_one_number(ctx, record, need, gradients, masks, scales)
+        return _handles([g for g, _ in pairs]), masks, _handles([scale for _, scale in pairs])
     g, factor = box(gradient), box(scale or literal(1, gradient.dtype))
     if plan.masking.is_elementwise:
         pairs = [_elementwise(ctx, record, need, at, g, box_or_none(scale)) for at in range(len(need))]
-        passing, results = MaskPassing(record, need, [gradient], [mask]), _handles([g for g, _ in pairs])
+        passing, results = MaskPassing(record, need, gradients, masks), _handles([g for g, _ in pairs])
         return passing.cleaned(results), passing.masks_of(results), _handles([scale for _, scale in pairs])
     if plan.rule and plan.rule.routing is Routing.COPIES and factor.size != 1:
-        found, masks = masked_step(ctx, record, need, [gradient], [mask])
+        found, masks = masked_step(ctx, record, need, gradients, masks)
         moved = record.apply(ctx, need, [broadcast_to(factor, g.shape).handle])
         pairs = [_passed(record, at, n, box_or_none(found[at]), box_or_none(moved[at])) for at, n in enumerate(need)]
     else:
-        mixed = [_mixing(ctx, record, need, at, g, mask, factor) for at in range(len(need))]
+        mixed = [_mixing(ctx, record, need, at, g, masks[0], factor) for at in range(len(need))]
         pairs, masks = [pair for pair, _ in mixed], [found for _, found in mixed]
     return _handles([g for g, _ in pairs]), masks, _handles([scale for _, scale in pairs])
 
@@ -108,6 +116,19 @@ def _mixing(
     found, masks = masked_step(ctx, record, alone, [g.handle], [mask])
     scale = reshape(scale, ()) if scale.size == 1 else carried(scale, g.ndim, ties)
     return _passed(record, position, need[position], box_or_none(found[position]), scale), masks[position]
+
+
+def _on_one_number(
+    ctx: AbstractContext, record: Record, need: Need, gradients: Gradients, masks: Gradients, scales: Gradients
+) -> tuple[list[_Scaled], Gradients]:
+    """For an op that may mix everything, as a loop does: all its gradients share the largest scale."""
+    present = [(at, box(g), box(scales[at] or literal(1, g.dtype))) for at, g in enumerate(gradients) if g is not None]
+    largest = functools.reduce(maximum, [apply(op_of("Max"), scale) for _, _, scale in present])
+    shared = list(gradients)
+    for at, g, scale in present:
+        shared[at] = (g * apply_multiple(_COMMON_SCALE, scale, cast(largest, scale.dtype))[1]).handle
+    found, masks = masked_step(ctx, record, need, shared, masks)
+    return [_passed(record, at, n, box_or_none(found[at]), largest) for at, n in enumerate(need)], masks
 
 
 def _on_the_largest(g: Tensor, scale: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:

@@ -81,6 +81,8 @@ class Policy:
 
     def should_compile(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
         """Whether queued ops that have no program should get one."""
+        if any(signature.size and signature.op.is_transient for signature in signatures):
+            return False  # they never come back, and an account would keep what they carry
         if not self.uses_host:
             return self._beats_kernels(signatures, is_training)
         lost = _lost(signatures)

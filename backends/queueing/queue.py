@@ -234,7 +234,9 @@ class Queue:
             return True
         del batch  # or it would keep every intermediate value until the end
         if policy.uses_host:
-            self.note_run(tuple([signature for signature in signatures if signature.size]))
+            self.note_run(
+                tuple([signature for signature in signatures if signature.size and not signature.op.is_transient])
+            )
         self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
         return False
 

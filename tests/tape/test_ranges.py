@@ -80,6 +80,13 @@ CASES = {
     "through a running sum": (lambda x: ua.log(ua.cumulative_sum(ua.exp(x)))[1], [88, 88], [0.5, 0.5]),
     "through a broadcast": (lambda x: ua.log(ua.exp(x)[:, None] + ua.ones(2)), [88, 87], [2, 2]),
     "through a gather": (lambda x: ua.log(ua.exp(x)[np.array([0, 0])]), [88, 1], [2, 0]),
+    "through a split": (lambda x: ua.log(ua.unstack(ua.exp(x))[1]), [0, 88], [0, 1]),
+    "out of a loop": (
+        lambda x: ua.log(ua.scan(lambda total, y: (total + ua.exp(y), None), ua.zeros(()), x)[0]),
+        [88, 88],
+        [0.5, 0.5],
+    ),
+    "out of a branch": (lambda x: ua.log(ua.cond(x[0] > 0, ua.exp, ua.square, x)), [88], [1]),
     "a power of a tiny logarithm": (lambda x: ua.log1p(ua.exp(-x)) ** -2, [30], [2 * e(60)]),
     "a power of a tiny tanh": (lambda x: ua.tanh(ua.exp(-x)) ** -2, [30], [2 * e(60)]),
     "a power of a tiny sigmoid": (lambda x: ua.special.expit(-x) ** -2, [30], [2 * e(60)]),
