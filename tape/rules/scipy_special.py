@@ -65,6 +65,19 @@ def _ellipkinc_by_m(y: Tensor, phi: Tensor, m: Tensor) -> Tensor:
     return (f("ellipeinc", phi, m) / (2 * m) - edge) / (1 - m) - y / (2 * m)
 
 
+def _digamma_rise(z: Tensor, m: Tensor) -> Tensor:
+    """`digamma(z + m) - digamma(z)`, by the asymptotic series where that difference would lose its digits."""
+    series = log1p(m / z) + m / z / (z + m) * (0.5 + (1 / z + 1 / (z + m)) / 12)
+    return where((z > 1000) & (z + m > 1000), series, digamma(z + m) - digamma(z))
+
+
+def _erfcx_slope(y: Tensor, z: Tensor) -> Tensor:
+    """Far to the right the two terms cancel, and the start of the asymptotic series takes their place."""
+    is_far = (abs(z) > (300 if z.real.itemsize == 8 else 10)) & (z.real >= 0)
+    u = 1 / (2 * square(z))
+    return where(is_far, -_ERF_SLOPE_AT_ZERO * u * (1 - 3 * u * (1 - 5 * u)), 2 * z * y - _ERF_SLOPE_AT_ZERO)
+
+
 def _binomial_step(k: Tensor, n: Tensor, p: Tensor) -> Tensor:
     """How fast the chance of more than `k` successes grows with `p`."""
     return where((k >= 0) & (k < n), n * f("_binom_pmf", k, n - 1, p), 0)
@@ -124,9 +137,9 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "gamma": (lambda y, x: y * digamma(x),),
     "loggamma": (lambda y, z: f("psi", z),),
     "rgamma": (_rgamma,),
-    "beta": (lambda y, a, b: y * (digamma(a) - digamma(a + b)), lambda y, a, b: y * (digamma(b) - digamma(a + b))),
-    "betaln": (lambda y, a, b: digamma(a) - digamma(a + b), lambda y, a, b: digamma(b) - digamma(a + b)),
-    "poch": (lambda y, z, m: y * (digamma(z + m) - digamma(z)), lambda y, z, m: y * digamma(z + m)),
+    "beta": (lambda y, a, b: -y * _digamma_rise(a, b), lambda y, a, b: -y * _digamma_rise(b, a)),
+    "betaln": (lambda y, a, b: -_digamma_rise(a, b), lambda y, a, b: -_digamma_rise(b, a)),
+    "poch": (lambda y, z, m: y * _digamma_rise(z, m), lambda y, z, m: y * digamma(z + m)),
     "binom": (
         lambda y, n, k: y * (digamma(n + 1) - digamma(n - k + 1)),
         lambda y, n, k: y * (digamma(n - k + 1) - digamma(k + 1)),
@@ -135,6 +148,8 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "betaincc": _of_complement(_BETA),
     "betaincinv": _of_inverse(_BETA),
     "betainccinv": _of_inverse(_of_complement(_BETA)),
+    "gammainc": _GAMMA,
+    "gammaincc": _of_complement(_GAMMA),
     "gammaincinv": _of_inverse(_GAMMA),
     "gammainccinv": _of_inverse(_of_complement(_GAMMA)),
     "stdtr": _STUDENT,
@@ -145,10 +160,10 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "erf": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(-square(z)),),
     "erfc": (lambda y, z: -_ERF_SLOPE_AT_ZERO * exp(-square(z)),),
     "erfi": (lambda y, z: _ERF_SLOPE_AT_ZERO * exp(square(z)),),
-    "erfcx": (lambda y, z: 2 * z * y - _ERF_SLOPE_AT_ZERO,),
+    "erfcx": (_erfcx_slope,),
     "erfcinv": (lambda y, x: -exp(square(y)) / _ERF_SLOPE_AT_ZERO,),
     "dawsn": (lambda y, z: 1 - 2 * z * y,),
-    "wofz": (lambda y, z: 1j * _ERF_SLOPE_AT_ZERO - 2 * z * y,),
+    "wofz": (lambda y, z: -1j * _erfcx_slope(y, -1j * z),),
     "lambertw": (lambda y, z, k: exp(-y) / (1 + y), None),
     "ndtri_exp": (lambda y, x: exp(x + square(y) / 2) * math.sqrt(2 * math.pi),),
     "owens_t": (

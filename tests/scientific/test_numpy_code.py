@@ -206,8 +206,8 @@ def test_loggamma_at_its_pole_and_outside_its_domain():
 
 
 def test_what_has_no_derivative_says_so():
-    with pytest.raises(UnimplementedError, match=r"scipy\.special\.struve"):
-        recorded(lambda x: scipy.special.struve(0, x), X)
+    with pytest.raises(UnimplementedError, match=r"scipy\.special\.kei"):
+        recorded(lambda x: scipy.special.kei(x), X)
     with pytest.raises(UnimplementedError, match=r"kv has no derivative by its argument 0"):
         gradient(lambda order: scipy.special.kv(order, 2.0), 1.5)
     with pytest.raises(UnimplementedError, match=r"'hessenberg'.* ua\.custom_gradient"):

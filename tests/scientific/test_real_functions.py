@@ -53,6 +53,7 @@ SLOPES = """
     special.owens_t(a, b) + special.ndtri_exp(-c) + special.cosm1(a) + special.powm1(b, c) + special.pseudo_huber(a, c)
     special.loggamma(a + 1j * b).imag + special.psi(c)
     special.sindg(a) * special.cosdg(90 * b) + special.tandg(9 * c) + special.wofz(a).imag + special.struve(1, b)
+    1e7 * (special.erfcx(1e7 * a) + special.wofz(1e7 * (b + 1j * c)).real)
     special.ellipkm1(a) + special.hyp0f1(1.5, b) + special.hyperu(1, 0.5, c)
     special.ellipkinc(a, b) + special.ellipeinc(c, a) + special.lambertw(-b, -1).real + special.inv_boxcox(a, c)
     stats.beta.pdf(a, 1 + b, c) + stats.cauchy.ppf(a) * stats.cauchy.isf(b) + stats.skewnorm.cdf(a, c)
@@ -158,6 +159,21 @@ def test_a_trace_checks_at_each_call_what_an_if_would_raise_for():
     for bad in (-POINT, np.inf * POINT):
         with pytest.raises(ValueError, match=r"test_real_functions\.py:\d+ .*no root"):
             root(bad).numpy()
+
+
+def test_slopes_of_gamma_ratios_keep_their_digits():
+    z = np.array([900.0, 1100.0, 1e20])
+    # poch(z, 2) is z (z + 1), and beta(z, 2) is its reciprocal.
+    np.testing.assert_allclose(ua.grad(lambda z: scipy.special.poch(z, 2).sum())(z), 2 * z + 1, rtol=1e-10)
+    np.testing.assert_allclose(ua.grad(lambda z: scipy.special.betaln(z, 2).sum())(z), -1 / z - 1 / (z + 1), rtol=1e-10)
+
+
+def test_traced_statistics_do_not_lose_a_nan():
+    # Which of the two it is depends on the version of SciPy.
+    try:
+        assert np.isnan(ua.function(scipy.stats.kurtosis)(np.array([1.0, np.nan, 2.0])).numpy())
+    except ValueError as error:
+        assert "takes no NaN" in str(error)
 
 
 def test_a_wrapper_made_from_text_is_followed_into():

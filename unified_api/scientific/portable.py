@@ -11,8 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from unified_api.core.errors import InvalidArgumentError
 from unified_api.following.calls import follow, followed_original
+from unified_api.ops.logic import isnan
+from unified_api.ops.steering import require
 from unified_api.scientific.operands import are_concrete
+
+_NUMBERS = (int, float, complex)
 
 
 def _is_lazy_array(original: Any, x: Any) -> bool:
@@ -20,17 +25,32 @@ def _is_lazy_array(original: Any, x: Any) -> bool:
     return not are_concrete(x) or bool(followed_original(original)(x))
 
 
-def _apply_where(original: Any, cond: Any, f1: Any, f2: Any, fill_value: Any, *args: Any, xp: Any) -> Any:
+def _apply_where(original: Any, cond: Any, args: Any, f1: Any, f2: Any = None, **options: Any) -> Any:
     if are_concrete(cond):
-        return followed_original(original)(cond, f1, f2, fill_value, *args, xp=xp)
-    return follow(np.where)(cond, follow(f1)(*args), fill_value if f2 is None else follow(f2)(*args))
+        return followed_original(original)(cond, args, f1, f2, **options)
+    args, named = args if isinstance(args, tuple) else (args,), options.get("kwargs") or {}
+    cond, *args = follow(np.broadcast_arrays)(cond, *args)
+    otherwise = options.get("fill_value") if f2 is None else follow(f2)(*args, **named)
+    return follow(np.where)(cond, follow(f1)(*args, **named), otherwise)
+
+
+def _contains_nan(original: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """The statistics take another path for NaN, which a trace cannot. Each of its calls checks that there is none."""
+    if are_concrete(a):
+        return followed_original(original)(a, *args, **kwargs)
+    require(~isnan(a).any(), InvalidArgumentError, "scipy.stats takes no NaN in compiled code. Call it outside.")
+    return False
 
 
 class _ArrayConverter(tuple[Any, ...]):
     """NumPy's `_array_converter`, for operands that are of no subclass of ndarray."""
 
     def as_arrays(self, subok: bool = True, pyscalars: str = "") -> tuple[Any, ...]:
-        return tuple(self)
+        return tuple(map(follow(np.asarray), self)) if pyscalars == "convert" else tuple(self)
+
+    @property
+    def has_pyscalars(self) -> bool:
+        return any(type(x) in _NUMBERS for x in self)
 
     @property
     def scalar_input(self) -> tuple[bool, ...]:
@@ -44,10 +64,14 @@ class _ArrayConverter(tuple[Any, ...]):
 
 
 def _array_converter(*operands: Any) -> _ArrayConverter:
-    return _ArrayConverter([x if type(x) in (int, float, complex) else follow(np.asarray)(x) for x in operands])
+    return _ArrayConverter([x if type(x) in _NUMBERS else follow(np.asarray)(x) for x in operands])
 
 
-_HELPERS = {"is_lazy_array": _is_lazy_array, "_apply_where": _apply_where}
+_HELPERS: dict[str, Callable[..., Any]] = {
+    "is_lazy_array": _is_lazy_array,
+    "apply_where": _apply_where,
+    "_contains_nan": _contains_nan,
+}
 
 
 def portable_version(original: Any) -> Callable[..., Any] | None:
@@ -55,8 +79,8 @@ def portable_version(original: Any) -> Callable[..., Any] | None:
     module, name = str(original.__module__), original.__name__
     if name == "_array_converter":
         return _array_converter
-    if name in _HELPERS and "array_api" in module:
-        return lambda *args, **kwargs: _HELPERS[name](original, *args, **kwargs)  # type: ignore[operator]
+    if name in _HELPERS and module.startswith("scipy._"):
+        return lambda *args, **kwargs: _HELPERS[name](original, *args, **kwargs)
     # `Rotation` and `RigidTransform` have each function twice: `_rotation_cy` is compiled, and `_rotation_xp` is not.
     twins = f"{module.removesuffix('_cy')}_xp"
     if module.startswith("scipy.spatial.transform.") and module.endswith("_cy") and importlib.util.find_spec(twins):

@@ -38,6 +38,10 @@ def _if_real(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _halves(*operands: Any) -> list[Tensor]:
+    return [x / 2 for x in promote(*operands, floating=True)]
+
+
 def _lambertw(z: Any, k: Any = 0) -> Tensor:
     return scipy_special("lambertw", as_floating(z) + 0j, k)
 
@@ -66,12 +70,12 @@ for _family in "jyik":
 scipy.add("yn", lambda n, x: scipy_special("yv", np.trunc(n), x))
 scipy.add("kn", lambda n, x: scipy_special("kv", np.trunc(n), x))
 
-scipy.add("chdtr", lambda v, x: in_jax("scipy.special.gammainc", *[y / 2 for y in promote(v, x, floating=True)]))
-scipy.add("chdtrc", lambda v, x: in_jax("scipy.special.gammaincc", *[y / 2 for y in promote(v, x, floating=True)]))
+scipy.add("chdtr", lambda v, x: scipy_special("gammainc", *_halves(v, x)))
+scipy.add("chdtrc", lambda v, x: scipy_special("gammaincc", *_halves(v, x)))
 private.add("_beta_ppf", lambda p, a, b: scipy_special("betaincinv", a, b, p))
-scipy.add("chdtri", lambda v, p: 2 * scipy_special("gammainccinv", v / 2, p))
-scipy.add("pdtr", lambda k, m: in_jax("scipy.special.gammaincc", *promote(np.floor(k) + 1, m, floating=True)))
-scipy.add("pdtrc", lambda k, m: in_jax("scipy.special.gammainc", *promote(np.floor(k) + 1, m, floating=True)))
+scipy.add("chdtri", lambda v, p: 2 * scipy_special("gammainccinv", *_halves(v), p))
+scipy.add("pdtr", lambda k, m: scipy_special("gammaincc", np.floor(k) + 1, m))
+scipy.add("pdtrc", lambda k, m: scipy_special("gammainc", np.floor(k) + 1, m))
 scipy.add("expm1", expm1)
 scipy.add("log1p", log1p)
 scipy.add("cbrt", lambda x: in_jax("numpy.cbrt", x))
