@@ -78,13 +78,26 @@ def test_the_body_of_a_loop_is_followed_if_its_caller_is():
 
 
 def test_an_argument_that_is_written_to_keeps_its_numbers():
-    def f(x, work):
-        work[:] += x
+    def f(x, work, constants):
+        work *= 2
+        work[:] = work / 2 + x
+        np.negative(constants[0], out=constants[0])
+        constants[0][:2] = 0
         return work @ work
 
-    work = np.ones(4)
-    assert_close(ua.grad(f)(POINT, work), 2 * (1 + POINT))
-    assert work.tolist() == [1] * 4 and work.flags.writeable
+    work, table = np.ones(4), np.ones(4)
+    assert_close(ua.grad(f)(POINT, work, constants=[table]), 2 * (1 + POINT))
+    assert work.tolist() == table.tolist() == [1] * 4 and work.flags.writeable
+
+
+def test_a_write_into_one_of_two_arguments_that_overlap_is_refused():
+    def f(a, b):
+        a *= 2
+        return a @ b
+
+    with pytest.raises(ValueError, match="overlaps another"):
+        ua.grad(f)(POINT, POINT[::-1])
+    assert_close(ua.grad(f)(POINT[::2], POINT[1::2]), 2 * POINT[1::2])
 
 
 class Model:

@@ -16,11 +16,12 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
-from unified_api.following.boundary import at_full_width, call_as_given, call_followed
+from unified_api.following.boundary import at_full_width, call_followed
 from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
 from unified_api.ops.ndarray.array import Array, array_like
+from unified_api.ops.ndarray.shadows import Untouched, is_following
 from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WideScalar, box
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.tied import whole_gradients
@@ -185,6 +186,11 @@ def push_forward(
     return spread(tangents(tape, registry, chosen(targets, inexact), chosen(sources, moving), given), inexact)
 
 
+def _overlaps_another(args: Sequence[Any], number: int) -> bool:
+    others = [x for at, x in enumerate(args) if at != number and type(x) is np.ndarray]
+    return type(args[number]) is np.ndarray and any(np.shares_memory(args[number], x) for x in others)
+
+
 def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
     """`fun` as a function of the chosen arguments alone, and those."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -196,7 +202,14 @@ def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any],
         full = list(args)
         for number, value in zip(numbers, [primals] if isinstance(argnums, int) else primals, strict=True):
             full[number] = value
-        return call_as_given(fun, full, kwargs)
+        if not is_following():
+            return fun(*full, **kwargs)
+        for number in numbers:
+            # It has been copied, so a write into it would not be seen through the other argument.
+            if type(full[number]) is Array and _overlaps_another(args, number % count):
+                full[number].setflags(write=False)
+        with Untouched((*full, *kwargs.values())):
+            return call_followed(fun, full, kwargs)
 
     primals = tuple([as_primal(args[number]) for number in numbers])
     return partial, primals[0] if isinstance(argnums, int) else primals

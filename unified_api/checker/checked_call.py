@@ -32,6 +32,7 @@ from unified_api.explain.sandbox import Sandbox
 from unified_api.following.boundary import at_full_width, call_followed
 from unified_api.interop.jax_arguments import NARROWER, may_fit_32_bits
 from unified_api.ops.convert import as_tensor, asarray, to_handle
+from unified_api.ops.ndarray.shadows import Untouched
 from unified_api.ops.tensor import Tensor
 from unified_api.ops.variable import Variable, cell_of
 from unified_api.pytrees.trees import is_array, is_numeric, tree_flatten
@@ -101,7 +102,8 @@ class CheckedCall:
             return _floating_leaves(self._fn(*self._structure.unflatten(given)), _as_result)
         for at, original in self._originals.items():
             given[at] = stand_in(original, leaves[at].handle)
-        result = call_followed(self._fn, self._structure.unflatten(given), {}, self.base)
+        with Untouched(arguments := self._structure.unflatten(given)):
+            result = call_followed(self._fn, arguments, {}, self.base)
         return _floating_leaves(result, lambda y: Tensor(to_handle(_as_result(at_full_width(y)))))
 
     def _first_run(self) -> list[Tensor]:

@@ -29,7 +29,7 @@ def call_followed(
     outside: AbstractContext | None = None,
 ) -> Any:
     """`function(*args, **kwargs)`, followed. `outside` is the context that the result is for, if it is another."""
-    with Scope((*args, *kwargs.values())) as scope:
+    with Scope() as scope:
         try:
             result = follow(function)(*args, **kwargs)
         except Exception as error:

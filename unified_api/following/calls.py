@@ -47,7 +47,7 @@ _DIRECT = frozenset({
     warnings.warn, collections.namedtuple, len, range, slice, id, callable, issubclass,
 })  # fmt: skip
 _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.OrderedDict, collections.defaultdict})
-_WRITING_METHODS = frozenset({"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
+_WRITING_METHODS = frozenset({"fill", "put", "sort", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
 _STOOD_FOR = (np.ndarray, np.generic, float, complex)
 # The last is that of the functions of `scipy.fft`.
 _COMPILED_KINDS = ("cython_function_or_method", "fused_cython_function", "_Function")
@@ -224,6 +224,10 @@ def _own(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _ufunc(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     if shadows.by_owner:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    written = (kwargs.get("out"), *(args[:1] if callee.__name__ == "at" else args[getattr(callee, "nin", len(args)) :]))
+    for x in written:
+        if type(x) is np.ndarray:
+            shadows.before_write(x)
     for x in args:
         if (type(x) is list or type(x) is tuple) and callee.__name__ != "at" and holds_live(x):
             return callee(*[packed(x) if type(x) in (list, tuple) and holds_live(x) else x for x in args], **kwargs)
@@ -284,6 +288,8 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     array, name = shadows.current(method.__self__), method.__name__
     args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if type(array) is np.ndarray:
+        if name in _WRITING_METHODS:
+            shadows.before_write(array)
         if not holds_live((args, *kwargs.values())) or dtypes.kind(array.dtype) == dtypes.OPAQUE:
             return call_foreign(method, *args, **kwargs)
         if name in _WRITING_METHODS and not shadows.can_shadow(array):

@@ -213,6 +213,7 @@ def _is_traced(key: Any) -> bool:
 
 def _taking(array: Any, value: Any, key: Any = None) -> Any:
     """What takes a write of `value` for a real ndarray: itself, or its shadow."""
+    shadows.before_write(array)
     if type(value) in (float, int, np.float64, np.ndarray) and key is None:
         return current(array)
     if shadows.can_shadow(array) and (holds_live((value,)) or _is_traced(key)):

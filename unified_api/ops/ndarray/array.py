@@ -143,7 +143,10 @@ class Array(NumPyStandIn):
 
     def _write(self, buffer: Buffer, layout: Layout, values: Handle) -> None:
         if not self._is_writeable:
-            raise bad_value("assignment destination is read-only")
+            raise bad_value(
+                "assignment destination is read-only: it is a broadcast, a diagonal, a tensor, or an argument that "
+                "overlaps another. Write into a .copy()."
+            )
         if not (current_context().can_update(buffer.handle) or buffer.is_argument):
             refuse_traced_write()
         note_write(buffer.handle)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,12 +33,12 @@ _FLAT = frozenset({bool, int, float, complex, str, np.float64})
 class _Shadow:
     __slots__ = ("owner", "buffer", "before", "scope")
 
-    def __init__(self, owner: NDArray, scope: Scope, *, restores: bool) -> None:
+    def __init__(self, owner: NDArray, scope: Scope) -> None:
         self.scope = scope
         key, ctx = id(owner), current_context()
         order = ops.layouts.axis_order(owner.strides)
         self.owner = weakref.ref(owner, lambda _, pop=by_owner.pop: pop(key, None))  # type: ignore[misc]
-        self.before = owner.copy() if restores or ctx.is_tracing else None
+        self.before = owner.copy() if ctx.is_tracing else None
         self.buffer = ops.buffers.Buffer(ctx.constant(owner), order)
         owner[...] = _MARKED_NAN
         owner.setflags(write=False)
@@ -60,13 +60,53 @@ by_owner: dict[int, _Shadow] = {}
 _scope: ContextVar[Scope | None] = ContextVar("following", default=None)
 
 
-class Scope:
-    """One followed call. Only within one can an ndarray have a shadow. `arguments` keep their numbers."""
+class Untouched:
+    """`with Untouched(arguments):` gives ndarrays among those their numbers back, if followed code changes them."""
 
     def __init__(self, arguments: Iterable[Any]) -> None:
+        self._outer = _untouched.get()
+        self._owners = {id(owner): owner for owner in map(_owner_of, _ndarrays_in(arguments))}
+        self._copies: dict[int, NDArray] = {}
+
+    def __enter__(self) -> None:
+        self._token = _untouched.set(self)
+
+    def __exit__(self, *error: Any) -> None:
+        _untouched.reset(self._token)
+        for key, copy in self._copies.items():
+            if key in by_owner:
+                by_owner[key].before = copy
+            else:
+                self._owners[key][...] = copy
+
+
+_untouched: ContextVar[Untouched | None] = ContextVar("untouched", default=None)
+
+
+def before_write(array: NDArray) -> None:
+    """Is told of each write of followed code into a real ndarray."""
+    block = _untouched.get()
+    while block is not None:
+        if block._owners and (key := id(owner := _owner_of(array))) in block._owners:  # noqa: SIM102
+            if key not in block._copies and key not in by_owner and owner.flags.writeable:
+                block._copies[key] = owner.copy()
+        block = block._outer
+
+
+def _ndarrays_in(values: Iterable[Any], depth: int = 3) -> Iterator[NDArray]:
+    for x in values:
+        if type(x) is np.ndarray:
+            yield x
+        elif depth and type(x) in (list, tuple, dict):
+            items = x.values() if type(x) is dict else x
+            yield from () if _FLAT.issuperset(map(type, items)) else _ndarrays_in(items, depth - 1)
+
+
+class Scope:
+    """One followed call. Only within one can an ndarray have a shadow."""
+
+    def __init__(self) -> None:
         outer = _scope.get()
-        self.arguments: set[int] = {id(_owner_of(x)) for x in arguments if type(x) is np.ndarray}
-        self.arguments |= outer.arguments if outer else set()
         # Shadows last until this one ends.
         self.outermost: Scope = outer.outermost if outer else self
         self.has_made_shadows = False
@@ -189,6 +229,7 @@ def shadowed(array: NDArray) -> Any:
                 f"A recorded value cannot be written into the memory of a {type(owner).__name__} of {owner.dtype}. "
                 "Write into a copy, made with np.array."
             )
-        _Shadow(owner, scope.outermost, restores=id(owner) in scope.arguments)
+        before_write(owner)
+        _Shadow(owner, scope.outermost)
         scope.outermost.has_made_shadows = True
     return current(array)
