@@ -49,6 +49,7 @@ _NO_SOURCE = (
     "its source is missing, or newer than the loaded code",
     "Define it in a file or a notebook cell, and load that anew",
 )
+_JAX = ("it is JAX code", "Call it through ua.from_jax")
 _COMPILED = (
     "it is compiled code, or that of a library with arrays of its own",
     "Write that step with NumPy's functions, or give it a derivative with ua.custom_gradient",
@@ -72,7 +73,8 @@ class ConversionError(RecordedValueError):
             return
         owner = getattr(callee, "__module__", None) or type(getattr(callee, "__self__", callee)).__module__
         name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", type(callee).__name__)
-        why, remedy = _NO_SOURCE if has_no_source else _COMPILED
+        is_jax = str(owner).partition(".")[0] in ("jax", "jaxlib", "flax", "optax", "equinox")
+        why, remedy = _NO_SOURCE if has_no_source else _JAX if is_jax else _COMPILED
         self._is_blamed = True
         self.args = (
             f"{f'{owner}.{name}'.removeprefix('builtins.')}, called at {user_line()}, would silently cut the gradient "
