@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from unified_api.core.op import op_of
-from unified_api.ops.convert import apply_multiple
+from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import zeros
-from unified_api.ops.manipulation import concat, stack, unstack
+from unified_api.ops.manipulation import stack, unstack
+from unified_api.ops.tensor import Tensor
 from unified_api.tape.masking import Applied, Discards, Masking, Routing, Ties, along
 from unified_api.tape.registry import ForwardOperation, rule
 from unified_api.tape.rules.shared import Backward
@@ -41,13 +42,21 @@ def unpack(op: ForwardOperation) -> Backward:
 @rule("ConcatV2", Masking(along(), moves=True), Scaling.PASSES, routing=Routing.COPIES)
 def concatenated(op: ForwardOperation) -> Backward:
     axis = op.attrs["axis"]
-    cut = op_of("Split", sizes=tuple(x.shape[axis] for x in op.inputs), axis=axis)
+    cut = op_of("Split", sizes=tuple([x.shape[axis] for x in op.inputs]), axis=axis)
     return lambda g: apply_multiple(cut, g)
 
 
 @rule("Split", Masking(along(), discards=Discards.ANYTHING, moves=True), routing=Routing.COPIES)
 def split(op: ForwardOperation) -> Backward:
-    axis, shapes, dtype = op.attrs["axis"], [y.shape for y in op.outputs], op.inputs[0].dtype
-    return lambda *gs: concat(
-        [zeros(shape, dtype=dtype) if g is None else g for g, shape in zip(gs, shapes, strict=True)], axis=axis
-    )
+    axis, sizes, whole = op.attrs["axis"], op.attrs["sizes"], op.inputs[0].handle.spec
+
+    def zeros_for(size: int) -> Tensor:
+        shape = list(whole.shape)
+        shape[axis] = size
+        return zeros(shape, dtype=whole.dtype)
+
+    def backward(*gs: Tensor | None) -> Tensor:
+        parts = [zeros_for(size) if g is None else g for g, size in zip(gs, sizes, strict=True)]
+        return apply(op_of("ConcatV2", axis=axis), *parts)
+
+    return backward

@@ -45,7 +45,7 @@ def apply(op: Op, *inputs: Tensor) -> Tensor:
 
 def apply_multiple(op: Op, *inputs: Tensor) -> list[Tensor]:
     handles = [x.handle for x in inputs]
-    outputs = current_context().run(op, handles)
+    outputs = (_chosen() or backend.default_context).run(op, handles)
     if WeakTensor in map(type, inputs) and all(
         type(x) is WeakTensor or type(handle) is Literal or not handle.spec.is_inexact
         for x, handle in zip(inputs, handles, strict=True)

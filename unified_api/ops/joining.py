@@ -10,7 +10,7 @@ from unified_api.core.op import op_of
 from unified_api.ops.arguments import as_int, as_ints, one_axis
 from unified_api.ops.convert import ArrayLike, apply, apply_multiple, as_tensor, promote
 from unified_api.ops.indexing.slicing import narrow
-from unified_api.ops.protocols.parts import part_of
+from unified_api.ops.protocols.parts import parts_of
 from unified_api.ops.tensor import Tensor, WeakTensor, box
 
 # Compiling an op takes time in step with its inputs and outputs, so long lists go in groups that share one kernel.
@@ -50,9 +50,9 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
     tensors = _promoted(arrays)
     if axis is None:
         tensors, axis = [apply(op_of("Reshape", shape=(x.size,)), x) for x in tensors], 0
-    if not tensors[0].ndim:
+    if not (rank := tensors[0].ndim):
         raise bad_value("0-d tensors have no axis to be joined along; use ua.stack.")
-    return _join("ConcatV2", tensors, one_axis(axis, tensors[0].ndim))
+    return _join("ConcatV2", tensors, one_axis(axis, rank))
 
 
 def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Tensor:
@@ -88,7 +88,7 @@ def unstack(x: ArrayLike, /, axis: int = 0) -> tuple[Tensor, ...]:
     (Tensor(1, dtype=int32), Tensor(2, dtype=int32))
     """
     whole, x = x, as_tensor(x)
-    return tuple([part_of(whole, part) for part in _slices(x, one_axis(axis, x.ndim))])
+    return tuple(parts_of(whole, list(_slices(x, one_axis(axis, x.ndim)))))
 
 
 def iterate(x: Tensor, /) -> Iterator[Tensor]:
@@ -105,11 +105,11 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     [Tensor([1], dtype=int32), Tensor([2, 3], dtype=int32)]
     """
     whole, x = x, as_tensor(x)
-    axis = one_axis(axis, x.ndim)
-    size = x.shape[axis]
+    shape = x.shape
+    axis = one_axis(axis, len(shape))
+    size = shape[axis]
     if type(count := indices_or_sections) is int and 0 < count <= _GROUP and not size % count:
-        op = op_of("Split", sizes=(size // count,) * count, axis=axis)
-        return [part_of(whole, part) for part in apply_multiple(op, x)]
+        return parts_of(whole, apply_multiple(op_of("Split", sizes=(size // count,) * count, axis=axis), x))
     if isinstance(indices_or_sections, Sequence) or getattr(indices_or_sections, "ndim", 0) > 0:
         cuts = itertools.pairwise([0, *as_ints(indices_or_sections, "an index"), size])
         parts = [range(size)[start:stop] for start, stop in cuts]
@@ -121,5 +121,5 @@ def split(x: ArrayLike, /, indices_or_sections: int | Sequence[int], axis: int =
     sizes = tuple([len(part) for part in parts])
     # Indices that go backwards give parts that overlap.
     if sum(sizes) != size:
-        return [part_of(whole, narrow(x, axis, part.start, len(part))) for part in parts]
-    return [part_of(whole, part) for part in _pieces(x, sizes, axis)]
+        return parts_of(whole, [narrow(x, axis, part.start, len(part)) for part in parts])
+    return parts_of(whole, list(_pieces(x, sizes, axis)))

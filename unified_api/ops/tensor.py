@@ -133,7 +133,8 @@ class Tensor(Operators):
     def __getitem__(self, key: Any, /) -> Tensor:
         """`self[key]`, by NumPy's rules. The result is never a view, so a slice refuses writes."""
         part = ops.getitem(self, key)
-        return part_of(self, part) if type(key) is int or _is_basic(key) else part
+        is_view = not key.handle.spec.ndim if type(key) is Tensor else type(key) is int or _is_basic(key)
+        return part_of(self, part) if is_view else part
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
@@ -617,10 +618,13 @@ class WideScalar(WeakTensor):
     __slots__ = ()
 
 
+_BASIC_TYPES = frozenset({slice, int, type(None), type(Ellipsis)})
+
+
 def _is_basic(key: Any) -> bool:
     """Whether NumPy would answer this key with a view."""
     for item in key if type(key) is tuple else (key,):
-        if type(item) is not slice and (isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0):
+        if type(item) not in _BASIC_TYPES and (isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0):
             return False
     return True
 

@@ -10,7 +10,7 @@ from unified_api.core import dtypes
 from unified_api.core.caches import Cache, cached
 from unified_api.core.context import current_context
 from unified_api.core.errors import TracedValueError, bad_index, bad_type, bad_value
-from unified_api.core.handle import literal
+from unified_api.core.handle import NDArray, literal
 from unified_api.core.op import Op, op_of
 from unified_api.core.spec import Spec
 from unified_api.ops.arguments import as_int, one_axis
@@ -64,6 +64,10 @@ def _expansion(rank: int, plain: tuple[Any, ...]) -> Op | None:
     )
 
 
+def _as_int32(positions: NDArray) -> Tensor:
+    return adopted(positions.astype(dtypes.int32))
+
+
 def getitem(x: Tensor, key: Any, /) -> Tensor:
     """`x[key]`, by NumPy's rules. The result is never a view.
 
@@ -77,11 +81,11 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
         return box(current_context().run(op, (handle, literal(key % size, dtypes.int32)))[0])
     if type(key) in _ARRAY_TYPES:
         index, shape = key.handle.spec if type(key) is Tensor else key, x.shape
-        if dtypes.is_integer(index.dtype) and shape:
+        if index.dtype is dtypes.bool_:
+            if index.ndim and index.shape == shape[: index.ndim]:
+                return apply(_mask_reader(index.ndim), x, *map(_as_int32, positions_of(mask_values(key))))
+        elif dtypes.is_integer(index.dtype) and shape:
             return gather_along(x, key, 0)
-        if index.dtype == dtypes.bool_ and index.ndim and index.shape == shape[: index.ndim]:
-            columns = [adopted(column.astype(dtypes.int32)) for column in positions_of(mask_values(key))]
-            return apply(_mask_reader(index.ndim), x, *columns)
     elif type(key) is tuple and len(key) == 2 and _is_row_and_column(*key) and x.ndim > 1:
         return gather(x, *address(x.shape, key, (0, 1), 0))
     plain = plain_key(key)

@@ -18,6 +18,13 @@ def part_of(whole: object, part: Tensor) -> Tensor:
     return part
 
 
+def parts_of(whole: object, parts: list[Tensor]) -> list[Tensor]:
+    origin = getattr(part_of(whole, parts[0]), "_origin", None) if parts else None
+    for part in parts if origin else ():
+        part._origin = origin
+    return parts
+
+
 def refuse_if_part(x: Tensor) -> None:
     """With the original gone, as in `ua.arange(6).reshape(2, 3)`, there is nobody to miss the write."""
     origin = getattr(x, "_origin", None)
