@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import repeat
 from operator import attrgetter, is_not
@@ -70,6 +70,7 @@ from unified_api.core.spec import Spec, recent_spec, spec_of
 _new = object.__new__
 _listeners = timeline.listeners
 _spec_of, _family_of, _host_of = attrgetter("spec"), attrgetter("spec.family"), attrgetter("host")
+_MOST_PASSES_IN_A_STEP = 16
 _plain_function, _quiet = plain_functions.get, QUIET.copy
 # A tape also stores weak references, and None.
 _ON_HOST = OWN_HANDLES | {deferred.DeferredHandle, ref, type(None)}
@@ -254,11 +255,11 @@ class ImmediateContext(AbstractContext):
         is_possible = self._has_host and _ON_HOST.issuperset(map(type, values)) and self.may_use_host()
         return HostInterpreter(self, self.queues.queue) if is_possible else None
 
-    def recurs(self, key: Hashable) -> bool:
+    def recurs(self, key: tuple[Any, ...]) -> bool:
         queue = self.queues.queue
         queue.is_training = True
-        if self.programs.policy.uses_host:
-            queue.log.append(key)
+        if key and self.programs.policy.uses_host and len(queue.passes) < _MOST_PASSES_IN_A_STEP:
+            queue.passes.append(key)
         queue.expects_hot_graph = self.fuses and self.programs.policy.is_hot(key)
         return queue.expects_hot_graph
 

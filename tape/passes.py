@@ -143,7 +143,7 @@ def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
     found = _traced.get(key)
     if found is None and not are_repeatable(request.plans()):
         ctx.base().recurs(())  # the key may hold a user's closure, which the backend would keep
-    elif found is None and ctx.base().recurs(key):
+    elif ctx.base().recurs(key) and found is None:
         found = _traced.put(key, _trace(ctx, request), weight=len(request.nodes) + 100)
     return found
 

@@ -18,7 +18,7 @@ from unified_api.tape.record import Entry, Record
 from unified_api.tape.registry import on_trial
 
 # Tracing a step costs as much as running its rule this often.
-_USES_BEFORE_TRACING = 16
+_USES_BEFORE_TRACING = 6
 _MOST_SHAPES_OF_A_PLAN = 16
 # From this size on, the backend may keep a gradient sparse or change it in place, which it cannot do to a bare array.
 _LARGE_BYTES = 1 << 17

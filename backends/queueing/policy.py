@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from unified_api.backends.compiler.executable import default_device
 from unified_api.backends.compiler.forks import process
-from unified_api.backends.compiler.signatures import COST_OF_BYTE, COST_OF_OP, KernelSignature, known_signature
+from unified_api.backends.compiler.signatures import COST_OF_BYTE, COST_OF_OP, KernelSignature
+from unified_api.backends.queueing.log import Log, working
 from unified_api.core.caches import Cache
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.spec import Spec
@@ -33,43 +36,59 @@ _MOST_PASSED_OVER = 3
 _LONG_KEY = 3000
 
 
+@dataclass(slots=True)
+class _Account:
+    runs: int = 0
+    # 0 until it has been estimated.
+    needed: float = 0
+    # Once the step is hot: how often a queue of it must come to be compiled. It doubles each time that one is, so that
+    # a step with ever new endings does not compile them all.
+    patience: int = 1
+
+
 class Policy:
     def __init__(self, *, host: bool) -> None:
         self._host = host
         # What belongs to a step that recurs: signatures by op and input specs, calls, and backward passes' keys.
         self.hot: Cache[Any] = Cache(1 << 15)
-        # By step: how often it has run, and how often it must.
-        self._accounts: Cache[list[float]] = Cache(300_000)
-        # The compilations that have been paid for and are yet to be made.
-        self._paid = 0
+        self._accounts: Cache[_Account] = Cache(300_000)
+        # The queues that are to be compiled when they next come.
+        self._due: Cache[None] = Cache(256)
 
     @cached_property
     def uses_host(self) -> bool:
         # Asked late, since it starts JAX's backends, which an import must not.
         return self._host and default_device().platform == "cpu"
 
-    def note_step(self, log: Sequence[Any], batches: Sequence[Any], is_training: bool, is_costly: bool = False) -> None:
-        """Counts one more run of what `Queue.log` lists. Once that has paid for a compilation, its ops are queued."""
-        account = self._account(tuple(log))
-        if account[0] == 1:
+    def note_step(self, log: Log, *, is_costly: bool = False) -> None:
+        """Counts one more run of a step. Once the runs have paid for a compilation, its ops are queued."""
+        # Its backward passes name a step best, since they stay the same while some of its ops are already queued.
+        account = self._account(tuple(log.passes or log.items))
+        if account.runs == 1:
             # A costly part may recur although the whole does not, as an optimiser's update does when shapes change.
-            for batch in batches:
-                if len(batch) < len(log) and _lost(batch) > _COMPILE / 10:
-                    self.note_step(batch, (), is_training)
-        if not account[1] and (is_costly or account[0] >= _RUNS_BEFORE_ESTIMATE):
-            account[1] = self.runs_needed([_cost_of(x) if type(x) is tuple else x for x in _logged(log)], is_training)
-        if 0 < account[1] <= account[0] and not process.has_lost_xla:
-            account[0] = 1
-            self._paid += 1
-            for found in _logged(log):
-                is_op = type(found) is not tuple and found.op.type != "Call"
-                self.hot.put((found.op, *found.input_specs) if is_op else found, found)
+            for batch in log.batches:
+                if (log.passes or len(batch) < len(log.items)) and _lost(batch) > _COMPILE / 10:
+                    self.note_step(Log(list(batch), [], {batch: None}, log.is_training))
+        if not account.needed and (is_costly or account.runs >= _RUNS_BEFORE_ESTIMATE):
+            account.needed = self.runs_needed([*log.signatures(), *map(_cost_of, log.passes)], log.is_training)
+        if not 0 < account.needed <= account.runs or process.has_lost_xla:
+            return
+        signatures = tuple(log.signatures())
+        for found in (*signatures, *log.passes):
+            is_op = type(found) is not tuple and found.op.type != "Call"
+            self.hot.put((found.op, *found.input_specs) if is_op else found, found)
+        if not log.passes:
+            self._accounts.put(signatures, account, len(signatures))  # its log, once its ops are queued
+        due = [x for x in log.batches if self._account((None, *x)).runs >= account.patience and x not in self._due]
+        for batch in due:
+            self._due.put(batch, None)
+        account.patience *= 2 if due else 1
 
     def is_hot(self, key: Any) -> bool:
         if self.uses_host:
             return bool(self.hot) and key in self.hot
         # Everything is compiled here, so there is nothing to wait for, unless the step takes many programs.
-        return len(key) < _LONG_KEY or self._account((key,))[0] > 1
+        return len(key) < _LONG_KEY or self._account((key,)).runs > 1
 
     def runs_needed(self, signatures: Sequence[Any], is_training: bool) -> float:
         # Queueing a small op costs as much as running it. It is the backward pass that a compiled step saves.
@@ -88,11 +107,7 @@ class Policy:
         lost = _lost(signatures)
         if lost >= _COMPILE and self.runs_needed(signatures, is_training) <= 1:
             return True
-        # Another path through the same ops should not get the compilation that one has paid for.
-        return self._paid > 0 and (lost > 0 or is_training) and self._account((None, *signatures))[0] > 1
-
-    def note_compilation(self) -> None:
-        self._paid = max(self._paid - 1, 0)
+        return (lost > 0 or is_training) and self._due.pop(working(signatures), False) is None
 
     def _beats_kernels(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
         """Without a host the other way is kernel by kernel, and each of those must be compiled too."""
@@ -101,36 +116,20 @@ class Policy:
             return False
         missing = {k for k in kernels if k.executable is None and k.times_passed_over < _MOST_PASSED_OVER}
         lost = _lost(signatures) + len(kernels) * _LAUNCH_KERNEL + len(missing) * _COMPILE
-        runs = self._account(signatures)[0]
+        runs = self._account(signatures).runs
         if _WEIGHT_OF_LASTING_LOSS * lost * runs < _compile_time(signatures) and not (is_training and runs > 1):
             return False
         for kernel in missing:
             kernel.times_passed_over += 1
         return True
 
-    def _account(self, step: tuple[Any, ...]) -> list[float]:
+    def _account(self, step: tuple[Any, ...]) -> _Account:
         account = self._accounts.get(step)
         if account is None:
-            account = self._accounts.put(step, [0, 0], len(step) + sum([len(x) for x in step if type(x) is tuple]) + 30)
-        account[0] += 1
+            size = sum(map(len, step)) if type(step[0]) is tuple else len(step)
+            account = self._accounts.put(step, _Account(), size + 30)
+        account.runs += 1
         return account
-
-
-def _logged(log: Sequence[Any]) -> Iterator[Any]:
-    """The signatures and the keys in a log."""
-    at = 0
-    while at < len(log):
-        first, start = log[at], at + 1
-        at += 1
-        if type(first) is not Op:
-            yield first
-            continue
-        while at < len(log) and type(log[at]) is Spec:
-            at += 1
-        specs, count = log[start:at], 1
-        if at < len(log) and type(log[at]) is int:
-            count, at = log[at], at + 1
-        yield known_signature(first, specs[:-count], specs[-count:])
 
 
 class _Estimate(NamedTuple):
@@ -142,8 +141,9 @@ class _Estimate(NamedTuple):
 
 
 def _cost_of(key: tuple[Any, ...]) -> _Estimate:
-    """A backward pass is in the log only as its key, which lists the forward ops and their specs."""
-    ops, size = [x for x in key if type(x) is Op], sum([x.nbytes for x in key if type(x) is Spec])
+    """A backward pass is in the log only as its key, which has the forward ops and their specs."""
+    ops = [x for x in key if type(x) is Op]
+    size = 3 * sum([x.nbytes for x, after in pairwise(key) if type(x) is Spec and type(after) is not Spec])  # results
     kinds = round(len(set(ops)) * _COMPILE_KIND_OF_OP / _COMPILE_OP)
     return _Estimate(IDENTITY, 2 * len(ops) + kinds, 2 * (len(ops) * COST_OF_OP + size * COST_OF_BYTE))
 

@@ -24,6 +24,7 @@ from unified_api.backends.queueing.handles import ImmediateHandle
 from unified_api.backends.queueing.interpreter import QUIET
 from unified_api.backends.queueing.journal import Commit, journal
 from unified_api.backends.queueing.launches import Attempt, Launch
+from unified_api.backends.queueing.log import Log, working
 from unified_api.backends.queueing.policy import Policy
 from unified_api.backends.queueing.runners import (
     is_failure,
@@ -89,11 +90,11 @@ class Queue:
         self._attempt: Attempt | None = None
         self._bytes_kept = 0
         self._first: Any = None
-        # What the host has run since the last cut. An op that ran at once is there as the op, the specs of its inputs
-        # and outputs, and the number of outputs if that is not 1; one that waited, as its signature.
+        # The parts of the present step's `Log`.
         self.log: list[Any] = []
+        self.passes: list[Any] = []
         self.log_limit = _LONGEST_LOG
-        self._batches: list[tuple[Any, ...]] = []
+        self._batches: dict[tuple[Any, ...], None] = {}
         # Handles with larger ids belong to the present step.
         self.last_cut = next_id()
         # Whether the step takes a gradient or changes a weight.
@@ -107,12 +108,12 @@ class Queue:
         """Ends the step."""
         if self.waiting and not (opens_tape and self.load <= _LONGEST_PRELUDE and not self.commits):
             self.flush()
-        log, batches, is_training = self.log, self._batches, self.is_training and not self.writes_rows
-        self.log, self._batches, self.last_cut = [], [], next_id()
+        log = self.log and Log(self.log, self.passes, self._batches, self.is_training and not self.writes_rows)
+        self.log, self.passes, self._batches, self.last_cut = [], [], {}, next_id()
         self.is_training = self.writes_rows = False
         self.log_limit = _LONGEST_LOG_OF_A_TAPE if opens_tape else _LONGEST_LOG
         if log:
-            self._programs.policy.note_step(log, batches, is_training, is_costly)
+            self._programs.policy.note_step(log, is_costly=is_costly)
 
     def cut_long_step(self) -> None:
         """For a loop that reads nothing. Cut where its first op comes round again, it gives the same step each time."""
@@ -154,7 +155,9 @@ class Queue:
         if self._first is None and load > SOFT_LIMIT:
             self._first = next(map(_signature, _alive(self.waiting)), signature)
         if load > _HARD_LIMIT or signature is self._first or self.precision != matmul_precision.value:
-            self.flush(is_full=True)
+            self.flush()
+            if self.log_limit == _LONGEST_LOG:
+                self.cut(is_costly=True)
         self.precision = matmul_precision.value
 
     def note_bytes(self, size: int) -> None:
@@ -172,16 +175,16 @@ class Queue:
             # It is another thread's, or its program has failed, or a flush that was interrupted has taken it off.
             self._run_singly(with_waiting_ancestors(handle))
 
-    def flush(self, *, is_full: bool = False) -> None:
+    def flush(self) -> None:
         waiting, commits = self.waiting, self.commits
         self.waiting, self.commits, self.commits_in_flight, self._first = [], [], commits, None
         self.load = self._bytes_kept = 0
         try:
             if self._device is None and self.precision is matmul_precision.value and not is_debugging():
-                was_fused = self._run(waiting, is_full)
+                was_fused = self._run(waiting)
             else:
                 with self._settings():
-                    was_fused = self._run(waiting, is_full)
+                    was_fused = self._run(waiting)
         finally:
             self.commits_in_flight = []
             if commits:
@@ -192,9 +195,12 @@ class Queue:
 
     def note_run(self, signatures: tuple[Any, ...]) -> None:
         """Logs ops that the host has run together."""
-        if len(self.log) < _LONGEST_LOG_OF_A_TAPE:
-            self._batches.append(signatures)
+        if signatures:
+            self._batches[signatures] = None
             self.log += signatures
+        if len(self.log) > 2 * self.log_limit:
+            self.log.clear()
+            self._batches.clear()
 
     def note_attempt(self, attempt: Attempt) -> None:
         """An attempt keeps its inputs until it is finished, so only the newest is left running."""
@@ -212,31 +218,24 @@ class Queue:
             settings.enter_context(jax.default_device(self._device))
         return settings
 
-    def _run(self, waiting: list[ref[ImmediateHandle]], is_full: bool) -> bool:
+    def _run(self, waiting: list[ref[ImmediateHandle]]) -> bool:
         """Says whether they ran as one program."""
         batch = list(filter(None, map(call, waiting)))
         signatures = tuple(map(_signature, batch))
         policy, families = self._programs.policy, self._programs.families
         family, attempt = families.get(signatures), None
-
-        def should_compile() -> bool:
-            is_due = family is None or policy.should_compile(signatures, self.is_training)
-            if is_due and not is_full:  # the rest of a long step is still to come
-                policy.note_compilation()
-            return is_due
-
-        if not process.has_lost_xla and (family or (batch and policy.should_compile(signatures, self.is_training))):
-            family = family or None
-            attempt = self._fuse(batch, family or families.put(signatures, {}, len(signatures) + 100), should_compile)
+        should_compile = partial(policy.should_compile, signatures, self.is_training)
+        if batch and not process.has_lost_xla:
+            if family is not None:
+                attempt = self._fuse(batch, family, should_compile)
+            elif should_compile():
+                attempt = self._fuse(batch, families.put(signatures, {}, len(signatures) + 100), lambda: True)
         if attempt is not None:
-            self.is_training &= is_full
             self.note_attempt(attempt)
             return True
         del batch  # or it would keep every intermediate value until the end
         if policy.uses_host:
-            self.note_run(
-                tuple([signature for signature in signatures if signature.size and not signature.op.is_transient])
-            )
+            self.note_run(working(signatures))
         self._run_singly(filter(None, map(call, waiting)), sum(map(_size, signatures)))
         return False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -166,7 +166,7 @@ class AbstractContext(ABC):
         """A faster way than handles to run small graphs, if there is one for the handles among these values."""
         return None
 
-    def recurs(self, key: Hashable) -> bool:
+    def recurs(self, key: tuple[Any, ...]) -> bool:
         """Counts `key` as a part of the present step, and says whether that step comes back enough to compile."""
         return False
 

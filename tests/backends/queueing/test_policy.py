@@ -197,3 +197,29 @@ def test_a_large_update_is_compiled_once_though_the_shapes_before_it_change():
         steps, state = jax.jit(transform.update)(2 * rows * np.bincount(ids).astype(np.float32)[:, None], state)
         rows = rows + np.asarray(steps)
     assert_close(table.numpy()[:8], np.concatenate([rows, start[7:8]]), rtol=1e-4)
+
+
+@needs_host
+def test_two_steps_that_take_turns_and_share_ops_both_end_as_programs():
+    weights, x = [ua.Variable(np.ones((3, 3), np.float32)) for _ in range(2)], ua.ones((2, 3))
+
+    def steps():
+        for w in weights:
+            with ua.GradientTape() as tape:
+                loss = ua.mean(ua.tanh(ua.tanh(x @ weights[0]) @ weights[1]))
+            w.assign_sub(0.01 * tape.gradient(loss, w))
+
+    assert counted(lambda: [steps() for _ in range(450)]).compilations == 2
+    assert counted(steps).ops_on_host == 0
+
+
+@needs_host
+def test_a_costly_loop_that_reads_nothing_is_compiled():
+    def loop():
+        x = ua.ones((300, 300)) * 1
+        for _ in range(3000):
+            x = ua.tanh(x * 0.5 + x * 0.25) + 0.5
+        assert_close(x[0, 0], 1.2251, rtol=1e-3)
+
+    did = counted(loop)
+    assert did.compilations == 1 and did.ops_fused > 0
