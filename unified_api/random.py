@@ -1,6 +1,6 @@
 """Random numbers: `jax.random`'s functions without the key, and generators that hold one."""
 
-from unified_api.ops.distributions import (
+from unified_api.ops.default_draws import (
     beta,
     choice,
     dirichlet,

@@ -22,8 +22,8 @@ from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import Op
 from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.core.spec import Spec, partial_shape, spec_of
-from unified_api.ops.placement import held_handle
 from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.variable import held_handle
 
 _Device = TypeVar("_Device", bound="CustomDevice")
 # What an anchor holds in place of a value of the device.

@@ -1,12 +1,26 @@
 """`Tensor` and the array functions, a file per family. They run in the current context.
 
-The functions need `Tensor`, and its methods are those functions by other names. So `tensor.py`, and the files that
-it imports, reach the functions through this package, as in `ops.reductions.sum`, which is looked up at the call.
+No file here imports one above it; pyproject.toml lists their order. `late.py` says how methods reach the functions.
 """
 
-from unified_api.ops import convert, elementwise, joining, logic, manipulation, placement, powers, reductions, sorting
+# ruff: noqa: F401
+
+from unified_api.ops import (
+    convert,
+    elementwise,
+    joining,
+    late,
+    logic,
+    manipulation,
+    placement,
+    powers,
+    reductions,
+    sorting,
+)
+from unified_api.ops.convert import ArrayLike
 from unified_api.ops.indexing import updates
 from unified_api.ops.indexing.indexing import getitem, take
+from unified_api.ops.indexing.updates import Indexer
 from unified_api.ops.linalg import products
 from unified_api.ops.ndarray import arithmetic, array, buffers, functions, layouts
 from unified_api.ops.ndarray.array import Array
@@ -23,9 +37,4 @@ from unified_api.ops.tensor import (
 )
 from unified_api.ops.variable import Variable, cell_of
 
-__all__ = [
-    "Array", "LooseTensor", "NumPyScalar", "NumPyStandIn", "ScalarStandIn", "Tensor", "Variable", "WeakTensor",
-    "WideScalar", "arithmetic", "array", "box", "buffers", "cell_of", "convert", "display", "dlpack", "elementwise",
-    "functions", "getitem", "joining", "layouts", "logic", "manipulation", "placement", "powers", "products",
-    "reductions", "sorting", "take", "ufuncs", "updates",
-]  # fmt: skip
+vars(late).update({name: globals()[name] for name in late.__all__})

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.dtypes import DType
@@ -19,6 +18,7 @@ from unified_api.core.errors import bad_type
 from unified_api.core.handle import Handle
 from unified_api.core.op import op_of
 from unified_api.core.scopes import Choice, Decorating
+from unified_api.ops import late
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -112,23 +112,23 @@ def without_autocast(function: Callable[P, R]) -> Callable[P, R]:
     return run
 
 
-def product_operands(*operands: Any, floating: bool = False) -> list[ops.Tensor]:
+def product_operands(*operands: Any, floating: bool = False) -> list[late.Tensor]:
     """`promote`, for a product: under `autocast`, floats of up to 32 bits come in the narrow dtype."""
     casts = active_casts()
     if casts is None:
-        return ops.convert.promote(*operands, floating=floating)
+        return late.convert.promote(*operands, floating=floating)
     # Promoting first would widen a narrow activation, only to narrow it again.
-    are_ready = all(type(x) in (ops.Tensor, ops.Variable) and x.dtype in NARROWED for x in operands)
-    tensors = list(operands) if operands and are_ready else ops.convert.promote(*operands, floating=floating)
+    are_ready = all(type(x) in (late.Tensor, late.Variable) and x.dtype in NARROWED for x in operands)
+    tensors = list(operands) if operands and are_ready else late.convert.promote(*operands, floating=floating)
     if tensors[0].dtype not in NARROWED:
         return tensors
-    holders = [ops.cell_of(x) if type(x) is ops.Variable else None for x in operands]
-    return [ops.Tensor(casts.of(x.handle, holder)) for x, holder in zip(tensors, holders, strict=True)]
+    holders = [late.cell_of(x) if type(x) is late.Variable else None for x in operands]
+    return [late.Tensor(casts.of(x.handle, holder)) for x, holder in zip(tensors, holders, strict=True)]
 
 
-def kept_wide(x: ops.Tensor) -> ops.Tensor:
+def kept_wide(x: late.Tensor) -> late.Tensor:
     """The operand of a sum, a softmax, a normalisation or a loss: under `autocast`, at least float32."""
-    return x if active_casts() is None else ops.convert.widened(x)
+    return x if active_casts() is None else late.convert.widened(x)
 
 
 def was_narrowed(found: DType, wanted: DType) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
@@ -15,10 +14,10 @@ from unified_api.core.dtypes import DType, NDArray
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, literal
 from unified_api.core.op import IDENTITY, Op, op_of
+from unified_api.ops import late
 from unified_api.ops.foreign_arrays import is_foreign_array as is_foreign_array
 from unified_api.ops.foreign_arrays import plain_array
 from unified_api.ops.ndarray.shadows import by_owner, current_in
-from unified_api.ops.placement import to_device
 from unified_api.ops.tensor import LooseTensor, NumPyStandIn, ScalarStandIn, Tensor, WeakTensor, WideScalar, box, boxes
 
 # A tensor or variable, a number, a NumPy or JAX array, or nested lists of those.
@@ -86,7 +85,7 @@ def box_type(value: Any) -> type[Tensor]:
         return WeakTensor
     if dtypes.scalar_kind(value) is not None or getattr(value, "weak_type", False):
         return ScalarStandIn
-    return ops.Array if isinstance(value, np.ndarray) else Tensor
+    return late.Array if isinstance(value, np.ndarray) else Tensor
 
 
 def dtype_for(x: ArrayLike, dtype: Any) -> DType:
@@ -168,7 +167,7 @@ def as_tensor(x: ArrayLike) -> Tensor:
     """An operand as a plain or weak tensor. It may share its handle, so return it to the user only through an op."""
     if type(x) is Tensor:
         return x
-    if type(x) is ops.Variable or type(x) is ops.Array:
+    if type(x) is late.Variable or type(x) is late.Array:
         return box(x.handle)
     return weak_box(to_handle(x)) if is_weak(x) else box(to_handle(x))
 
@@ -254,13 +253,13 @@ def _promoted_plainly(operands: Sequence[ArrayLike], floating: bool) -> list[Ten
     dtype = None
     for x in operands:
         kind = type(x)
-        if kind is Tensor or kind is ops.Variable:
+        if kind is Tensor or kind is late.Variable:
             own = x.handle.spec.dtype if kind is Tensor else x.dtype
             dtype = own if dtype is None or dtype is own else dtypes.promote(dtype, own)
         elif (
             kind is float
             or kind is int
-            or (kind in (np.ndarray, ops.Array) and x.dtype.kind in "biuf" and x.itemsize <= 8)
+            or (kind in (np.ndarray, late.Array) and x.dtype.kind in "biuf" and x.itemsize <= 8)
         ):
             floating = True
         else:
@@ -319,4 +318,4 @@ def asarray(obj: ArrayLike, /, *, dtype: Any = None, device: Any = None, copy: b
         result = boxed(ctx.run(IDENTITY, (to_handle(obj, dtype),))[0])
     else:
         result = boxed(ctx.constant(obj, dtype))
-    return result if device is None else to_device(result, device)
+    return result if device is None else result.to_device(device)

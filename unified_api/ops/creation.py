@@ -31,9 +31,9 @@ from unified_api.ops.indexing.slicing import position, zero_for
 from unified_api.ops.linalg.products import diagonal_of
 from unified_api.ops.manipulation import astype, broadcast_to, reshape
 from unified_api.ops.padding import pad
-from unified_api.ops.placement import device_of, held_handle, to_device
+from unified_api.ops.placement import device_of, to_device
 from unified_api.ops.tensor import ScalarStandIn, Tensor, box
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, held_handle
 
 __all__ = [
     "arange", "asarray", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",

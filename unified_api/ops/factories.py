@@ -11,12 +11,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.context import chosen_context, current_context
 from unified_api.core.handle import literal
 from unified_api.core.op import op_of
+from unified_api.ops import late
 from unified_api.ops.autocasting import active_casts, product_operands
 from unified_api.ops.protocols.numpy_functions import as_left_would, other_operand
 
@@ -44,14 +44,14 @@ def unary(op_type: str, *, floating: bool = True, name: str | None = None) -> Ca
     op = op_of(op_type)
 
     def body(x: Any, /) -> Any:
-        tensor = ops.Tensor
-        if type(x) is tensor or type(x) is ops.Variable or type(x) is ops.Array:
+        tensor = late.Tensor
+        if type(x) is tensor or type(x) is late.Variable or type(x) is late.Array:
             handle = x.handle
             if handle.spec.is_inexact or not floating:
                 result = _new(tensor)
                 result.handle = (_chosen() or backend.default_context).run(op, (handle,))[0]
                 return result
-        return ops.convert.apply(op, ops.convert.as_floating(x) if floating else ops.convert.as_tensor(x))
+        return late.convert.apply(op, late.convert.as_floating(x) if floating else late.convert.as_tensor(x))
 
     return lambda declaration: _declared_as(declaration, body, name)
 
@@ -70,10 +70,10 @@ def binary(
             x1, x2 = x2, x1
         if is_product and active_casts() is not None and is_array_like(x1) and is_array_like(x2):
             x1, x2 = product_operands(x1, x2)
-        ctx, tensor = _chosen() or backend.default_context, ops.Tensor
+        ctx, tensor = _chosen() or backend.default_context, late.Tensor
         kind1, kind2 = type(x1), type(x2)
-        a = x1.handle if kind1 is tensor or kind1 is ops.Variable else None
-        b = x2.handle if kind2 is tensor or kind2 is ops.Variable else None
+        a = x1.handle if kind1 is tensor or kind1 is late.Variable else None
+        b = x2.handle if kind2 is tensor or kind2 is late.Variable else None
         if b is None:
             if a is not None and (kind2 is float or kind2 is int):  # noqa: SIM102
                 if a.spec.is_inexact or (kind2 is int and not floating and dtypes.is_integer(a.spec.dtype)):
@@ -84,8 +84,8 @@ def binary(
             if operator and not is_array_like(x1 if reflected else x2):
                 return other_operand(operator, x1, x2)
             if operator == "multiply" and kind1 is np.matrix:
-                ops.arithmetic.refuse_subclass(x1)  # to a matrix, `*` is the product of matrices
-            promoted = ops.convert.apply(op, *ops.convert.promote(x1, x2, floating=floating))
+                late.arithmetic.refuse_subclass(x1)  # to a matrix, `*` is the product of matrices
+            promoted = late.convert.apply(op, *late.convert.promote(x1, x2, floating=floating))
             return as_left_would(x1, promoted) if reflected and operator != "matmul" else promoted
         result = _new(tensor)
         result.handle = ctx.run(op, (a, b))[0]
@@ -96,9 +96,9 @@ def binary(
 
 def is_array_like(value: Any) -> bool:
     """Whether an operator should take `value`, rather than leave the operation to it."""
-    if isinstance(value, ops.Tensor):
-        return value.__array_priority__ <= ops.Tensor.__array_priority__
+    if isinstance(value, late.Tensor):
+        return value.__array_priority__ <= late.Tensor.__array_priority__
     if type(value) is np.ndarray or isinstance(value, (list, tuple)) or dtypes.scalar_kind(value) is not None:
         return True
-    is_array = hasattr(value, "__array__") or ops.convert.is_foreign_array(value)
+    is_array = hasattr(value, "__array__") or late.convert.is_foreign_array(value)
     return (is_array and getattr(value, "__array_ufunc__", True) is not None) or current_context().is_native(value)

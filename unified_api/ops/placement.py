@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from unified_api import ops
 from unified_api.core import place
 from unified_api.core.backend import backend
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_value
-from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
+from unified_api.ops.convert import as_weak_as
 from unified_api.ops.tensor import Tensor, box
-
-
-def held_handle(x: Tensor) -> Handle:
-    """The handle of a tensor; of a variable, without a read that a tape would watch."""
-    return current_context().base().read(ops.cell_of(x)) if isinstance(x, ops.Variable) else x.handle
+from unified_api.ops.variable import held_handle
 
 
 def device_of(x: Tensor) -> Any:
@@ -38,4 +33,4 @@ def to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
         back = place.anchor_of(handle) if handle.is_concrete else handle
         if there is not back:
             op, inputs = place.TO_DEVICE, [handle, there, back]
-    return ops.convert.as_weak_as(x, box(current_context().run(op, inputs)[0]))
+    return as_weak_as(x, box(current_context().run(op, inputs)[0]))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.conditions import note_capture
 from unified_api.core.context import current_context
@@ -18,6 +17,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import AbstractTensorHandle, Handle, NDArray
 from unified_api.core.op import IDENTITY
 from unified_api.core.spec import Shape
+from unified_api.ops import late
 from unified_api.ops.arguments import Axes, as_int
 from unified_api.ops.protocols import numpy_functions
 from unified_api.ops.protocols.flat import Flat
@@ -27,8 +27,7 @@ from unified_api.ops.protocols.parts import part_of, refuse_if_part
 from unified_api.ops.protocols.stand_ins import with_loose_results
 
 if TYPE_CHECKING:
-    from unified_api.ops.convert import ArrayLike
-    from unified_api.ops.indexing.updates import Indexer
+    from unified_api.ops.late import ArrayLike, Indexer
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -86,27 +85,27 @@ class Tensor(Operators):
     @property
     def device(self) -> Any:
         """The device, or the sharding if there are several. None while the tensor is traced."""
-        return ops.placement.device_of(self)
+        return late.placement.device_of(self)
 
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        return ops.manipulation.transpose(self)
+        return late.manipulation.transpose(self)
 
     @property
     def mT(self) -> Tensor:
         """The tensor with its last two axes exchanged."""
-        return ops.manipulation.matrix_transpose(self)
+        return late.manipulation.matrix_transpose(self)
 
     @property
     def real(self) -> Tensor:
         """The real part."""
-        return part_of(self, ops.elementwise.real(self))
+        return part_of(self, late.elementwise.real(self))
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part; zeros for a real tensor."""
-        return part_of(self, ops.elementwise.imag(self))
+        return part_of(self, late.elementwise.imag(self))
 
     # Indexing
 
@@ -117,7 +116,7 @@ class Tensor(Operators):
         >>> ua.zeros(3).at[[0, 0, 2]].add(1)
         Tensor([2., 0., 1.], dtype=float32)
         """
-        return ops.updates.Indexer(self)
+        return late.updates.Indexer(self)
 
     @property
     def flat(self) -> Flat:
@@ -132,18 +131,18 @@ class Tensor(Operators):
 
     def __getitem__(self, key: Any, /) -> Tensor:
         """`self[key]`, by NumPy's rules. The result is never a view, so a slice refuses writes."""
-        part = ops.getitem(self, key)
+        part = late.getitem(self, key)
         is_view = not key.handle.spec.ndim if type(key) is Tensor else type(key) is int or _is_basic(key)
         return part_of(self, part) if is_view else part
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         """`self[key] = value`. Other tensors, and what a tape has recorded, keep the old values."""
         refuse_if_part(self)
-        ops.updates.setitem(self, key, value)
+        late.updates.setitem(self, key, value)
 
     def __iter__(self) -> Iterator[Tensor]:
         """The slices along the first axis, of the value that the tensor has now."""
-        return (part_of(self, row) for row in ops.joining.iterate(self))
+        return (part_of(self, row) for row in late.joining.iterate(self))
 
     def __len__(self) -> int:
         shape = self.shape
@@ -210,13 +209,13 @@ class Tensor(Operators):
         return format(_single(self.handle), format_spec) if format_spec else str(self)
 
     def __str__(self) -> str:
-        return ops.display.as_str(self)
+        return late.display.as_str(self)
 
     def __repr__(self) -> str:
-        return ops.display.as_repr(self)
+        return late.display.as_repr(self)
 
     def _repr_html_(self) -> str:
-        return ops.display.as_html(self)
+        return late.display.as_html(self)
 
     def __copy__(self) -> Tensor:
         return self.copy()
@@ -236,7 +235,7 @@ class Tensor(Operators):
         return sys.modules["unified_api"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
-        return ops.ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
+        return late.ufuncs.array_ufunc(self, ufunc, method, *inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         return numpy_functions.array_function(self, function, types, args, kwargs)
@@ -249,11 +248,11 @@ class Tensor(Operators):
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
         """A DLPack capsule of a copy. With `copy=False` it shares the memory, to which nobody may then write."""
-        return ops.dlpack.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        return late.dlpack.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """The DLPack type and number of the tensor's device."""
-        return ops.dlpack.dlpack_device(self)
+        return late.dlpack.dlpack_device(self)
 
     # Dtype, device and shape
 
@@ -263,7 +262,7 @@ class Tensor(Operators):
         >>> ua.asarray([1.7, -1.7]).astype(int)
         Tensor([ 1, -1], dtype=int32)
         """
-        return ops.manipulation.astype(self, dtype, copy=copy, device=device)
+        return late.manipulation.astype(self, dtype, copy=copy, device=device)
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
         """The tensor on `device`, from where its gradient comes back. `stream` must be None.
@@ -271,7 +270,7 @@ class Tensor(Operators):
         >>> ua.ones(2).to_device("cpu:0")
         Tensor([1., 1.], dtype=float32)
         """
-        return ops.placement.to_device(self, device, stream=stream)
+        return late.placement.to_device(self, device, stream=stream)
 
     def copy(self) -> Tensor:
         """A tensor of the same value, which `x[i] = v` leaves alone. Gradients pass through.
@@ -279,7 +278,7 @@ class Tensor(Operators):
         >>> ua.ones(2).copy()
         Tensor([1., 1.], dtype=float32)
         """
-        return ops.convert.apply(IDENTITY, self)
+        return late.convert.apply(IDENTITY, self)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """The same elements in `shape`, given as one tuple or size by size. `copy` is ignored.
@@ -291,8 +290,8 @@ class Tensor(Operators):
         """
         sizes = shape[0] if len(shape) == 1 else shape
         if order != "C" and is_column_major(order):
-            return ops.manipulation.reshape(self.T, ops.manipulation.reshape(self, sizes).shape[::-1]).T
-        return ops.manipulation.reshape(self, sizes)
+            return late.manipulation.reshape(self.T, late.manipulation.reshape(self, sizes).shape[::-1]).T
+        return late.manipulation.reshape(self, sizes)
 
     def ravel(self, order: str = "C") -> Tensor:
         """The elements as a vector. Row by row, or with `order="F"` column by column.
@@ -300,7 +299,7 @@ class Tensor(Operators):
         >>> ua.eye(2).ravel()
         Tensor([1., 0., 0., 1.], dtype=float32)
         """
-        return ops.manipulation.reshape(self.T if is_column_major(order) else self, (self.size,))
+        return late.manipulation.reshape(self.T if is_column_major(order) else self, (self.size,))
 
     def flatten(self, order: str = "C") -> Tensor:
         """As `ravel` in this `order`, but a tensor of its own, which takes writes.
@@ -317,7 +316,7 @@ class Tensor(Operators):
         >>> ua.ones((1, 3, 1)).squeeze().shape
         (3,)
         """
-        return ops.manipulation.squeeze(self, axis)
+        return late.manipulation.squeeze(self, axis)
 
     def transpose(self, *axes: Any) -> Tensor:
         """The tensor with its `axes` in this order, given as one tuple or one by one; by default reversed.
@@ -325,7 +324,7 @@ class Tensor(Operators):
         >>> ua.ones((2, 3, 4)).transpose(0, 2, 1).shape
         (2, 4, 3)
         """
-        return ops.manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+        return late.manipulation.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, /, axis1: int, axis2: int) -> Tensor:
         """The tensor with `axis1` and `axis2` exchanged.
@@ -333,7 +332,7 @@ class Tensor(Operators):
         >>> ua.ones((2, 3, 4)).swapaxes(0, 1).shape
         (3, 2, 4)
         """
-        return ops.manipulation.swapaxes(self, axis1, axis2)
+        return late.manipulation.swapaxes(self, axis1, axis2)
 
     def repeat(self, repeats: ArrayLike, axis: int | None = None) -> Tensor:
         """Each slice along `axis` as often as `repeats` says; with no axis, each element.
@@ -341,7 +340,7 @@ class Tensor(Operators):
         >>> ua.arange(3).repeat(2)
         Tensor([0, 0, 1, 1, 2, 2], dtype=int32)
         """
-        return ops.manipulation.repeat(self, repeats, axis)
+        return late.manipulation.repeat(self, repeats, axis)
 
     def take(self, indices: ArrayLike, axis: int | None = None, out: None = None, mode: str = "raise") -> Tensor:
         """The slices at `indices` along `axis`; with no axis, the elements. `mode` must be "raise".
@@ -352,7 +351,7 @@ class Tensor(Operators):
         refuse_out(out)
         if mode != "raise":
             raise bad_value(f"only mode 'raise' is supported; got {mode!r}. Use ua.clip or % on the indices.")
-        return ops.take(self, indices, axis)
+        return late.take(self, indices, axis)
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         """The diagonal of `axis1` and `axis2` that is `offset` above the main one, as the last axis of the result.
@@ -360,8 +359,8 @@ class Tensor(Operators):
         >>> ua.asarray([[1, 2], [3, 4]]).diagonal()
         Tensor([1, 4], dtype=int32)
         """
-        matrices = ops.manipulation.moveaxis(self, (axis1, axis2), (-2, -1))
-        return part_of(self, ops.products.diagonal_of(matrices, as_int(offset, "offset")))
+        matrices = late.manipulation.moveaxis(self, (axis1, axis2), (-2, -1))
+        return part_of(self, late.products.diagonal_of(matrices, as_int(offset, "offset")))
 
     # Arithmetic
 
@@ -372,7 +371,7 @@ class Tensor(Operators):
         Tensor([1, 1, 2, 2], dtype=int32)
         """
         refuse_out(out)
-        return ops.elementwise.clip(self, min, max)
+        return late.elementwise.clip(self, min, max)
 
     def round(self, decimals: int = 0, out: None = None) -> Tensor:
         """Each element rounded to so many `decimals`, with ties to even. The gradient is 0.
@@ -381,7 +380,7 @@ class Tensor(Operators):
         Tensor([0.2, 1.3], dtype=float32)
         """
         refuse_out(out)
-        return ops.elementwise.round_to(self, decimals)
+        return late.elementwise.round_to(self, decimals)
 
     __round__ = round
 
@@ -391,7 +390,7 @@ class Tensor(Operators):
         >>> ua.asarray(1 + 2j).conj()
         Tensor(1.-2.j, dtype=complex64)
         """
-        return ops.elementwise.conj(self)
+        return late.elementwise.conj(self)
 
     conjugate = conj
 
@@ -401,7 +400,7 @@ class Tensor(Operators):
         >>> ua.arange(3).dot([1, 1, 2])
         Tensor(5, dtype=int32)
         """
-        return ops.products.dot(self, other)
+        return late.products.dot(self, other)
 
     # Reductions and sorting
 
@@ -412,7 +411,7 @@ class Tensor(Operators):
         Tensor([3., 3.], dtype=float32)
         """
         refuse_out(out)
-        return ops.reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
+        return late.reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Tensor:
         """The sum of `diagonal(offset, axis1, axis2)`, taken in `dtype`.
@@ -429,7 +428,7 @@ class Tensor(Operators):
         Tensor(24, dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
+        return late.reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
         """The mean over `axis`, by default over all, taken in `dtype`. `keepdims` leaves those axes at size 1.
@@ -438,7 +437,7 @@ class Tensor(Operators):
         Tensor(1.5, dtype=float32)
         """
         refuse_out(out)
-        return ops.reductions.mean(_in(self, dtype), axis, keepdims=keepdims)
+        return late.reductions.mean(_in(self, dtype), axis, keepdims=keepdims)
 
     def var(
         self,
@@ -456,7 +455,7 @@ class Tensor(Operators):
         Tensor(2., dtype=float32)
         """
         refuse_out(out)
-        return ops.reductions.var(
+        return late.reductions.var(
             _in(self, dtype), axis, correction=one_correction(ddof, correction), keepdims=keepdims
         )
 
@@ -476,7 +475,7 @@ class Tensor(Operators):
         Tensor(1., dtype=float32)
         """
         refuse_out(out)
-        return ops.reductions.std(
+        return late.reductions.std(
             _in(self, dtype), axis, correction=one_correction(ddof, correction), keepdims=keepdims
         )
 
@@ -487,7 +486,7 @@ class Tensor(Operators):
         Tensor(3, dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.max(self, axis, keepdims=keepdims)
+        return late.reductions.max(self, axis, keepdims=keepdims)
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
         """The smallest element over `axis`, which `keepdims` leaves at size 1. Ties share the gradient equally.
@@ -496,7 +495,7 @@ class Tensor(Operators):
         Tensor(1, dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.min(self, axis, keepdims=keepdims)
+        return late.reductions.min(self, axis, keepdims=keepdims)
 
     def argmax(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
         """The index of the first largest element along `axis`, which `keepdims` leaves at size 1; by default of all.
@@ -505,7 +504,7 @@ class Tensor(Operators):
         Tensor(1, dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.argmax(self, axis, keepdims=keepdims)
+        return late.reductions.argmax(self, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
         """The index of the first smallest element along `axis`, which `keepdims` leaves at size 1; by default of all.
@@ -514,7 +513,7 @@ class Tensor(Operators):
         Tensor(0, dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.argmin(self, axis, keepdims=keepdims)
+        return late.reductions.argmin(self, axis, keepdims=keepdims)
 
     def any(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
         """Whether any element is true, over `axis`, which `keepdims` leaves at size 1.
@@ -523,7 +522,7 @@ class Tensor(Operators):
         Tensor(True, dtype=bool)
         """
         refuse_out(out)
-        return ops.reductions.any(self, axis, keepdims=keepdims)
+        return late.reductions.any(self, axis, keepdims=keepdims)
 
     def all(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
         """Whether every element is true, over `axis`, which `keepdims` leaves at size 1.
@@ -532,7 +531,7 @@ class Tensor(Operators):
         Tensor(False, dtype=bool)
         """
         refuse_out(out)
-        return ops.reductions.all(self, axis, keepdims=keepdims)
+        return late.reductions.all(self, axis, keepdims=keepdims)
 
     def cumsum(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Tensor:
         """The running sum along `axis`, taken in `dtype`; with no axis, of all elements.
@@ -541,7 +540,7 @@ class Tensor(Operators):
         Tensor([1, 3, 6], dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.cumsum(self, axis, dtype)
+        return late.reductions.cumsum(self, axis, dtype)
 
     def cumprod(self, axis: int | None = None, dtype: Any = None, out: None = None) -> Tensor:
         """The running product along `axis`, taken in `dtype`; with no axis, of all elements.
@@ -550,7 +549,7 @@ class Tensor(Operators):
         Tensor([1, 2, 6], dtype=int32)
         """
         refuse_out(out)
-        return ops.reductions.cumprod(self, axis, dtype)
+        return late.reductions.cumprod(self, axis, dtype)
 
     def argsort(
         self, axis: int | None = -1, kind: str | None = None, order: None = None, *, stable: bool | None = None
@@ -562,7 +561,7 @@ class Tensor(Operators):
         """
         if order is not None:
             raise bad_value(f"tensors have no fields to order by; got order={order!r}.")
-        return ops.sorting.argsort(self.ravel()) if axis is None else ops.sorting.argsort(self, axis)
+        return late.sorting.argsort(self.ravel()) if axis is None else late.sorting.argsort(self, axis)
 
     def nonzero(self, /) -> tuple[Tensor, ...]:
         """For each axis, the indices of the elements that are not zero. It cannot be traced.
@@ -570,7 +569,7 @@ class Tensor(Operators):
         >>> ua.asarray([0, 5, 7]).nonzero()
         (Tensor([1, 2], dtype=int32),)
         """
-        return ops.sorting.nonzero(self)
+        return late.sorting.nonzero(self)
 
 
 @with_loose_results

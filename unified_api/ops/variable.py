@@ -20,7 +20,6 @@ from unified_api.core.source_lines import user_line
 from unified_api.core.spec import Shape, partial_shape
 from unified_api.ops.autocasting import was_narrowed
 from unified_api.ops.convert import ArrayLike, as_tensor, asarray, box_type, cast, to_handle
-from unified_api.ops.placement import held_handle
 from unified_api.ops.steering import refusal
 from unified_api.ops.tensor import Tensor, box, portable_value
 
@@ -365,3 +364,8 @@ def variable_of(cell: StateCell) -> Variable:
 
 def _restore(value: Any, trainable: bool, name: str | None) -> Variable:
     return Variable(value, trainable, name=name)
+
+
+def held_handle(x: Tensor) -> Handle:
+    """The handle of a tensor; of a variable, without a read that a tape would watch."""
+    return current_context().base().read(cell_of(x)) if isinstance(x, Variable) else x.handle

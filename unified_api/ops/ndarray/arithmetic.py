@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.backend import backend
 from unified_api.core.caches import cached
@@ -17,6 +16,7 @@ from unified_api.core.dtypes import DType
 from unified_api.core.errors import bad_type
 from unified_api.core.handle import Handle, literal
 from unified_api.core.op import op_of
+from unified_api.ops import late
 from unified_api.ops.factories import is_array_like, named
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, numpy_support
@@ -67,18 +67,18 @@ def numpy_value(handle: Handle) -> Any:
     """What NumPy gives for a result: an array, or a scalar if it has no axis."""
     spec = handle.spec
     if spec.ndim:
-        return ops.array.array_of(handle)
-    scalar = _new(ops.WideScalar if spec.dtype.type in dtypes.WIDE_SCALARS else ops.NumPyScalar)
+        return late.array.array_of(handle)
+    scalar = _new(late.WideScalar if spec.dtype.type in dtypes.WIDE_SCALARS else late.NumPyScalar)
     scalar.handle = handle
     return scalar
 
 
 def _is_numpys(x: Any) -> bool:
     """Whether this is a number or an array of NumPy's or Python's, a list of those, or stands for one."""
-    if isinstance(x, ops.Tensor):
-        if type(x) is ops.ScalarStandIn:
+    if isinstance(x, late.Tensor):
+        if type(x) is late.ScalarStandIn:
             return x.handle.spec.partial_shape == ()
-        return isinstance(x, ops.LooseTensor) and type(x) is not ops.WeakTensor
+        return isinstance(x, late.LooseTensor) and type(x) is not late.WeakTensor
     if type(x) in _NUMBERS or type(x) is np.ndarray or isinstance(x, np.generic | list | tuple | range):
         return True
     return is_array_like(x) and not current_context().is_native(x) and getattr(x, "__array_priority__", 0) <= 0
@@ -94,11 +94,11 @@ def refuse_subclass(x: Any) -> None:
 
 def operand(x: Any) -> Any:
     """A Python number, a plain ndarray, or a tensor, whose dtype is the one that NumPy would see."""
-    if type(x) in _NUMBERS or isinstance(x, ops.Tensor):
+    if type(x) in _NUMBERS or isinstance(x, late.Tensor):
         return x
     if isinstance(x, list | tuple):
         x = shadows.current_in(x)
-        return packed(x) if ops.convert.holds_tensors(x) else np.asarray(x)
+        return packed(x) if late.convert.holds_tensors(x) else np.asarray(x)
     refuse_subclass(x)
     return shadows.current(np.asarray(x))
 
@@ -112,11 +112,11 @@ def packed(items: Sequence[Any], dtype: DType | None = None) -> Any:
     if dtype is None:
         kinds = {x.dtype if hasattr(x, "dtype") else np.asarray(x).dtype for x in _leaves(items)}
         dtype = dtypes.canonical(np.result_type(*kinds))
-    return ops.array.array_of(ops.convert.to_handle(items, dtype))
+    return late.array.array_of(late.convert.to_handle(items, dtype))
 
 
 def _promoting_as(x: Any) -> Any:
-    kind = _PYTHON_TYPES[dtypes.kind(x.dtype)] if type(x) is ops.ScalarStandIn else type(x)
+    kind = _PYTHON_TYPES[dtypes.kind(x.dtype)] if type(x) is late.ScalarStandIn else type(x)
     return dtypes.bool_ if kind is bool else kind if kind in _NUMBERS else x.dtype
 
 
@@ -137,24 +137,24 @@ def ufunc_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         # A number stays one, since a whole exponent is multiplied out.
         is_number = type(x) in _NUMBERS or (type(x) is np.ndarray and not x.ndim and ufunc is np.power)
         number = np.asarray(x).item() if is_number else None
-        given.append(number if is_number and dtype != dtypes.bool_ else ops.box(ops.convert.to_handle(x, dtype)))
+        given.append(number if is_number and dtype != dtypes.bool_ else late.box(late.convert.to_handle(x, dtype)))
     is_cut = ufunc in _CUT and dtypes.is_complex(loop[0])
-    result = _on_numpys_side(ufunc, *given) if is_cut else ops.ufuncs.OWN_UFUNCS[ufunc](*given)
+    result = _on_numpys_side(ufunc, *given) if is_cut else late.ufuncs.OWN_UFUNCS[ufunc](*given)
     if ufunc.nout > 1:
         return tuple([numpy_value(y.handle) for y in result])
-    result = numpy_value(ops.convert.cast_handle(result.handle, loop[-1]))
-    return result if result.ndim < 2 or ufunc.signature else ops.array.laid_out_like(result, operands)
+    result = numpy_value(late.convert.cast_handle(result.handle, loop[-1]))
+    return result if result.ndim < 2 or ufunc.signature else late.array.laid_out_like(result, operands)
 
 
 def _on_numpys_side(ufunc: np.ufunc, z: Any) -> Any:
     """On a branch cut NumPy goes by the sign of the zero, and the ops do not: `np.sqrt(-(1 + 0j))` is -1j."""
-    where, is_upright = ops.logic.where, ufunc is np.arcsinh
-    is_mirrored = ops.logic.signbit(z.real if is_upright else z.imag)
+    where, is_upright = late.logic.where, ufunc is np.arcsinh
+    is_mirrored = late.logic.signbit(z.real if is_upright else z.imag)
 
     def mirrored(x: Any) -> Any:
         return where(is_mirrored, -x.conj() if is_upright else x.conj(), x)
 
-    return mirrored(ops.ufuncs.OWN_UFUNCS[ufunc](mirrored(z)))
+    return mirrored(late.ufuncs.OWN_UFUNCS[ufunc](mirrored(z)))
 
 
 def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
@@ -162,18 +162,18 @@ def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     given, dtype = [], None
     for x in inputs:
         kind = type(x)
-        if kind is ops.Array or kind is ops.WideScalar:
+        if kind is late.Array or kind is late.WideScalar:
             handle = x.handle
             if not handle.spec.is_inexact or (dtype is not None and handle.spec.dtype is not dtype):
                 return None
-            x, dtype = ops.box(handle), handle.spec.dtype
+            x, dtype = late.box(handle), handle.spec.dtype
         elif kind is not float and kind is not int:
             return None
         given.append(x)
     if dtype is None or ufunc.nout > 1 or (dtype.kind == "c" and ufunc in _CUT):
         return None
-    result = numpy_value(ops.ufuncs.OWN_UFUNCS[ufunc](*given).handle)
-    return result if result.ndim < 2 or ufunc.signature else ops.array.laid_out_like(result, inputs)
+    result = numpy_value(late.ufuncs.OWN_UFUNCS[ufunc](*given).handle)
+    return result if result.ndim < 2 or ufunc.signature else late.array.laid_out_like(result, inputs)
 
 
 def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
@@ -192,10 +192,10 @@ def _operator_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     if not takes_numpys_rules(inputs):
         return NotImplemented
     if ufunc is np.multiply and any(type(x) in (list, tuple) for x in inputs):
-        items, count = sorted(inputs, key=lambda x: isinstance(x, ops.Tensor))
-        if isinstance(count, ops.ScalarStandIn) and dtypes.is_integer(count.dtype):
+        items, count = sorted(inputs, key=lambda x: isinstance(x, late.Tensor))
+        if isinstance(count, late.ScalarStandIn) and dtypes.is_integer(count.dtype):
             return items * operator.index(count)
-    if not all(type(x) in _NUMBERS or type(x) is ops.ScalarStandIn for x in inputs):
+    if not all(type(x) in _NUMBERS or type(x) is late.ScalarStandIn for x in inputs):
         return ufunc_result(ufunc, inputs)
     if not all(type(x) in _NUMBERS or x.dtype in _FULL_WIDTH for x in inputs):
         return NotImplemented
@@ -206,13 +206,15 @@ def _operator_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         value = _RAISING[ufunc](*[x if type(x) in _NUMBERS else x.handle.numpy().item() for x in inputs])
         inputs = [inputs[0] + 0j, inputs[1]] if type(value) is complex else inputs
     result = ufunc_result(ufunc, inputs)
-    return tuple([ops.ScalarStandIn(y.handle) for y in result]) if ufunc.nout > 1 else ops.ScalarStandIn(result.handle)
+    return (
+        tuple([late.ScalarStandIn(y.handle) for y in result]) if ufunc.nout > 1 else late.ScalarStandIn(result.handle)
+    )
 
 
 def _counted(x: Any) -> Any:
     """To Python's arithmetic, True is 1."""
-    if type(x) is ops.ScalarStandIn and x.dtype == dtypes.bool_:
-        return ops.ScalarStandIn(ops.convert.cast_handle(x.handle, dtypes.int64))
+    if type(x) is late.ScalarStandIn and x.dtype == dtypes.bool_:
+        return late.ScalarStandIn(late.convert.cast_handle(x.handle, dtypes.int64))
     return int(x) if type(x) is bool else x
 
 
@@ -231,11 +233,11 @@ def _fast(
     op, is_elementwise = op_of(op_type), op_type != "BatchMatMul"
 
     def method(self: Any, other: Any) -> Any:
-        a, kind, array, wide = self.handle, type(other), ops.Array, ops.WideScalar
+        a, kind, array, wide = self.handle, type(other), late.Array, late.WideScalar
         dtype = a.spec.dtype
         if not a.spec.is_inexact or (type(self) is not array and (dtype is not _FLOAT64 or a.spec.partial_shape != ())):
             return general(self, other)
-        if kind is array or kind is wide or kind is ops.ScalarStandIn:
+        if kind is array or kind is wide or kind is late.ScalarStandIn:
             b = other.handle
             if b.spec.dtype is not dtype or (kind is not array and b.spec.partial_shape != ()):
                 return general(self, other)
@@ -243,19 +245,19 @@ def _fast(
             b = literal(other, dtype)
         elif kind is np.float64 and dtype is _FLOAT64:
             b = literal(float(other), dtype)
-        elif kind is ops.Tensor and other.handle.spec.dtype is dtype and type(self) is array:
-            return of_tensors(ops.box(a), other)
+        elif kind is late.Tensor and other.handle.spec.dtype is dtype and type(self) is array:
+            return of_tensors(late.box(a), other)
         else:
             return general(self, other)
-        is_python = type(self) is ops.ScalarStandIn and (kind is type(self) or kind is float or kind is int)
+        is_python = type(self) is late.ScalarStandIn and (kind is type(self) or kind is float or kind is int)
         if is_python and op_type == "Div":
             return general(self, other)
         y = (_chosen() or backend.default_context).run(op, (b, a) if reflected else (a, b))[0]
         ndim = y.spec.ndim
         if not ndim:
-            return ops.ScalarStandIn(y) if is_python else numpy_value(y)
-        result = ops.array.array_of(y)
-        return ops.array.laid_out_like(result, (self, other)) if ndim > 1 and is_elementwise else result
+            return late.ScalarStandIn(y) if is_python else numpy_value(y)
+        result = late.array.array_of(y)
+        return late.array.laid_out_like(result, (self, other)) if ndim > 1 and is_elementwise else result
 
     return named(general.__code__.co_name)(method)
 
@@ -281,7 +283,7 @@ def in_place(name: str) -> Callable[..., Any]:
 
     def method(self: Any, other: Any) -> Any:
         result = function(self, other)
-        if not isinstance(result, ops.Tensor):
+        if not isinstance(result, late.Tensor):
             return result
         self.receive(result)
         return self

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.conditions import note_write
 from unified_api.core.context import current_context
@@ -20,6 +19,7 @@ from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import Handle, NDArray
 from unified_api.core.op import IDENTITY
 from unified_api.core.spec import Shape
+from unified_api.ops import late
 from unified_api.ops.convert import cast_handle, to_handle
 from unified_api.ops.elementwise import real
 from unified_api.ops.indexing.indexing import getitem, take
@@ -350,7 +350,7 @@ class Array(NumPyStandIn):
         return array
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
-        return ops.functions.result_of(function, args, kwargs)
+        return late.functions.result_of(function, args, kwargs)
 
 
 _CONTIGUOUS = {"C": "C", "F": "F", "A": "FORC"}
@@ -451,7 +451,7 @@ def _rearranging(name: str) -> Callable[..., Any]:
 
 
 def _as_function(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: ops.functions.result_of(function, (self, *args), kwargs)
+    return lambda self, *args, **kwargs: late.functions.result_of(function, (self, *args), kwargs)
 
 
 for _name in ("diagonal", "ravel", "reshape", "squeeze", "swapaxes", "transpose"):

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core import dtypes
 from unified_api.core.context import current_context
 from unified_api.core.handle import Handle, NDArray
+from unified_api.ops import late
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError
 
 _MARK = 0x7FE5A5A5
@@ -36,10 +36,10 @@ class _Shadow:
     def __init__(self, owner: NDArray, scope: Scope) -> None:
         self.scope = scope
         key, ctx = id(owner), current_context()
-        order = ops.layouts.axis_order(owner.strides)
+        order = late.layouts.axis_order(owner.strides)
         self.owner = weakref.ref(owner, lambda _, pop=by_owner.pop: pop(key, None))  # type: ignore[misc]
         self.before = owner.copy() if ctx.is_tracing else None
-        self.buffer = ops.buffers.Buffer(ctx.constant(owner), order)
+        self.buffer = late.buffers.Buffer(ctx.constant(owner), order)
         owner[...] = _MARKED_NAN
         owner.setflags(write=False)
         by_owner[key] = self
@@ -150,7 +150,7 @@ def _is_live(handle: Handle, ctx: Any) -> bool:
 
 
 def _is_marked(x: Any) -> bool:
-    if isinstance(x, ops.Tensor):
+    if isinstance(x, late.Tensor):
         x = x.handle.numpy() if x.handle.is_concrete and x.handle.is_readable and x.handle.spec.is_inexact else None
     if not isinstance(x, np.ndarray | np.inexact | float) or not dtypes.is_inexact(np.asarray(x).dtype):
         return False
@@ -170,17 +170,17 @@ def _owner_of(array: NDArray) -> NDArray:
 def _view(shadow: _Shadow, owner: NDArray, array: NDArray) -> Any:
     buffer = shadow.buffer
     if array is owner and array.shape == buffer.layout[1]:
-        return ops.array.view_of(buffer, buffer.layout, True)
-    layout = ops.layouts.layout_in(owner, array)
+        return late.array.view_of(buffer, buffer.layout, True)
+    layout = late.layouts.layout_in(owner, array)
     assert layout is not None
     if array.dtype != owner.dtype:
         if array.dtype != dtypes.real_of(owner.dtype) or any(stride % owner.itemsize for stride in array.strides):
             raise UnsupportedCallError(
                 f"An array of {owner.dtype} with recorded values cannot be seen as {array.dtype}."
             )
-        shift = (ops.layouts.address_of(array) - ops.layouts.address_of(owner)) % owner.itemsize
-        buffer = ops.buffers.ComplexPart(buffer, is_real=not shift)
-    return ops.array.view_of(buffer, layout, array.flags.writeable)
+        shift = (late.layouts.address_of(array) - late.layouts.address_of(owner)) % owner.itemsize
+        buffer = late.buffers.ComplexPart(buffer, is_real=not shift)
+    return late.array.view_of(buffer, layout, array.flags.writeable)
 
 
 def current(x: Any) -> Any:
@@ -223,7 +223,7 @@ def shadowed(array: NDArray) -> Any:
     if id(owner) not in by_owner:
         if not array.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        is_dense = owner.transpose(ops.layouts.axis_order(owner.strides)).flags.c_contiguous
+        is_dense = owner.transpose(late.layouts.axis_order(owner.strides)).flags.c_contiguous
         if type(owner) is not np.ndarray or not (is_dense and owner.flags.writeable and dtypes.is_inexact(owner.dtype)):
             raise UnsupportedCallError(
                 f"A recorded value cannot be written into the memory of a {type(owner).__name__} of {owner.dtype}. "

@@ -10,9 +10,8 @@ from unified_api.core import dtypes
 from unified_api.core.diagram import size_text
 from unified_api.core.errors import Error, TracedValueError
 from unified_api.core.handle import NDArray
-from unified_api.ops.placement import held_handle
 from unified_api.ops.tensor import Tensor
-from unified_api.ops.variable import Variable
+from unified_api.ops.variable import Variable, held_handle
 
 
 def _value_text(x: Tensor, prefix: str) -> str | None:

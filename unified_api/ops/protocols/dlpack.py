@@ -9,9 +9,10 @@ from unified_api.core.backend import backend
 from unified_api.core.context import current_context
 from unified_api.core.errors import bad_type
 from unified_api.ops.convert import asarray
-from unified_api.ops.placement import held_handle, to_device
+from unified_api.ops.placement import to_device
 from unified_api.ops.protocols.numpy_functions import RecordedValueError
 from unified_api.ops.tensor import Tensor, box
+from unified_api.ops.variable import held_handle
 
 
 def to_dlpack(x: Tensor, /, **kwargs: Any) -> Any:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unified_api.ops.convert import ArrayLike
-    from unified_api.ops.tensor import Tensor
+    from unified_api.ops.late import ArrayLike, Tensor
 
 
 class Flat:

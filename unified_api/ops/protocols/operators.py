@@ -6,14 +6,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from unified_api import ops
+from unified_api.ops import late
 from unified_api.ops.factories import binary, is_array_like, named, unary
 from unified_api.ops.protocols.flax_layers import refuse_flax_layer
 from unified_api.ops.protocols.numpy_functions import as_left_would
 
 if TYPE_CHECKING:
-    from unified_api.ops.convert import ArrayLike
-    from unified_api.ops.tensor import Tensor
+    from unified_api.ops.late import ArrayLike, Tensor
 
 
 class Operators:
@@ -165,25 +164,25 @@ class Operators:
     @named("pow")
     def __pow__(self, other: ArrayLike, /) -> Tensor:
         """`self ** other`."""
-        return ops.powers.pow(self, other) if type(other) is int or is_array_like(other) else NotImplemented
+        return late.powers.pow(self, other) if type(other) is int or is_array_like(other) else NotImplemented
 
     @named("pow")
     def __rpow__(self, other: ArrayLike, /) -> Tensor:
         """`other ** self`."""
         if type(other) is float:
-            return ops.powers.pow(other, self)
-        return as_left_would(other, ops.powers.pow(other, self)) if is_array_like(other) else NotImplemented
+            return late.powers.pow(other, self)
+        return as_left_would(other, late.powers.pow(other, self)) if is_array_like(other) else NotImplemented
 
     @named("divmod")
     def __divmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
         """`(self // other, self % other)`."""
-        return ops.elementwise.divmod(self, other) if is_array_like(other) else NotImplemented
+        return late.elementwise.divmod(self, other) if is_array_like(other) else NotImplemented
 
     @named("divmod")
     def __rdivmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
         """`(other // self, other % self)`."""
-        return ops.elementwise.divmod(other, self) if is_array_like(other) else NotImplemented
+        return late.elementwise.divmod(other, self) if is_array_like(other) else NotImplemented
 
     def __contains__(self, value: object, /) -> bool:
         """Whether any element equals `value`."""
-        return is_array_like(value) and bool(ops.reductions.any(self == value))
+        return is_array_like(value) and bool(late.reductions.any(self == value))

@@ -8,7 +8,7 @@ from weakref import ref
 from unified_api.core.errors import FailedPreconditionError
 
 if TYPE_CHECKING:
-    from unified_api.ops.tensor import Tensor
+    from unified_api.ops.late import Tensor
 
 
 def part_of(whole: object, part: Tensor) -> Tensor:

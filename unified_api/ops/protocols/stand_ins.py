@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from unified_api import ops
 from unified_api.core.context import current_context
+from unified_api.ops import late
 from unified_api.ops.factories import named
 
 _Class = TypeVar("_Class", bound=type)
@@ -18,10 +18,10 @@ _Class = TypeVar("_Class", bound=type)
 
 def loosened(result: Any, *, is_of_arrays: bool = True) -> Any:
     """The tensors of a result, made to promote as NumPy's result would; or as Python's, unless `is_of_arrays`."""
-    if type(result) is ops.Tensor:
+    if type(result) is late.Tensor:
         if result.ndim:
-            return ops.array.array_of(result.handle)
-        return ops.arithmetic.numpy_value(result.handle) if is_of_arrays else ops.ScalarStandIn(result.handle)
+            return late.array.array_of(result.handle)
+        return late.arithmetic.numpy_value(result.handle) if is_of_arrays else late.ScalarStandIn(result.handle)
     if isinstance(result, tuple | Iterator):
         parts = (loosened(part, is_of_arrays=is_of_arrays) for part in result)
         return tuple(parts) if isinstance(result, tuple) else parts
@@ -29,8 +29,8 @@ def loosened(result: Any, *, is_of_arrays: bool = True) -> Any:
 
 
 def _is_firm(x: Any) -> bool:
-    if isinstance(x, ops.Tensor):
-        return not isinstance(x, ops.LooseTensor)
+    if isinstance(x, late.Tensor):
+        return not isinstance(x, late.LooseTensor)
     return current_context().is_native(x) and not getattr(x, "weak_type", False)
 
 
@@ -41,13 +41,13 @@ def staying_loose(function: Callable[..., Any]) -> Callable[..., Any]:
     def loose(*operands: Any, **kwargs: Any) -> Any:
         if any(map(_is_firm, operands)):
             return function(*operands, **kwargs)
-        if any(isinstance(x, ops.NumPyStandIn | np.ndarray) for x in operands):
+        if any(isinstance(x, late.NumPyStandIn | np.ndarray) for x in operands):
             return loosened(function(*operands, **kwargs))
-        if any(map(ops.convert.is_weak, operands)):
+        if any(map(late.convert.is_weak, operands)):
             return function(*operands, **kwargs)
         # Among themselves, scalars keep their full width.
-        firm = [ops.Tensor(x.handle) if isinstance(x, ops.ScalarStandIn) else x for x in operands]
-        return loosened(function(*firm, **kwargs), is_of_arrays=ops.NumPyScalar in map(type, operands))
+        firm = [late.Tensor(x.handle) if isinstance(x, late.ScalarStandIn) else x for x in operands]
+        return loosened(function(*firm, **kwargs), is_of_arrays=late.NumPyScalar in map(type, operands))
 
     return named(function.__code__.co_qualname)(loose)
 
