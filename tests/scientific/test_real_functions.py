@@ -30,6 +30,8 @@ SAME = {
     "repeated point": (lambda sp, y: sp.integrate.simpson(y, x=[0, 1, 1, 2, 3.0]), V[:5]),
     "gap": (lambda sp, x: np.gradient(x, edge_order=2), [1.0, 2.0, 4.0, np.nan, 5.0, 7.0, 8.0]),
     "real polynomial": (lambda sp, a: np.poly(a), A),
+    "nanmax": (lambda sp, x: np.nanmax(x, where=[True, True, False], initial=0), [1.0, np.nan, 4.0]),
+    "imaginary part of a scalar": (lambda sp, x: np.imag(np.sum(np.exp2(x))) + x, V),
     "nanstd": (lambda sp, x: np.nanstd(x), [1.0, np.nan, 4.0]),
 }
 DIFFERENTIATED = {
@@ -43,6 +45,7 @@ DIFFERENTIATED = {
     "stencils": lambda x: np.sum(scipy.ndimage.laplace(np.outer(x, x)) * scipy.ndimage.sobel(np.outer(x, x**2))),
     "shifted filter": lambda x: scipy.ndimage.correlate1d(V, x, mode="constant", cval=1, origin=1) @ V,
     "isotropic normal": lambda x: scipy.stats.multivariate_normal(x[:3], x[3] * np.eye(3)).logpdf(A).sum(),
+    "triangle": lambda x: scipy.stats.triang.pdf([0.2, 0.9], x[1], scale=x[2]).sum(),
     "pareto tail": lambda x: scipy.stats.genpareto.sf(1.0, x[0] - [0.7, 0.2, -0.4], scale=x[1]).sum(),
     "distances": lambda x: sum(
         scipy.spatial.distance.cdist(A * x[:3], A.T, metric, **options).sum()

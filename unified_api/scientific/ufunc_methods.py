@@ -122,7 +122,7 @@ def reduce(
     axes = many_axes(axis, x.ndim) if x.ndim else ()
     reduction, neutral = _REDUCTIONS.get(ufunc, (None, None))
     if where is not True:
-        if neutral is None and (initial is None or reduction is None):
+        if neutral is None and (initial is None or not (reduction or ufunc in (np.fmax, np.fmin))):
             raise bad_value("where= needs a reduction with an identity, or maximum or minimum with initial=.")
         x = select(broadcast_to(where, x.shape), x, initial if neutral is None else neutral)
     count = math.prod(x.shape[at] for at in axes)

@@ -140,7 +140,7 @@ def _part(name: str) -> Callable[..., Any]:
     def part(val: Any) -> Any:
         if not isinstance(val, LooseTensor):
             return NotImplemented
-        return getattr(val, name) if type(val) is Array else numpy_value(getattr(val, name).handle)
+        return getattr(val, name) if type(val) is Array else numpy_value(getattr(Tensor(val.handle), name).handle)
 
     return part
 
