@@ -15,6 +15,8 @@ WORD = 0xFFFFFFFF
 _PARITY = 0x1BD11BDA
 # Five groups of four rounds. After each, the key is added again.
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24)) * 2 + ((13, 15, 26, 6),)
+# NumPy takes twice as long over a Python integer.
+_SHIFTS = [np.array(by, np.uint32) for by in range(32)]
 # Up to this many counters, one long Python integer is quicker than a hundred NumPy calls.
 _MOST_LANES = 128
 # So many words stay in the processor's cache through all the rounds.
@@ -43,8 +45,8 @@ def _in_place(key: Key, x: HostArray, y: HostArray) -> None:
     for count, rotations in enumerate(_ROTATIONS, 1):
         for by in rotations:
             x += y
-            np.right_shift(y, 32 - by, spare)
-            y <<= by
+            np.right_shift(y, _SHIFTS[32 - by], spare)
+            y <<= _SHIFTS[by]
             y |= spare
             y ^= x
         a, b, c = b, c, a

@@ -109,6 +109,8 @@ def _sum_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False) -> Host
     if x.dtype not in FLOATS:
         return None
     axes = reducing.axes_of(axis, x.ndim)
+    if all(x.shape[at] == 1 for at in axes):
+        return operator.methodcaller("squeeze", () if keep_dims else axes)
     if x.ndim == 2 and len(axes) == 1 and 1 < x.shape[axes[0]] < arrays.SMALL:
         ones = reducing.ONES[x.dtype]
         total = (lambda x: x.dot(ones[: x.shape[1]])) if axes[0] else lambda x: ones[: len(x)].dot(x)

@@ -22,6 +22,7 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
 )
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.spec import Shape, Spec
 
 _Window = Sequence[tuple[int | None, int, int]]
@@ -91,6 +92,7 @@ def _slice(start: int, count: int, step: int) -> slice:
     return slice(start - (count - 1) * step, start - 1 if start else None, step)
 
 
+@cached(256)
 def _indexer(window: _Window, starts: Sequence[Spec]) -> Callable[..., tuple[slice, ...]]:
     """Gives the window as an index, from an array's shape and the starts that are inputs.
 

@@ -47,9 +47,15 @@ _RESHAPING = Masking(mixes_all, reach=lambda op, mask, _: reshaped_mask(mask, op
 
 
 @rule("Reshape", _RESHAPING, Scaling.PASSES, routing=Routing.COPIES)
-@rule("ExpandDims", _RESHAPING, Scaling.PASSES, routing=Routing.COPIES)
 def reshaped(op: ForwardOperation) -> Backward:
     back = op_of("Reshape", shape=op.inputs[0].shape)
+    return lambda g: apply(back, g)
+
+
+@rule("ExpandDims", _RESHAPING, Scaling.PASSES, routing=Routing.COPIES)
+def expanded(op: ForwardOperation) -> Backward:
+    # A sum over axes of size 1 drops them, and unlike a reshaping it is the same op at every size.
+    back = op_of("Sum", axis=op.attrs["axis"])
     return lambda g: apply(back, g)
 
 

@@ -117,9 +117,9 @@ def center(op: ForwardOperation) -> Backward:
 
 @rule("EuclideanNorm", Masking(reducing, Risk.POLES))
 def euclidean_norm(op: ForwardOperation) -> Backward:
-    (x,), spread = op.inputs, spreading(op)
+    (x,), line_up = op.inputs, lining_up(op)
     direction = op_of("UnitVector", axis=op.attrs.get("axis"))
-    return lambda g: spread(g) * apply(direction, x)
+    return lambda g: line_up(g) * apply(direction, x)
 
 
 @rule("UnitVector", Masking(along(), Risk.POLES))
