@@ -24,6 +24,8 @@ from unified_api.core.spec import Spec
 # In seconds, from a CPU. Only their ratios matter; each signature has its own `cost` on the host.
 _LAUNCH, _LAUNCH_KERNEL = 60e-6, 10e-6
 _COMPILE, _COMPILE_KIND_OF_OP, _COMPILE_OP = 0.03, 0.024, 0.001
+# JAX imports its compiler for the first one.
+_FIRST_COMPILE = 0.4
 # Losses count more for a training step, which is likely to come back very often, and for large values, which cost
 # memory as well.
 _WEIGHT_OF_LASTING_LOSS = 2.5
@@ -71,6 +73,8 @@ class Policy:
                     self.note_step(Log(list(batch), [], {batch: None}, log.is_training))
         if not account.needed and (is_costly or account.runs >= _RUNS_BEFORE_ESTIMATE):
             account.needed = self.runs_needed([*log.signatures(), *map(_cost_of, log.passes)], log.is_training)
+            if is_costly and log.batches and account.needed < math.inf:
+                account.needed = 2  # a long loop whose ops are queued has paid already, when it was cut elsewhere
         if not 0 < account.needed <= account.runs or process.has_lost_xla:
             return
         signatures = tuple(log.signatures())
@@ -93,10 +97,11 @@ class Policy:
     def runs_needed(self, signatures: Sequence[Any], is_training: bool) -> float:
         # Queueing a small op costs as much as running it. It is the backward pass that a compiled step saves.
         lost = _lost(signatures) - (0 if is_training else COST_OF_OP * len(signatures))
+        time = _compile_time(signatures) + (0 if self.hot else _FIRST_COMPILE)
         if is_training and lost < _COMPILE:
-            return min(_compile_time(signatures) / max(_WEIGHT_OF_LASTING_LOSS * lost, 1e-9), _MOST_RUNS)
+            return min(time / max(_WEIGHT_OF_LASTING_LOSS * lost, 1e-9), _MOST_RUNS)
         weight = _WEIGHT_OF_LASTING_LOSS if lost >= _COMPILE else 1
-        return _compile_time(signatures) / (weight * lost) if lost > 0 else math.inf
+        return time / (weight * lost) if lost > 0 else math.inf
 
     def should_compile(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
         """Whether queued ops that have no program should get one."""
@@ -105,7 +110,7 @@ class Policy:
         if not self.uses_host:
             return self._beats_kernels(signatures, is_training)
         lost = _lost(signatures)
-        if lost >= _COMPILE and self.runs_needed(signatures, is_training) <= 1:
+        if lost >= _COMPILE and _WEIGHT_OF_LASTING_LOSS * lost >= _compile_time(signatures):
             return True
         return (lost > 0 or is_training) and self._due.pop(working(signatures), False) is None
 

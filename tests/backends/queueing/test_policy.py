@@ -216,7 +216,7 @@ def test_two_steps_that_take_turns_and_share_ops_both_end_as_programs():
 @needs_host
 def test_a_costly_loop_that_reads_nothing_is_compiled():
     def loop():
-        x = ua.ones((300, 300)) * 1
+        x = ua.ones((400, 400)) * 1
         for _ in range(3000):
             x = ua.tanh(x * 0.5 + x * 0.25) + 0.5
         assert_close(x[0, 0], 1.2251, rtol=1e-3)
