@@ -46,6 +46,15 @@ def written(sp, A, x):
     return A + before
 
 
+def shared(sp, A, x):
+    values = x * x
+    first = sp.sparse.csr_array((values, [2, 0, 0], [0, 1, 3, 3]))
+    transposed, same, converted, copy = first.T, first.tocsr(), sp.sparse.csr_matrix(first), first.copy()
+    values[1] = x[2]
+    same *= x[0]
+    return transposed + 2 * first + 3 * converted + 4 * copy + sp.sparse.diags_array(values)
+
+
 def refilled(sp, A, x):
     first, second = S.copy(), S.copy()
     first.data *= x[0]
@@ -79,6 +88,7 @@ USES = {
     "compressed": lambda sp, A, x: sp.sparse.csr_array((x, [2, 0, 0], [0, 1, 3])),
     "from a dense one": lambda sp, A, x: sp.sparse.csr_matrix(np.outer(x - 0.3, x)),
     "assembled": assembled,
+    "shared": shared,
     "written": written,
     "refilled": refilled,
     "spsolve": lambda sp, A, x: sp.sparse.linalg.spsolve(A.tocsc(), x) + sp.sparse.linalg.spsolve(A.tocsr(), X),

@@ -1,3 +1,6 @@
+import gc
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
@@ -149,3 +152,16 @@ def test_nothing_is_traced_where_nothing_is_recorded():
     plain = []
     assert found == scipy.optimize.brentq(lambda u: plain.append(u) or u - 1, 0, 3)
     assert seen == plain
+
+
+def test_no_gradient_keeps_its_problems_arrays():
+    data = np.ones(50_000)
+    gradient = ua.grad(lambda a: scipy.optimize.brentq(lambda u: np.sum(u * data) - a, 0, 1))
+    gradient(1.0)
+    tracemalloc.start()
+    for _ in range(20):
+        gradient(1.0).numpy()
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 8 * data.nbytes

@@ -118,7 +118,7 @@ class Closure:
                 token = chosen_context.set(self._watching)
                 try:
                     result = self._plain.function(*arguments)
-                    if type(result) in _PLAIN_RESULTS or not (hasattr(result, "places") or tensors_in([result])):
+                    if _is_plain(result):
                         return result
                 except (WorthTracing, Exception):
                     pass  # an error of the function's own comes again below
@@ -218,6 +218,12 @@ class Closure:
 def as_argument(handle: Handle) -> Any:
     """In code that is followed, a value has NumPy's meaning, as that which SciPy passes does."""
     return numpy_value(handle) if is_following() else box(handle)
+
+
+def _is_plain(result: Any) -> bool:
+    if type(result) in _PLAIN_RESULTS or (type(result) is list and _PLAIN_RESULTS.issuperset(map(type, result))):
+        return True
+    return not (hasattr(result, "places") or tensors_in([result]))
 
 
 def _fits(argument: Any, spec: Spec) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from unified_api.ops.manipulation import reshape
+from unified_api.ops.ndarray.array import Array
 from unified_api.ops.protocols.numpy_functions import holds_live
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.operands import as_numpy_would, mapped, on_values, value_of
@@ -32,16 +33,20 @@ def construct(call: SciPyCall) -> Any:
         return on_values(kind, (given,), dict(call))
     model, format = kind((1, 1)), call.name[:3]
     if not isinstance(given, tuple):
-        matrix = as_sparse(given, model, format)
+        if isinstance(given, RecordedSparse) and given.format == format:
+            matrix = RecordedSparse(kind(given.places, copy=True), given.tensors(), shares=not call["copy"])
+        else:
+            matrix = as_sparse(given, model, format)
         return _with_dtype(matrix if call["shape"] is None else matrix.reshape(call["shape"]), dtype)
     values, *structure = given
-    values, structure = as_numpy_would(values), mapped(value_of, structure)
+    values, structure = values if type(values) is Array else as_numpy_would(values), mapped(value_of, structure)
     places = np.arange(1, values.size + 1).reshape(values.shape)
     if len(structure) == 1 and format in ("csr", "csc", "bsr") and len(structure[0]) == 2:
         listed = sparse.coo_array((places, *structure), call["shape"])
         return _with_dtype(RecordedSparse.summed(values, listed.row, listed.col, model, format, listed.shape), dtype)
     options = {**call, "dtype": None, "copy": True}
-    return _with_dtype(RecordedSparse(kind((places, *structure), **options), [reshape(values, (-1,))]), dtype)
+    matrix = RecordedSparse(kind((places, *structure), **options), [values.reshape(-1)], shares=not call["copy"])
+    return _with_dtype(matrix, dtype)
 
 
 def rearrange(call: SciPyCall) -> Any:

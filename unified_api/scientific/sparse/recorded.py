@@ -22,7 +22,7 @@ from unified_api.ops.indexing.indexing import segment_sum, take
 from unified_api.ops.manipulation import concat, reshape
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.arithmetic import numpy_value
-from unified_api.ops.ndarray.array import array_of
+from unified_api.ops.ndarray.array import Array, array_of
 from unified_api.ops.protocols.numpy_functions import RecordedValueError
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul
 from unified_api.ops.tensor import Tensor, box
@@ -48,6 +48,12 @@ def stored_values(matrix: Any) -> Any:
     return shadows.current(vars(matrix).get("data"))
 
 
+def shares_values(first: Any, second: Any) -> bool:
+    """Whether SciPy has given these two matrices one array of values, as it does for a transpose."""
+    arrays = [vars(x).get("data") for x in (first, second)]
+    return all(x is not None for x in arrays) and np.may_share_memory(*arrays)
+
+
 def _like(model: Any, listed: Any, format: str) -> Any:
     """A matrix of SciPy's in this format: a `spmatrix` if the model is one, and else a sparse array."""
     return (sparse.coo_matrix if sparse.isspmatrix(model) else sparse.coo_array)(listed).asformat(format)
@@ -63,9 +69,10 @@ class RecordedSparse:
     # NumPy leaves its operators to this class.
     __array_ufunc__ = None
 
-    def __init__(self, places: Any, parts: Sequence[Tensor]) -> None:
+    def __init__(self, places: Any, parts: Sequence[Tensor], *, shares: bool = False) -> None:
+        """With `shares`, a write into one of the parts, if it stands for an ndarray, changes this matrix."""
         # The values are these vectors end to end. A write adds one, and so costs only what it writes.
-        self.places, self._parts = places, [array_of(part.handle) for part in parts]
+        self.places, self._parts = places, [x if shares and type(x) is Array else array_of(x.handle) for x in parts]
         self._ends = np.cumsum([0, *[part.size for part in parts]]).tolist()
         self.dtype = functools.reduce(dtypes.promote, [part.dtype for part in parts])
         self._listing: tuple[NDArray, NDArray, NDArray | None] | None = None
@@ -148,15 +155,17 @@ class RecordedSparse:
             return self
         return RecordedSparse.summed(*self.entries(), self.places, self.format)
 
-    def _moved(self, move: Callable[[Any], Any]) -> Any:
-        source = self.distinct()
+    def _moved(self, move: Callable[[Any], Any], may_add: bool = True) -> Any:
+        source = self.distinct() if may_add else self
         places = move(source.places)
+        if places is self.places:
+            return self
         if not sparse.issparse(places):
             return source._dense(source.gathered(places), isinstance(places, np.matrix))
         # SciPy's result may share its arrays with the original, whose numbers a write would change.
-        if places.nnz < len(source._parts) or places.ndim == 1:
+        if (may_add and places.nnz < len(source._parts)) or places.ndim == 1:
             return source._compact(places)
-        return RecordedSparse(places.copy(), source._parts)
+        return RecordedSparse(places.copy(), source._parts, shares=shares_values(places, self.places))
 
     def _dense(self, result: Tensor, is_matrix: bool = True) -> Any:
         """A dense result, of the kind that SciPy's would be."""
@@ -184,7 +193,8 @@ class RecordedSparse:
         if name in _STRUCTURE:
             return getattr(self.places, name)
         if name in _MOVING:
-            return lambda *args, **kwargs: self._moved(operator.methodcaller(name, *args, **kwargs))
+            may_add = name not in ("copy", "transpose", f"to{self.format}")
+            return lambda *args, **kwargs: self._moved(operator.methodcaller(name, *args, **kwargs), may_add)
         raise AttributeError(
             f"A sparse matrix with recorded values has no {name!r}. Work on its .data, or leave the tape with .plain()."
         )
@@ -364,11 +374,16 @@ class RecordedSparse:
             return NotImplemented
         return self.multiply(1 / as_numpy_would(other)) if np.ndim(other) else self._mapped(lambda x: x / other)
 
+    def _scaled(self, in_place: Callable[[Any, Any], Any], factor: Any) -> RecordedSparse:
+        for part in self._parts:
+            in_place(part, factor)
+        return self
+
     def __imul__(self, other: Any) -> Any:
-        return NotImplemented if is_sparse(other) or np.ndim(other) else self._become(self * other)
+        return NotImplemented if is_sparse(other) or np.ndim(other) else self._scaled(operator.imul, other)
 
     def __itruediv__(self, other: Any) -> Any:
-        return NotImplemented if is_sparse(other) or np.ndim(other) else self._become(self / other)
+        return NotImplemented if is_sparse(other) or np.ndim(other) else self._scaled(operator.itruediv, other)
 
     def __iadd__(self, other: Any) -> Any:
         """As in SciPy, only the lil format adds in place."""
