@@ -169,6 +169,20 @@ def test_odes_compiled(name):
     assert_as_in_scipy(ODES[name], ua.function, h=1e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [1, 70])
+def test_a_short_pulse_that_the_solve_has_found_is_not_missed(size):
+    def last(doses, time):
+        def slope(t, y):
+            return 20 * np.mean(doses) * np.exp(-(((t - time) / 0.05) ** 2)) - 0.1 * y
+
+        return scipy.integrate.solve_ivp(slope, (0, 10), [1.0], rtol=1e-6, atol=1e-9).y[0, -1]
+
+    found = [time for time in np.linspace(2, 9, 12) if last(1, time) > 0.5]
+    assert len(found) > 2
+    for time in found:
+        assert_close(ua.grad(last)(np.ones(size), time).sum(), last(1, time) - np.exp(-1), rtol=1e-3)
+
+
 def test_the_result_is_scipys():
     rate = ua.Variable(np.array(0.7))
     with ua.GradientTape() as tape:

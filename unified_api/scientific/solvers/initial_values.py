@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from unified_api.scientific.solvers.bodies import Packing, specs_of
 from unified_api.scientific.solvers.calls import COUNT, FLAG, NUMBER, SciPyCall, fields, vector_like
 from unified_api.scientific.solvers.closures import Closure, as_argument, wide
 from unified_api.scientific.solvers.implicit import root_of, traced_at
+from unified_api.scientific.solvers.jumps import hard_places
 from unified_api.scientific.solvers.ode_methods import Method
 from unified_api.scientific.solvers.odes import Flow
 
@@ -46,13 +48,9 @@ class _Problem:
         vector = specs_of([self._y0])
         is_complex = dtypes.is_complex(y0.dtype)
         body = own.derived("real", model, [NUMBER, *vector, *own.specs[2:]], vector, None) if is_complex else own
-        self._flow = Flow(
-            name,
-            body,
-            method,
-            np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL],
-            plain=None if is_complex else closure.plain,
-        )
+        mesh = np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL]
+        method = dataclasses.replace(method, critical=np.append(method.critical, hard_places(mesh)))
+        self._flow = Flow(name, body, method, mesh, plain=None if is_complex else closure.plain)
 
     def states(self, values: Any, times: Tensor, moving: Any = slice(None)) -> Tensor:
         """SciPy's values, a row for each time, with their derivatives."""
@@ -105,7 +103,13 @@ def odeint(call: SciPyCall) -> Any:
         if report:
             require_success(report)
         rtol, atol = [_ODEINT_TOLERANCE if call[name] is None else value_of(call[name]) for name in ("rtol", "atol")]
-        method = Method("LSODA", rtol, atol, value_of(call["hmax"]) or np.inf, mapped(value_of, call["tcrit"]))
+        method = Method(
+            "LSODA",
+            rtol,
+            atol,
+            value_of(call["hmax"]) or np.inf,
+            () if call["tcrit"] is None else mapped(value_of, call["tcrit"]),
+        )
         times = wide(call["t"])
         values = _Problem(call.name, closure, method, times[0], call["y0"]).states(values, times)
     return (values, report) if wants_report else values

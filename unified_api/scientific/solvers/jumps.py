@@ -1,4 +1,4 @@
-"""Jumps at a place that moves with a parameter, which differentiating under the integral sign would miss."""
+"""What differentiating under the integral sign might miss: a jump whose place moves, and a short pulse."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _SWITCHES = frozenset(
 )
 _KINKS = frozenset("Abs Atan2 Cond Max Maximum Min Minimum Relu Sort While".split())  # noqa: SIM905
 _HALVINGS, _MOST_EXAMINED = 40, 16
+# Steps count as short if others on both sides are so many times as long.
+_SHRINKING = 4
 
 
 def _is_switch(op: Op) -> bool:
@@ -123,3 +125,13 @@ class Jumps:
             ]
 
         return branch(left) == branch(right)
+
+
+def hard_places(mesh: NDArray) -> NDArray:
+    """One place within each stretch where a solver had to shorten its steps, between longer ones."""
+    widths = np.diff(mesh)
+    if not widths.size:
+        return widths
+    longest = np.minimum(np.maximum.accumulate(widths), np.maximum.accumulate(widths[::-1])[::-1])
+    edges = np.flatnonzero(np.diff(_SHRINKING * widths < longest, prepend=False, append=False))
+    return mesh[(edges[::2] + edges[1::2]) // 2]

@@ -210,9 +210,9 @@ class Flow:
                 samples = [(times[at], states[at].copy()) for at in np.linspace(0, len(times) - 1, 8, dtype=int)]
                 found, expected = [np.array([f(*point) for point in samples]) for f in (self.plain, slope)]
                 if np.allclose(found.reshape(expected.shape), expected, 1e-9, 1e-12 * np.abs(expected).max()):
-                    return states  # type: ignore[no-any-return]
+                    return states
         with contextlib.suppress(FailedPreconditionError):
-            return method.solve(slope, self._jacobian(parameters), y0, times)  # type: ignore[no-any-return]
+            return method.solve(slope, self._jacobian(parameters), y0, times)
         return None
 
     def _by_adjoint(
@@ -254,7 +254,7 @@ class Flow:
         np.add.at(kicks, places, g / scale)
         if len(stops) > 1:
             (slope, visited), jacobian = self._watched(self._slope(parameters)), self._jacobian(parameters)
-            path = self.method.solve(slope, jacobian, y0, stops[[0, -1]], dense_output=True)
+            path = self.method.dense(slope, jacobian, y0, stops)
             self._refuse_jumps(visited, parameters)
         pull = pullback.on_arrays(*parameters)
 
@@ -267,8 +267,8 @@ class Flow:
 
         # The adjoint starts at a size of 1, whatever the state's units.
         rtol = float(np.min(self.method.rtol))
-        method = Method(
-            self.method.name, rtol, max(min(np.min(self.method.atol), 1e-3 * rtol), 1e-14), self.method.max_step
+        method = dataclasses.replace(
+            self.method, rtol=rtol, atol=max(min(np.min(self.method.atol), 1e-3 * rtol), 1e-14)
         )
         kicked = [at for at in range(len(stops) - 1, 0, -1) if kicks[at].any()]
         for at, to in zip(kicked, [*kicked[1:], 0], strict=False):

@@ -24,7 +24,7 @@ from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, remembering
 from unified_api.scientific.solvers.calls import COUNT, NUMBER, SciPyCall
 from unified_api.scientific.solvers.closures import wide
-from unified_api.scientific.solvers.jumps import Jumps, is_smooth
+from unified_api.scientific.solvers.jumps import Jumps, hard_places, is_smooth
 
 _WEIGHTS: dict[str | None, Callable[[Tensor, Any], Any]] = {
     None: lambda s, _: 1,
@@ -161,9 +161,20 @@ def quad(call: SciPyCall) -> Any:
     if not are_concrete(options["points"]):
         options["points"] = None
     # QUADPACK has put 21 points in each of its intervals.
-    is_plain = is_smooth(own) and closure.visited and options["weight"] is None and options["points"] is None
-    mesh = np.sort(closure.visited)[10::21] if is_plain else None
-    integral = _Integral(body, mapped(value_of, options), mesh).with_derivative(packing.pack([value]), a, b, parameters)
+    mesh = np.sort(closure.visited)[10::21]
+    is_plain = is_smooth(own) and mesh.size and options["weight"] is None and options["points"] is None
+    if (
+        not is_plain
+        and options["weight"] is None
+        and are_concrete(a, b)
+        and np.isfinite(mapped(value_of, [a, b])).all()
+    ):
+        # A derivative may be zero but for a peak that SciPy came upon while it was busy with something else.
+        points = np.append(mapped(value_of, [] if options["points"] is None else options["points"]), hard_places(mesh))
+        options["points"] = points if points.size else None
+    integral = _Integral(body, mapped(value_of, options), mesh if is_plain else None).with_derivative(
+        packing.pack([value]), a, b, parameters
+    )
     return packing.unpack(integral)[0], *rest
 
 
