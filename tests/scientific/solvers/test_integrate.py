@@ -65,6 +65,13 @@ def test_an_integrand_may_loop_in_python():
     assert_as_in_scipy(lambda sp, x: sp.integrate.nquad(lambda u, v: np.exp(x[0] * u * v), [[0, x[1]], [0, 1]])[0])
 
 
+def test_a_kink_is_found_wherever_it_lies():
+    slope = ua.grad(lambda k: scipy.integrate.quad(lambda s: np.maximum(s - k, 0) * np.exp(-s), 0, np.inf)[0])
+    # The first two lie just beside the ends of QUADPACK's intervals.
+    for strike in (1.001, 2.998, 0.4):
+        assert_close(slope(strike), -np.exp(-strike), rtol=1e-8, atol=0)
+
+
 def test_the_derivative_is_resolved_where_the_integrand_needed_nothing():
     gradient = ua.grad(lambda a: ua.scipy.integrate.quad(lambda s: a * 1e-12 * np.cos(200 * s), 0, 1)[0])(np.array(0.0))
     assert_close(gradient, 1e-12 * np.sin(200) / 200, atol=0)

@@ -23,8 +23,7 @@ from unified_api.scientific.solvers.bodies import Packing, specs_of
 from unified_api.scientific.solvers.calls import COUNT, FLAG, NUMBER, SciPyCall, fields, vector_like
 from unified_api.scientific.solvers.closures import Closure, as_argument, wide
 from unified_api.scientific.solvers.implicit import root_of, traced_at
-from unified_api.scientific.solvers.jumps import hard_places
-from unified_api.scientific.solvers.ode_methods import Method
+from unified_api.scientific.solvers.ode_methods import Method, hard_times
 from unified_api.scientific.solvers.odes import Flow
 
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -49,7 +48,7 @@ class _Problem:
         is_complex = dtypes.is_complex(y0.dtype)
         body = own.derived("real", model, [NUMBER, *vector, *own.specs[2:]], vector, None) if is_complex else own
         mesh = np.unique(closure.visited or [])[::_CALLS_IN_AN_INTERVAL]
-        method = dataclasses.replace(method, critical=np.append(method.critical, hard_places(mesh)))
+        method = dataclasses.replace(method, critical=np.append(method.critical, hard_times(mesh)))
         self._flow = Flow(name, body, method, mesh, plain=None if is_complex else closure.plain)
 
     def states(self, values: Any, times: Tensor, moving: Any = slice(None)) -> Tensor:

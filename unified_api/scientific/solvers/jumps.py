@@ -1,4 +1,4 @@
-"""What differentiating under the integral sign might miss: a jump whose place moves, and a short pulse."""
+"""Jumps at a place that moves with a parameter, which differentiating under the integral sign would miss."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError
-from unified_api.core.handle import Handle, NDArray
+from unified_api.core.handle import Handle, NDArray, literal
 from unified_api.core.op import Op, op_of
 from unified_api.ops.convert import cast
 from unified_api.ops.manipulation import reshape
@@ -25,9 +25,9 @@ _SWITCHES = frozenset(
     Trunc""".split()  # noqa: SIM905
 )
 _KINKS = frozenset("Abs Atan2 Cond Max Maximum Min Minimum Relu Sort While".split())  # noqa: SIM905
-_HALVINGS, _MOST_EXAMINED = 40, 16
-# Steps count as short if others on both sides are so many times as long.
-_SHRINKING = 4
+# These turn where their first input passes the second, or zero.
+_TURNS = frozenset({"Abs", "Maximum", "Minimum", "Relu"})
+_HALVINGS, _MOST_EXAMINED = 40, 64
 
 
 def _is_switch(op: Op) -> bool:
@@ -56,6 +56,8 @@ class _Noting(ContextWrapper):
         if op.type != "StopGradient" and any(x.id in self._moving for x in inputs):
             if _is_switch(op):
                 self.switches += self.parent.run(op_of("FloorDiv"), inputs) if op.type == "FloorMod" else outputs
+            elif op.type in _TURNS and not dtypes.is_complex(inputs[0].dtype):
+                self.switches += self.parent.run(op_of("Greater"), [*inputs, literal(0, inputs[0].dtype)][:2])
             if op.type not in _SWITCHES:
                 self._moving.update([y.id for y in outputs if y.spec.is_inexact])
         return outputs
@@ -70,9 +72,11 @@ class Jumps:
         self.size = body.specs[count - 1].size
 
     @staticmethod
-    def of(name: str, body: Body, moving: Sequence[bool], count: int, registry: Any) -> Jumps | None:
-        """None if the body cannot have one. Its first `count` inputs vary along the solver's way."""
-        if body.ops is not None and not any(map(_is_switch, body.ops)):
+    def of(
+        name: str, body: Body, moving: Sequence[bool], count: int, registry: Any, kinks: bool = False
+    ) -> Jumps | None:
+        """None if the body can have no jump, nor a kink if those count. The solver varies its first `count` inputs."""
+        if body.ops is not None and not any(_is_switch(op) or (kinks and op.type in _TURNS) for op in body.ops):
             return None
 
         def model(*inputs: Tensor) -> list[Tensor]:
@@ -83,8 +87,8 @@ class Jumps:
 
         return Jumps(name, body, body.derived(("switches", *moving), model, body.specs, [], registry), moving, count)
 
-    def refuse(self, points: Sequence[Sequence[NDArray]], parameters: Sequence[NDArray]) -> None:
-        """`points` are in order. The body's parameters are the first of these."""
+    def refuse(self, points: Sequence[Sequence[NDArray]], parameters: Sequence[NDArray]) -> list[float]:
+        """Gives the places of the switches that do no harm. `points` are in order; the body's parameters come first."""
         own = parameters[: len(self._body.specs) - self._count]
         value, switches = self._body.on_arrays(*own), self._switches.on_arrays(*own)
 
@@ -97,6 +101,7 @@ class Jumps:
         reach = [np.abs(values).max(0) for values in zip(*points, strict=True)]
         pairs = itertools.pairwise(zip(points, map(branch, points), strict=True))
         changes = ((start, end, taken) for (start, taken), (end, other) in pairs if taken != other)
+        places = []
         for start, end, taken in itertools.islice(changes, _MOST_EXAMINED):
             for halvings in range(_HALVINGS):
                 if halvings == _HALVINGS // 4:
@@ -112,6 +117,8 @@ class Jumps:
                     "is differentiated, and the derivative would miss that. Solve each side by a call of its own, "
                     "with the place as a limit, or as a terminal event of solve_ivp."
                 )
+            places.append(float(start[0]))
+        return places
 
     def _moves(self, left: Sequence[NDArray], right: Sequence[NDArray], sizes: Sequence[NDArray]) -> bool:
         """Whether a small change of what is differentiated takes the switch away from between these inputs."""
@@ -125,13 +132,3 @@ class Jumps:
             ]
 
         return branch(left) == branch(right)
-
-
-def hard_places(mesh: NDArray) -> NDArray:
-    """One place within each stretch where a solver had to shorten its steps, between longer ones."""
-    widths = np.diff(mesh)
-    if not widths.size:
-        return widths
-    longest = np.minimum(np.maximum.accumulate(widths), np.maximum.accumulate(widths[::-1])[::-1])
-    edges = np.flatnonzero(np.diff(_SHRINKING * widths < longest, prepend=False, append=False))
-    return mesh[(edges[::2] + edges[1::2]) // 2]

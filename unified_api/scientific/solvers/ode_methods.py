@@ -16,6 +16,18 @@ from unified_api.scientific.solvers.jacobians import MOST_UNKNOWNS_DENSE
 
 # SciPy's implicit methods factorise a larger Jacobian faster if it is sparse.
 MOST_STATES_DENSE = 80
+# Steps count as short if others on both sides are so many times as long.
+_SHRINKING = 4
+
+
+def hard_times(mesh: NDArray) -> NDArray:
+    """One time within each stretch where a solver had to shorten its steps."""
+    widths = np.diff(mesh)
+    if not widths.size:
+        return widths
+    longest = np.minimum(np.maximum.accumulate(widths), np.maximum.accumulate(widths[::-1])[::-1])
+    edges = np.flatnonzero(np.diff(_SHRINKING * widths < longest, prepend=False, append=False))
+    return np.asarray(mesh[(edges[::2] + edges[1::2]) // 2])
 
 
 @dataclass(frozen=True)

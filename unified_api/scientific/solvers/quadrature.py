@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from unified_api.scientific.solvers import batched
 from unified_api.scientific.solvers.bodies import Body, Packing, remembering
 from unified_api.scientific.solvers.calls import COUNT, NUMBER, SciPyCall
 from unified_api.scientific.solvers.closures import wide
-from unified_api.scientific.solvers.jumps import Jumps, hard_places, is_smooth
+from unified_api.scientific.solvers.jumps import Jumps, is_smooth
 
 _WEIGHTS: dict[str | None, Callable[[Tensor, Any], Any]] = {
     None: lambda s, _: 1,
@@ -72,22 +73,31 @@ class _Integral:
 
         # A derivative has other units than the integral, so only the relative tolerance carries over.
         options = {**self._options, "full_output": 1, "limit": max(self._options["limit"], 200)}
+        options["limit"] += np.size(options["points"])
         absolute, relative = options["epsabs"], max(options["epsrel"], 1e-13)
         if not (options.get("weight") in ("cos", "sin") and np.isinf([a, b]).any()):
             options.update(epsabs=0, epsrel=min(relative, 1e-3))
-        values = []
-        for at in range(self._body.result_specs[0].size):
-            value, error, _, *trouble = quad(element, float(a), float(b), (at,), **options)
+
+        def between(a: float, b: float, at: int) -> float:
+            value, error, _, *trouble = quad(element, a, b, (at,), **options)
             is_close = error <= max(100 * absolute, max(100 * relative, 1e-5) * abs(value))
             if trouble and (not is_close or "divergent" in trouble[0]) and abs(value) + error > absolute:
                 raise FailedPreconditionError(
                     f"The integral of the integrand's derivative did not converge: {' '.join(trouble[0].split())} "
                     "Where a singularity moves with a parameter, change the variable so that it stays in place."
                 )
-            values.append(value)
-        if self.jumps is not None:
-            self.jumps.refuse([(np.array(s),) for s in sorted(points)], parameters[1:])
-        return [np.array(values)]
+            return float(value)
+
+        def over(ends: Sequence[float]) -> list[NDArray]:
+            elements = range(self._body.result_specs[0].size)
+            return [np.array([sum(between(*pair, at) for pair in itertools.pairwise(ends)) for at in elements])]
+
+        values = over([float(a), float(b)])
+        kinks = self.jumps and self.jumps.refuse([(np.array(s),) for s in sorted(points)], parameters[1:])
+        # The derivative jumps at a kink, which QUADPACK overlooks if that lies near the end of one of its intervals.
+        if kinks and options["weight"] is None:
+            return over([float(a), *sorted(kinks, reverse=bool(b < a)), float(b)])
+        return values
 
     def _derivative(self, incoming: Incoming) -> list[Any]:
         needed, (a, b, *parameters), _, (g,), registry = incoming
@@ -108,7 +118,7 @@ class _Integral:
             specs = [NUMBER, g.handle.spec, *self._body.specs[1:]]
             body = pullback.derived("integrand", model, specs, [spec_of((packing.size,), dtypes.float64)], registry)
             self._slopes[key] = _Integral(body, self._options, self._mesh)
-            self._slopes[key].jumps = Jumps.of("quad", self._body, wanted, 1, registry)
+            self._slopes[key].jumps = Jumps.of("quad", self._body, wanted, 1, registry, kinks=True)
         # For one number, the integrals are the same whatever its gradient, and so are made once.
         seed, factor = (ones(1, dtype=dtypes.float64), g) if g.size == 1 else (g, None)
         slopes = self._slopes[key].of(a, b, seed, *parameters)
@@ -169,8 +179,8 @@ def quad(call: SciPyCall) -> Any:
         and are_concrete(a, b)
         and np.isfinite(mapped(value_of, [a, b])).all()
     ):
-        # A derivative may be zero but for a peak that SciPy came upon while it was busy with something else.
-        points = np.append(mapped(value_of, [] if options["points"] is None else options["points"]), hard_places(mesh))
+        # SciPy's intervals have closed in on the peaks and the kinks, which a derivative's first points might miss.
+        points = np.append(mapped(value_of, [] if options["points"] is None else options["points"]), mesh)
         options["points"] = points if points.size else None
     integral = _Integral(body, mapped(value_of, options), mesh if is_plain else None).with_derivative(
         packing.pack([value]), a, b, parameters
