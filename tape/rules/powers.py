@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from unified_api.core import dtypes
-from unified_api.core.handle import Literal
+from unified_api.core.handle import Literal, literal
 from unified_api.core.op import op_of
 from unified_api.ops.convert import apply, widened
 from unified_api.ops.creation import zeros_like
 from unified_api.ops.logic import where
 from unified_api.ops.powers import hypot, pow
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, box
 from unified_api.ops.transcendental import log
 from unified_api.tape.masking import Masking, Risk, elementwise
 from unified_api.tape.registry import Dividing, ForwardOperation, rule
@@ -50,8 +50,8 @@ def power(op: ForwardOperation) -> Backward:
 
     # For y <= 0, `x ** (y - 1)` can overflow where the gradient does not, so it is taken as `x ** y / x`.
     def fraction() -> list[Tensor]:
-        if type(y.handle) is Literal and y.dtype in (dtypes.float32, dtypes.float64) and y.handle.numpy() < 0:
-            return [pow(x, y), x]
+        if type(y.handle) is Literal and y.dtype in (dtypes.float32, dtypes.float64) and (known := y.handle.numpy()):
+            return [pow(x, y - 1), box(literal(1, y.dtype))] if known > 0 else [pow(x, y), x]
         exponent, is_positive = widened(y), y > 0
         numerator = pow(widened(x), where(is_positive, exponent - 1, exponent))
         # `x ** 0` is flat at 0 too.
