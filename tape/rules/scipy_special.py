@@ -65,6 +65,10 @@ def _ellipkinc_by_m(y: Tensor, phi: Tensor, m: Tensor) -> Tensor:
     return (f("ellipeinc", phi, m) / (2 * m) - edge) / (1 - m) - y / (2 * m)
 
 
+def _lower(name: str, degree: Tensor, *arguments: Tensor) -> Tensor:
+    return where(degree == 0, 0, f(name, degree - 1, *arguments))
+
+
 def _digamma_rise(z: Tensor, m: Tensor) -> Tensor:
     """`digamma(z + m) - digamma(z)`, by the asymptotic series where that difference would lose its digits."""
     series = log1p(m / z) + m / z / (z + m) * (0.5 + (1 / z + 1 / (z + m)) / 12)
@@ -179,6 +183,14 @@ SLOPES: dict[str, tuple[Slope | None, ...]] = {
     "expi": (lambda y, x: exp(x) / x,),
     "exp1": (lambda y, x: -exp(-x) / x,),
     "expn": (None, lambda y, n, x: -where(n < 1, y * (1 + 1 / x), f("expn", maximum(n - 1, 0), x))),
+    "eval_genlaguerre": (None, None, lambda y, n, a, x: -_lower("eval_genlaguerre", n, a + 1, x)),
+    "eval_gegenbauer": (None, None, lambda y, n, a, x: 2 * a * _lower("eval_gegenbauer", n, a + 1, x)),
+    "eval_jacobi": (
+        None,
+        None,
+        None,
+        lambda y, n, a, b, x: (n + a + b + 1) / 2 * _lower("eval_jacobi", n, a + 1, b + 1, x),
+    ),
     "ellipkinc": (lambda y, phi, m: (1 - m * square(sin(phi))) ** -0.5, _ellipkinc_by_m),
     "ellipeinc": (
         lambda y, phi, m: (1 - m * square(sin(phi))) ** 0.5,

@@ -57,6 +57,7 @@ SLOPES = """
     special.loggamma(a + 1j * b).imag + special.psi(c)
     special.sindg(a) * special.cosdg(90 * b) + special.tandg(9 * c) + special.wofz(a).imag + special.struve(1, b)
     1e7 * (special.erfcx(1e7 * a) + special.wofz(1e7 * (b + 1j * c)).real)
+    special.eval_genlaguerre([0, 3], 0.5, a) @ special.eval_gegenbauer([2, 0], 1.5, b) + special.eval_jacobi(3, 1, 2, c)
     special.ellipkm1(a) + special.hyp0f1(1.5, b) + special.hyperu(1, 0.5, c)
     special.ellipkinc(a, b) + special.ellipeinc(c, a) + special.lambertw(-b, -1).real + special.inv_boxcox(a, c)
     stats.beta.pdf(a, 1 + b, c) + stats.cauchy.ppf(a) * stats.cauchy.isf(b) + stats.skewnorm.cdf(a, c)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import unified_api as ua
+from tests.following.support import assert_as_in_numpy
 from tests.support import assert_close
 
 pd = pytest.importorskip("pandas")
@@ -95,3 +96,19 @@ def test_an_operator_in_place_reaches_every_name_of_a_table():
         return first.sum()
 
     assert_close(ua.grad(function)(X), 2 * TABLES["y"].values)
+
+
+FOLLOWED = {
+    "a series": lambda x: pd.Series(x, index=TABLES["y"].index).shift(1).diff().abs().sum(),
+    "a frame": lambda x: pd.DataFrame({"a": x[:2], "b": TABLES["y"][:2] * x[2], "c": 2}).prod(axis=1).std(),
+    "aligned columns": lambda x: pd.DataFrame({"a": pd.Series(x)[:3], "b": TABLES["gappy"]}).std().sum(),
+    "joined": lambda x: pd.concat([TABLES["y"], pd.Series([x[0], x[1] ** 2])]).sort_index(kind="stable").tail(5).std(),
+    "products": lambda x: (TABLES["frame"].fillna(0) @ x).std() + TABLES["y"].dot(x),
+    "gaps": lambda x: (TABLES["gappy"] * x).dropna().std() * (TABLES["gappy"] * x).fillna(x[0]).where(x > 0, 1).std(),
+    "its type": lambda x: x[0] if isinstance(TABLES["y"] * x, pd.Series) else x[1],
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_followed_code_makes_and_rearranges_tables(name):
+    assert_as_in_numpy(FOLLOWED[name], X)

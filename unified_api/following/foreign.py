@@ -14,9 +14,9 @@ from unified_api.core.errors import Error
 from unified_api.following.reach import Function, is_followed_module
 from unified_api.ops.ndarray import shadows
 from unified_api.ops.ndarray.array import Array
-from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live
+from unified_api.ops.protocols.numpy_functions import ConversionError, holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn
-from unified_api.pytrees.trees import tree_map
+from unified_api.pytrees.trees import tree_leaves, tree_map
 
 # Nothing that these give is computed on.
 _ONLY_LOOKING = ("matplotlib.pyplot", "matplotlib.axes", "numpy.testing")
@@ -45,6 +45,9 @@ def call_foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if str(getattr(callee, "__module__", None)).startswith(_ONLY_LOOKING):
         args, kwargs = tree_map(_looked_at, (args, kwargs))
+    is_of_pandas = _package(callee) == "pandas" and holds_live(tree_leaves((args, kwargs)))
+    if is_of_pandas and (table := numpy_support.table_call(callee, args, kwargs)) is not NotImplemented:
+        return table
     copies: list[tuple[Array, Any]] = []
     if not ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
         args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}

@@ -68,6 +68,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
             a, b = current(a), current(b)
         if type(a) is np.ndarray and right in (list, tuple) and holds_live(b := current_in(b)):
             b = arithmetic.packed(b)
+        if name == "matmul" and hasattr(left, "iloc") and holds_live((b,)):
+            return numpy_support.table_ufunc(np.matmul, "__call__", (a, b), {})  # pandas would convert `b`
         if left is right or not issubclass(right, left):
             first, second = _method(a, forward), None if left is right else _method(b, backward)
             if first is not None and (result := first(a, b)) is not NotImplemented:
@@ -147,7 +149,7 @@ def attribute(x: Any, name: str) -> Any:
     if kind in _STAND_INS and name in ("__class__", "__array_namespace__"):
         return getattr(example_of(x), name)
     if kind is Array:
-        return getattr(x, name)
+        return functools.partial(follow(np.asarray), x) if name == "__array__" else getattr(x, name)
     if kind is np.ndarray:
         return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
     if kind in _STAND_INS and name == "is_integer":

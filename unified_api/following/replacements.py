@@ -21,7 +21,7 @@ from unified_api.following.reach import Function, is_followed_class, member
 from unified_api.ops.convert import cast_handle
 from unified_api.ops.ndarray.arithmetic import BINARY, COMPARISONS, numpy_value, packed
 from unified_api.ops.ndarray.array import Array, array_of, python_number
-from unified_api.ops.ndarray.functions import example_of
+from unified_api.ops.ndarray.functions import example_of, stands_for_table
 from unified_api.ops.ndarray.shadows import current, current_in
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, Tensor, box
@@ -44,7 +44,7 @@ def replaces(*originals: Any) -> Callable[[Function], Function]:
 
 @replaces(isinstance)
 def _isinstance(x: Any, classes: Any, /) -> bool:
-    if not isinstance(x, LooseTensor):
+    if not (isinstance(x, LooseTensor) or stands_for_table(x)):
         return isinstance(x, classes)
     named = classes if isinstance(classes, tuple) else (classes,)
     ours = tuple([kind for kind in named if isinstance(kind, type) and issubclass(kind, Tensor)])

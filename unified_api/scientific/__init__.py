@@ -25,6 +25,7 @@ def install() -> None:
         ufunc=_on_first_call("dispatch", "ufunc"),
         sparse_operator=_on_first_call("sparse.operators", "sparse_operator"),
         start_recording=_on_first_call("sparse.operators", "start_recording"),
+        table_call=_on_first_call("table_calls", "table_call"),
         table_ufunc=_on_first_call("tables", "table_ufunc"),
         labelled=_on_first_call("tables", "labelled"),
         replacement=_on_first_call("dispatch", "replacement"),

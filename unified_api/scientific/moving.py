@@ -30,7 +30,7 @@ from unified_api.scientific.ufunc_methods import write
 _ALL = slice(None)
 
 
-class _Numbering:
+class Numbering:
     """Gives each element of some arrays a number, from 1 on. Number 0 is a zero."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ def moved(original: Callable[..., Any], data: tuple[int | str | slice, ...], arg
     is_data = {key: key in positions or (isinstance(key, str) and key in data) for key in given}
     if not are_concrete([value for key, value in given.items() if not is_data[key]]) or "dtype" in kwargs:
         return NotImplemented
-    numbering = _Numbering()
+    numbering = Numbering()
     given = {key: numbering.number(x) if is_data[key] else mapped(value_of, x) for key, x in given.items()}
     numbered = [given.pop(at) for at in range(len(args))]
     result = original(*numbered, **given)

@@ -7,6 +7,7 @@ else pandas can do with a table, it refuses.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import operator
@@ -32,6 +33,7 @@ from unified_api.ops.tensor import Tensor, box
 from unified_api.scientific.operands import as_result
 
 _AXES = {"index": 0, "columns": 1}
+_MOVING = {"drop", "head", "reindex", "rename", "shift", "sort_index", "tail", "to_frame"}
 _ALIKE = {"device", "dtype", "handle", "item", "itemsize", "jax", "nbytes", "ndim", "numpy", "shape", "size", "tolist"}
 
 
@@ -49,7 +51,7 @@ def labelled(result: Any, table: Any) -> Any:
 
 def _with_positions(values: Tensor, positions: Any) -> TableStandIn:
     table = TableStandIn(values.handle)
-    table._positions = positions
+    table.positions = positions
     return table
 
 
@@ -66,7 +68,7 @@ def _plain(x: Any) -> Any:
 
 
 def _labels(x: Any) -> Any:
-    return x._positions if isinstance(x, TableStandIn) else x
+    return x.positions if isinstance(x, TableStandIn) else x
 
 
 def _require_aligned(own: Any, other: Any) -> None:
@@ -85,7 +87,7 @@ def _elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     return labelled(function(*map(_plain, operands)), max(tables, key=lambda x: x.ndim))
 
 
-def _product(a: Any, b: Any) -> Any:
+def product(a: Any, b: Any) -> Any:
     left, right = _labels(a), _labels(b)
     if is_table(left) and is_table(right):
         _require_aligned(left, right.index.to_series())
@@ -97,7 +99,7 @@ def _product(a: Any, b: Any) -> Any:
 def table_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A ufunc with a table, or what stands for one, among its inputs."""
     if ufunc is np.matmul and not kwargs:
-        return _product(*inputs)
+        return product(*inputs)
     if method == "__call__" and not (kwargs or ufunc.signature):
         return _elementwise(ufunc, *inputs)
     if method not in ("reduce", "accumulate") or inputs[0].ndim != 1:
@@ -121,10 +123,10 @@ def _reduction(compute: Callable[..., Tensor]) -> Callable[..., Any]:
     ) -> Any:
         refuse_out(out)
         axis, values = _AXES.get(axis, axis), self.values if dtype is None else self.values.astype(dtype)
-        if options.keys() - {"ddof"} or (axis is None and np.ndim(self._positions.sum(axis=None))):
+        if options.keys() - {"ddof"} or (axis is None and np.ndim(self.positions.sum(axis=None))):
             raise _refusal(f"a reduction with {', '.join(options) or 'axis=None'}")
         result = compute(box(values.handle), ~isnan(values) | (not skipna), axis, **options)
-        return labelled(result, self._positions.sum(axis=axis)) if result.ndim else numpy_value(result.handle)
+        return labelled(result, self.positions.sum(axis=axis)) if result.ndim else numpy_value(result.handle)
 
     return method
 
@@ -160,35 +162,44 @@ def _running(accumulate: Callable[..., Tensor], neutral: int) -> Callable[..., A
         refuse_out(out)
         skipped = isnan(self.values) & skipna
         totals = accumulate(where(skipped, neutral, self.values), _AXES.get(axis, axis or 0), dtype)
-        return labelled(where(skipped, self.values, totals), self._positions)
+        return labelled(where(skipped, self.values, totals), self.positions)
 
     return method
+
+
+def _moved(table: TableStandIn, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    from unified_api.scientific.table_calls import moved_by
+
+    result = moved_by(lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), table, args, kwargs)
+    if result is NotImplemented or len(args) > 1:
+        raise _refusal(f"`{name}` with these arguments")
+    return result
 
 
 class _Selector:
     """`table.loc` or `table.iloc`. Pandas selects from the positions, and the values at those are gathered."""
 
     def __init__(self, values: Tensor, positions: Any) -> None:
-        self._values, self._positions = values, positions
+        self._values, self.positions = values, positions
 
     def __getitem__(self, key: Any) -> Any:
-        picked = self._positions[tuple(map(_as_key, key)) if type(key) is tuple else _as_key(key)]
+        picked = self.positions[tuple(map(_as_key, key)) if type(key) is tuple else _as_key(key)]
         values = take(self._values, np.asarray(picked))
         return labelled(values, picked) if is_table(picked) else numpy_value(values.handle)
 
 
 def _as_key(key: Any) -> Any:
     if isinstance(key, TableStandIn):
-        return type(key._positions)(key.numpy(), *key._positions.axes)
+        return type(key.positions)(key.numpy(), *key.positions.axes)
     return key.numpy()[()] if isinstance(key, Tensor) else key
 
 
 class TableStandIn(Tensor):
     """Stands for a Series or a DataFrame. Operators and ufuncs keep it so; `.values` is a read-only array."""
 
-    __slots__ = ("_positions",)
+    __slots__ = ("positions",)
     # A table with the same labels, which holds the position of each element.
-    _positions: Any
+    positions: Any
     # Other tensors leave their operators to this one.
     __array_priority__ = Tensor.__array_priority__ + 1
 
@@ -203,63 +214,65 @@ class TableStandIn(Tensor):
 
     @property
     def index(self) -> Any:
-        return self._positions.index
+        return self.positions.index
 
     @property
     def columns(self) -> Any:
-        return self._positions.columns
+        return self.positions.columns
 
     @property
     def loc(self) -> _Selector:
-        return _Selector(self.values, self._positions.loc)
+        return _Selector(self.values, self.positions.loc)
 
     @property
     def iloc(self) -> _Selector:
-        return _Selector(self.values, self._positions.iloc)
+        return _Selector(self.values, self.positions.iloc)
 
     @property
     def T(self) -> Tensor:
-        return labelled(self.values.T, self._positions.T)  # type: ignore[no-any-return]
+        return labelled(self.values.T, self.positions.T)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Any, /) -> Any:
-        return _Selector(self.values, self._positions)[key]
+        return _Selector(self.values, self.positions)[key]
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
         if key is Ellipsis:
             raise _refusal("out=")
-        _require_aligned(self._positions[_as_key(key)], value)
+        _require_aligned(self.positions[_as_key(key)], value)
         flat = box(self.handle).ravel()
-        flat[np.asarray(self._positions[_as_key(key)])] = _plain(value)
+        flat[np.asarray(self.positions[_as_key(key)])] = _plain(value)
         self.handle = flat.reshape(self.shape).handle
 
     def __getattr__(self, name: str) -> Any:
+        if name in _MOVING:
+            return functools.partial(_moved, self, name)
         # NumPy goes on with the bare values if a table has no method of the name that it tries.
-        if not name.startswith("_") and hasattr(self._positions, name):
+        if not name.startswith("_") and hasattr(self.positions, name):
             raise _refusal(f"pandas' `{name}`")
         raise AttributeError(f"a table has no attribute {name!r}")
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.values if self.ndim == 1 else self._positions)
+        return iter(self.values if self.ndim == 1 else self.positions)
 
     def __contains__(self, label: Any, /) -> bool:
-        return label in self._positions
+        return label in self.positions
 
     def __bool__(self) -> bool:
-        return bool(self._positions)
+        return bool(self.positions)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         return table_ufunc(ufunc, method, inputs, kwargs)
 
     def __matmul__(self, other: Any, /) -> Any:
-        return _product(self, other)
+        return product(self, other)
 
     def __rmatmul__(self, other: Any, /) -> Any:
-        return _product(other, self)
+        return product(other, self)
 
     dot = __matmul__
 
     def copy(self) -> Tensor:
-        return _with_positions(self.values.copy(), self._positions)
+        return _with_positions(self.values.copy(), self.positions)
 
     def astype(self, dtype: Any) -> Any:  # type: ignore[override]
         return _elementwise(lambda x: x.astype(dtype), self)
@@ -275,6 +288,23 @@ class TableStandIn(Tensor):
             return x.clip(*[y if y is None else np.where(np.isnan(y), x, y) for y in (low, high)], out)
 
         return _elementwise(clipped, self, lower, upper)
+
+    def diff(self, periods: int = 1, axis: Any = 0) -> Any:
+        return self - self.shift(periods, axis=axis)
+
+    def isna(self) -> Any:
+        return self != self
+
+    def where(self, cond: Any, other: Any = math.nan) -> Any:
+        if any(np.ndim(x) not in (0, self.ndim) or callable(x) for x in (cond, other)):
+            raise _refusal("this use of `where`")
+        return _elementwise(np.where, cond, self, other)
+
+    def fillna(self, value: Any) -> Any:
+        return self.where(self == self, value)
+
+    def dropna(self) -> Any:
+        return self[(self == self).numpy().reshape(len(self), -1).all(axis=1)]
 
     def abs(self) -> Any:
         return _elementwise(operator.abs, self)
@@ -302,7 +332,7 @@ def _keeping_labels(name: str) -> Callable[..., Any]:
 
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: TableStandIn, other: Any) -> TableStandIn:
-        self.handle = labelled(getattr(self, name)(other), self._positions).handle
+        self.handle = labelled(getattr(self, name)(other), self.positions).handle
         return self
 
     return method

@@ -27,10 +27,14 @@ def as_array(array: Any) -> Array:
     return array_like(array, current_context().constant(array))
 
 
+def stands_for_table(x: Any) -> bool:
+    return isinstance(x, Tensor) and hasattr(type(x), "iloc")
+
+
 def example_of(x: Any) -> Any:
     """A real value of the type that a stand-in stands for. Anything else is its own."""
     if not isinstance(x, LooseTensor) or type(x) is WeakTensor:
-        return x
+        return x.positions if stands_for_table(x) else x
     if type(x) is Array or x.ndim:
         return np.empty(0, x.dtype)
     return x.dtype.type(0).item() if type(x) is ScalarStandIn else x.dtype.type(0)

@@ -33,6 +33,8 @@ class NumPySupport:
     labelled: Callable[..., Any]
     # `(ufunc, method, inputs, kwargs)`: a ufunc that has such a table among its inputs.
     table_ufunc: Callable[..., Any]
+    # `(callee, args, kwargs)`: a call of pandas in followed code, or NotImplemented.
+    table_call: Callable[..., Any]
     # `(original)`: what followed code calls in place of a function or a class of NumPy's or SciPy's.
     replacement: Callable[[Any], Callable[..., Any]]
 
