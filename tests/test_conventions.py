@@ -9,10 +9,15 @@ ROOT = Path(__file__).parent.parent
 SOURCES = {path.resolve() for folder in ("unified_api", "backends", "tape") for path in (ROOT / folder).rglob("*.py")}
 # Python documents these despite their underscore, and fsspec's caches are read only by `_fetch`.
 PUBLIC_ELSEWHERE = {"_getframe", "_replace", "_asdict", "_fields", "_make", "_fetch"}
+# To follow NumPy's and SciPy's own code, the library must reach these of theirs.
+FOLLOWED = {
+    *("_CopyMode", "_implementation", "_ufuncs"),
+    *("_argcheck", "_get_support", "_open_support_mask", "_parse_args", "_support_mask"),
+}
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("_") and name not in PUBLIC_ELSEWHERE
+    return name.startswith("_") and not name.endswith("_") and name not in PUBLIC_ELSEWHERE | FOLLOWED
 
 
 def is_own_object(node):

@@ -27,8 +27,8 @@ def test_segment_max_of_empty_and_spoilt_segments(run):
 def test_segment_max_checks_its_ids():
     with pytest.raises(IndexError, match="3"):
         ua.segment_max([1.0, 2.0], ua.asarray([0, 3]), 2)
-    spoilt = ua.function(lambda ids: ua.segment_max([1.0, 2.0], ids, 2))(ua.asarray([0, -1]))
-    assert np.isnan(spoilt.numpy()).all()
+    with pytest.raises(IndexError, match="found in compiled code"):
+        ua.function(lambda ids: ua.segment_max([1.0, 2.0], ids, 2))(ua.asarray([0, -1])).numpy()
 
 
 def test_lstsq_of_deficient_ill_conditioned_and_stacked_systems():

@@ -34,7 +34,7 @@ def stands_for_table(x: Any) -> bool:
 def example_of(x: Any) -> Any:
     """A real value of the type that a stand-in stands for. Anything else is its own."""
     if not isinstance(x, LooseTensor) or type(x) is WeakTensor:
-        return x.positions if stands_for_table(x) else x
+        return x.positions if stands_for_table(x) else x  # type: ignore[union-attr]
     if type(x) is Array or x.ndim:
         return np.empty(0, x.dtype)
     return x.dtype.type(0).item() if type(x) is ScalarStandIn else x.dtype.type(0)
