@@ -20,7 +20,6 @@ from unified_api.backends.compiler.signatures import KernelSignature, known_sign
 from unified_api.backends.compiler.statistics import counters
 from unified_api.backends.devices import names
 from unified_api.backends.devices.physical import adopt_placed, anchor_for, default_device
-from unified_api.backends.devices.routing import settled, single_values
 from unified_api.backends.kernels import find_kernel
 from unified_api.backends.kernels.precision import is_same_on_a_cpu
 from unified_api.backends.queueing.handles import (
@@ -55,12 +54,12 @@ from unified_api.backends.queueing.queue import (
 )
 from unified_api.backends.queueing.runners import is_queued
 from unified_api.backends.tracing import TracingContext
-from unified_api.backends.updates import deferred, tails
+from unified_api.backends.updates import assignments, deferred, tails
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
-from unified_api.core.cell import FAILURE, StateCell, raise_failure, set_values
+from unified_api.core.cell import StateCell
 from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter
-from unified_api.core.errors import FailedPreconditionError, bad_type
+from unified_api.core.errors import bad_type
 from unified_api.core.foreign import as_foreign
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, next_id
@@ -74,10 +73,6 @@ _MOST_PASSES_IN_A_STEP = 16
 _plain_function, _quiet = plain_functions.get, QUIET.copy
 # A tape also stores weak references, and None.
 _ON_HOST = OWN_HANDLES | {deferred.DeferredHandle, ref, type(None)}
-
-
-def _is_off_the_queue(handle: Any) -> bool:
-    return type(handle) is ImmediateHandle and (handle.inputs is None or not is_queued(handle))
 
 
 class ImmediateContext(AbstractContext):
@@ -317,72 +312,8 @@ class ImmediateContext(AbstractContext):
     def assign(self, cell: StateCell, value: Handle) -> None:
         self.assign_all((cell,), (value,))
 
-    def assign_all(self, cells: Sequence[StateCell], values: Sequence[Any]) -> None:
-        if FAILURE in cells:
-            at = cells.index(FAILURE)
-            self._raise_if_failed(values[at])
-            cells, values = [*cells[:at], *cells[at + 1 :]], [*values[:at], *values[at + 1 :]]
-        # A new identity is what cuts the gradient.
-        self._store(cells, [copy_of(x) if _is_off_the_queue(x) else self.run(IDENTITY, (x,))[0] for x in values])
-
-    def _raise_if_failed(self, code: Any) -> None:
-        attempt = getattr(code, "source", None)
-        if type(attempt) is Attempt and attempt.is_long:
-            # All that the call gave will raise when it is needed, and the journal will undo its assignments.
-            attempt.code = attempt.position_of(code)
-            if code.source is attempt:
-                return
-        if code.is_concrete:
-            for part in single_values(code):
-                raise_failure(int(part.numpy()))
-        else:
-            self.run(op_of("RaiseFailure"), [code])
-
-    def _update(self, cell: StateCell, op: Op, operand: Handle) -> None:
-        held = cell.value or self.read(cell)
-        is_large = self.fuses and cell.spec.nbytes >= deferred.LARGE_BYTES
-        inputs = (held, operand)
-        fresh: Any = (is_large and deferred.try_to_update(self, op, inputs)) or self.run(op, inputs)[0]
-        # Every weight of every step passes through here, so this is `_store` for one value of the host or the queue.
-        queue = self.queues.queue
-        if type(fresh) is ImmediateHandle and fresh.source is queue and jax_traces.top(()) is jax_traces.outside:
-            queue.is_training |= cell.trainable
-            if fresh.inputs is not None:
-                queue.commits.append(((cell,), (held,), (fresh.id,)))
-            cell.value = fresh
-        else:
-            self._store((cell,), [fresh])
-
-    def _store(self, cells: Sequence[StateCell], fresh: list[Any]) -> None:
-        """Assigns handles that nobody else holds, as one commit."""
-        queue, is_inside_jax = self.queues.queue, jax_traces.top(()) is not jax_traces.outside
-        before: list[Any] = [cell.value for cell in cells]
-        may_fail = is_queued = False
-        for at, cell in enumerate(cells):
-            if is_inside_jax and cell.origin != jax_traces.current():
-                raise FailedPreconditionError(
-                    f"The {cell} was made outside this JAX transform and cannot be changed inside it, since "
-                    "the change would happen only while JAX traces. Return the new value and assign it outside; "
-                    "for random numbers, pass a JAX key in, or compile with ua.function instead."
-                )
-            held, value = before[at], fresh[at]
-            if held is None:
-                before[at] = value
-                continue
-            if value.place is not None or held.place is not None:
-                value = fresh[at] = settled(self, value, held)
-            queue.is_training |= cell.trainable
-            may_fail |= type(value) is not ImmediateHandle or value.host is None
-            is_queued |= type(value) is not ImmediateHandle or value.inputs is not None
-        commit = (cells, before, [value.id for value in fresh])
-        if may_fail and is_queued and queue.waiting:
-            queue.commits.append(commit)
-            may_fail = False
-        set_values(cells, fresh)
-        if may_fail:
-            journal.add([commit])
-            if len(journal.entries) > 1:
-                journal.settle()
+    assign_all = assignments.assign_all
+    _update = assignments.update
 
     def new_trace(self, name: str) -> AbstractTracingContext:
         return TracingContext(name, parent=self, embeds_scalars=False)

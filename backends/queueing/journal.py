@@ -21,6 +21,8 @@ class Journal:
     def __init__(self) -> None:
         # The commits of each queue or call, oldest first, with the handles that will tell whether they were good.
         self.entries: list[tuple[list[Commit], list[Any]]] = []
+        # After a failure, the commits whose cells had been assigned again, since those values may yet fail with it.
+        self._superseded: list[Commit] = []
 
     def add(self, commits: list[Commit]) -> None:
         values: list[Any] = [cell.value for cells, _, _ in commits for cell in cells]
@@ -44,24 +46,29 @@ class Journal:
             except Exception:
                 self.recover()
                 raise
-            self._remove(entries[0])
+            with suppress(ValueError):  # another thread was first
+                self.entries.remove(entries[0])
+            if self._superseded:
+                good = {cell for cells, _, _ in entries[0][0] for cell in cells}
+                self._superseded = [commit for commit in self._superseded if not good.issuperset(commit[0])]
 
     def recover(self) -> None:
         """Gives each variable whose value has failed the latest one that has not."""
         entries, self.entries = self.entries, []
+        commits, superseded = [*self._superseded, *[commit for commits, _ in entries for commit in commits]], []
         try:
-            for cells, before, after in reversed([commit for commits, _ in entries for commit in commits]):
+            for commit in reversed(commits):
+                cells, before, after = commit
                 values: list[Any] = [cell.value for cell in cells]
                 unchanged = [at for at, value in enumerate(values) if value.id == after[at]]
                 if any(_has_failed(values[at]) for at in unchanged):
                     set_values([cells[at] for at in unchanged], [before[at] for at in unchanged])
+                if any(value.id > new and value.awaited() for value, new in zip(values, after, strict=True)):
+                    superseded.append(commit)
         except BaseException:
             self.entries[:0] = entries
             raise
-
-    def _remove(self, entry: Any) -> None:
-        with suppress(ValueError):  # another thread was first
-            self.entries.remove(entry)
+        self._superseded = superseded[::-1]
 
 
 def _has_failed(value: Handle) -> bool:

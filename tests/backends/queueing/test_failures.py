@@ -85,3 +85,23 @@ for options, run in [({}, step), ({"host": False}, step), ({"fuse": False}, step
 def test_a_step_that_runs_out_of_memory_keeps_the_weights():
     done = subprocess.run([sys.executable, "-c", OUT_OF_MEMORY], capture_output=True, text=True)
     assert done.stdout.split() == ["True"] * 8, done.stderr
+
+
+@pytest.mark.parametrize("mode", ["host", "fused"])
+def test_a_long_call_does_not_wait_for_its_checks_and_is_undone_with_what_followed_it(mode):
+    w, table = ua.Variable(ua.ones((600, 600))), ua.ones(3)
+
+    @ua.function
+    def step(index):
+        w.assign(ua.tanh(w @ w) * table[index])
+        return ua.sum(w)
+
+    with ua.use_context(context_of(mode)):
+        result = step(ua.asarray(3))
+        with pytest.raises(IndexError):
+            w.assign(w * 2)
+            w.numpy()
+        with pytest.raises(IndexError):
+            result.item()
+        assert w.numpy().min() == w.numpy().max() == 1
+        assert step(ua.asarray(2)).item() == 360_000
