@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from unified_api.backends.kernels.namespaces import lax, xp
+from unified_api.backends.kernels.namespaces import is_on_host, lax, xp
 from unified_api.backends.kernels.softmax import below, require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel
 from unified_api.backends.kernels.tiling import KEYS, PAIRS, QUERIES, Block, Tiling
@@ -31,12 +31,17 @@ def _product(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
     return lax.dot_general(a.astype(b.dtype), b, numbers, preferred_element_type=dtypes.accumulator_of(b.dtype))
 
 
+def _only(allowed: Array | None, x: Array, other: float) -> Array:
+    # Most blocks lie wholly inside the mask. XLA fuses the selection, but for NumPy it is a pass of its own.
+    return x if allowed is None or (is_on_host() and allowed.all()) else xp.where(allowed, x, other)
+
+
 def _logits(block: Block, q: Array, k: Array, scale: Array, allowed: Array | None) -> Array:
     # A 16-bit query would be rounded by its scale.
     logits = _product(q, k, -1, -1) * scale if q.dtype in dtypes.HALVES else _product(q * scale, k, -1, -1)
     if "bias" in block.extras:
         logits = logits + block.of(block.extras["bias"], PAIRS)
-    return logits if allowed is None else xp.where(allowed, logits, -math.inf)
+    return _only(allowed, logits, -math.inf)
 
 
 def _weights(logits: Array, top: Array, dtype: Any) -> Array:
@@ -50,7 +55,7 @@ def _inverse(total: Array) -> Array:
 
 
 def _finite(x: Array) -> Array:
-    return xp.where(xp.isfinite(x), x, 0)
+    return _only(xp.isfinite(x), x, 0)
 
 
 @kernel("Attention", slowness=_SLOWNESS)
@@ -124,9 +129,9 @@ def attention_grad(
         def add_keys(sums: Sequence[Array], block: Block) -> Sequence[Array]:
             k, allowed = block.of(key, KEYS), block.allowed()
             allowed = is_live if allowed is None else allowed & is_live
-            weights = xp.where(allowed, _weights(_logits(block, q, k, scale, allowed), own_top, q.dtype) * share, 0)
+            weights = _only(allowed, _weights(_logits(block, q, k, scale, allowed), own_top, q.dtype) * share, 0)
             of_weights = _product(own_g, _finite(block.of(value, KEYS)), -1, -1)
-            of_logits = xp.where(allowed, weights * (of_weights - mean), 0)
+            of_logits = _only(allowed, weights * (of_weights - mean), 0)
             narrow = of_logits.astype(q.dtype)
             of_key = xp.swapaxes(_product(finite_q, narrow, -1, -2), -1, -2) * scale
             of_value = xp.swapaxes(_product(flipped_g, weights.astype(g.dtype), -1, -2), -1, -2)
