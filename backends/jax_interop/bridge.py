@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
@@ -16,13 +16,20 @@ from unified_api.backends.kernels.lowering import kernels_replaced, lower
 from unified_api.core import dtypes
 from unified_api.core.caches import clear_caches
 from unified_api.core.cell import FAILURE
-from unified_api.core.errors import UnimplementedError
+from unified_api.core.errors import FailedPreconditionError, UnimplementedError
 from unified_api.core.graph import Graph
 from unified_api.core.op import forget_ops
 from unified_api.core.spec import Spec
 
 
-def as_one_function(closed: Closed, name: str, source: Callable[..., Sequence[Any]] | None = None) -> JaxFunction:
+class Source(NamedTuple):
+    """A Python function, and the positions of its inputs that one of its custom rules closes over."""
+
+    function: Callable[..., Sequence[Any]]
+    closed_over: Collection[int] = ()
+
+
+def as_one_function(closed: Closed, name: str, source: Source | None = None) -> JaxFunction:
     """A jaxpr as the attribute of an op, whose inputs begin with the arrays that it closed over.
 
     With `source`, the Python function that it was traced from, JAX differentiates that in its place.
@@ -34,7 +41,10 @@ def as_one_function(closed: Closed, name: str, source: Callable[..., Sequence[An
         values = [x.aval for x in (*jaxpr.constvars, *jaxpr.invars)]
         closed = make_closed(functools.partial(_evaluate, jaxpr, len(closed.constants)), values, is_wide=True)
     evaluate = functools.partial(_evaluate, closed.jaxpr, len(closed.constants), *closed.constants)
-    return JaxFunction(evaluate, name, specs, source and functools.partial(_run_again, source, count, specs))
+    if source is not None:
+        again = functools.partial(_run_again, source.function, count, specs)
+        source = Source(again, [count + at for at in source.closed_over])
+    return JaxFunction(evaluate, name, specs, source)
 
 
 def _run_again(source: Callable[..., Sequence[Any]], skipped: int, specs: Sequence[Spec], *arrays: Any) -> list[Any]:
@@ -55,9 +65,9 @@ class JaxFunction:
         function: Callable[..., Sequence[Any]],
         name: str,
         output_specs: Sequence[Spec],
-        differentiated: Callable[..., Sequence[Any]] | None = None,
+        source: Source | None = None,
     ) -> None:
-        self._function, self._differentiated = function, differentiated or function
+        self._function, self._source = function, source or Source(function)
         self._name = name
         self.output_specs = tuple(output_specs)
         self._pullbacks: dict[Any, JaxFunction] = {}
@@ -70,10 +80,15 @@ class JaxFunction:
 
     def pullback(self, input_specs: Sequence[Spec], needed: Sequence[bool], present: Sequence[bool]) -> JaxFunction:
         """The function from the inputs and the `present` output gradients to the `needed` input gradients."""
+        if any(needed[at] for at in self._source.closed_over):
+            raise FailedPreconditionError(
+                f"A custom rule in {self._name} closes over an array whose gradient is needed, and gives none for it. "
+                "Make that array an argument of the function that has the rule, or stop its gradient."
+            )
         key = (tuple(needed), tuple(present))
         if key not in self._pullbacks:
             specs = [spec for spec, need in zip(input_specs, needed, strict=True) if need]
-            function = functools.partial(_pull_back, self._differentiated, *key)
+            function = functools.partial(_pull_back, self._source.function, *key)
             self._pullbacks[key] = JaxFunction(function, f"gradient of {self._name}", specs)
         return self._pullbacks[key]
 

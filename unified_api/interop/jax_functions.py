@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.tree_util import all_leaves
 
+from unified_api.backends.jax_interop.bridge import Source
 from unified_api.backends.jax_interop.jaxprs import abstract, make_closed
 from unified_api.compiling.call_signature import static_key
 from unified_api.core import dtypes
@@ -38,7 +39,7 @@ from unified_api.interop.jax_arguments import (
 )
 from unified_api.interop.jax_import.autocasting import replay_narrowed, wide_argument
 from unified_api.interop.jax_import.custom_rules import needs_a_live_trace
-from unified_api.interop.jax_import.whole import Imported, import_whole, opaque_parts, rules_in
+from unified_api.interop.jax_import.whole import Imported, import_whole, inputs_closed_over, opaque_parts, rules_in
 from unified_api.ops.autocasting import active_casts, without_autocast
 from unified_api.ops.convert import as_tensor
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
@@ -338,7 +339,7 @@ class ImportedFunction:
         imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
         if not changing and needs_a_live_trace(closed.jaxpr, imported.graph):
             # Such a rule can run only while the function does, so JAX differentiates the function itself.
-            source = jax.enable_x64(is_wide)(flat)
+            source = Source(jax.enable_x64(is_wide)(flat), inputs_closed_over(imported))
             imported = import_whole(closed, self._name, is_wide=is_wide, opaque=True, source=source)
         results, replaced, counters = found[-1]
         sources = forwarded_inputs(imported.graph)[-len(replaced) :] if replaced else []

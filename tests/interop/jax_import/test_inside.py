@@ -264,8 +264,13 @@ def test_a_rule_may_close_over_a_traced_array(function, run):
 def test_a_closure_that_jax_cannot_follow_either_is_refused():
     with pytest.raises(ua.errors.FailedPreconditionError, match="closes over"):
         ua.grad(ua.from_jax(jax.jit(reversing)))(X[1], X[0]).item()
-    with pytest.raises(jax.errors.UnexpectedTracerError):
-        ua.grad(ua.from_jax(scaling), 1)(X[1], X[0]).item()
+
+
+def test_the_gradient_of_what_a_rule_closes_over_is_refused_not_zero():
+    with pytest.raises(ua.errors.FailedPreconditionError, match="whose gradient is needed"):
+        ua.grad(ua.from_jax(scaling), 1)(X[1], X[0])
+    stopped = lambda x: scaling(x, lax.stop_gradient(x))
+    assert_close(ua.grad(ua.from_jax(stopped))(X[1]), jax.grad(stopped)(X[1]))
 
 
 def test_rules_with_symbolic_zeros():

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from unified_api.backends.jax_interop.bridge import as_one_function
+from unified_api.backends.jax_interop.bridge import Source, as_one_function
 from unified_api.backends.jax_interop.jaxprs import Closed, spec_of_variable
 from unified_api.compiling.recording import GraphWithLines
 from unified_api.core.context import AbstractContext, current_context
@@ -38,7 +38,7 @@ def import_whole(
     line: SourceLine | None = None,
     tangent_count: int = 0,
     is_rule: bool = False,
-    source: Callable[..., Sequence[Any]] | None = None,
+    source: Source | None = None,
 ) -> Imported:
     """For a `custom_jvp` rule, the last `tangent_count` inputs are tangents. For `source`, see `as_one_function`."""
     building = Builder(current_context().root(), line, is_wide=is_wide)
@@ -72,6 +72,18 @@ def rules_in(graph: Graph) -> list[Any]:
     return [
         rule for node in all_nodes(graph) if hasattr(rule := node.signature.op.attrs.get("backward"), "opaque_parts")
     ]
+
+
+def inputs_closed_over(imported: Imported) -> list[int]:
+    """The inputs that need a gradient from a value which a function with a custom rule closes over."""
+    graph, slots = imported.graph, set[int]()
+    for node in reversed(graph.nodes):
+        equation = getattr(node.signature.op.attrs.get("backward"), "equation", None)
+        if equation is not None:
+            slots.update(_differentiated(node)[: equation.params.get("num_consts", 0)])
+        if any(slot in slots and graph.slot_specs[slot].is_inexact for slot in node.outputs):
+            slots.update(_differentiated(node))
+    return [at for at in range(len(graph.input_specs) - len(imported.constants)) if at in slots]
 
 
 def opaque_parts(graph: Graph, inputs: range) -> Iterator[str]:
