@@ -13,7 +13,16 @@ import numpy as np
 from unified_api.backends.host import indexing, products, resizing
 from unified_api.backends.host.arrays import HostArray
 from unified_api.backends.kernels.namespaces import lax, xp
-from unified_api.backends.kernels.table import EVERY_DTYPE, FLOATS, Array, HostFunction, host_version, kernel, widened
+from unified_api.backends.kernels.table import (
+    EVERY_DTYPE,
+    FLOATS,
+    Array,
+    HostFunction,
+    host_version,
+    kernel,
+    require_inexact,
+    widened,
+)
 from unified_api.core import dtypes
 from unified_api.core.handle import NDArray
 from unified_api.core.spec import Shape, Spec
@@ -47,6 +56,7 @@ def resize(x: Array, *, sizes: Shape, method: str) -> Array:
 @kernel("ResizeGrad", portable=False)
 def resize_grad(gradients: Array, *, sizes: Shape, method: str) -> Array:
     """`sizes` are the spatial ones before resizing, and so those of the result."""
+    require_inexact(gradients)
     g = widened(gradients)
     for axis, (old, new) in enumerate(zip(sizes, g.shape[1:-1], strict=True), 1):
         if method == "nearest":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -165,6 +166,7 @@ def log_sum_exp_slope(x: Array, *, axis: Axis = None) -> Array:
 
 # Up to this many elements, adding exponentials in pairs takes less time than the calls that the other way makes.
 _FEW_TERMS = 256
+_log_of_sum: Any = np.logaddexp.reduce
 
 
 def _finite_top(x: HostArray, axis: Axis) -> HostArray | None:
@@ -179,7 +181,7 @@ def _log_sum_exp_on_host(x: Spec, *, axis: Axis = None, keep_dims: bool = False)
     axes = reducing.axes_of(axis, x.ndim)
 
     def in_pairs(x: HostArray) -> HostArray:
-        return np.logaddexp.reduce(x, axis=axes, dtype=np.float64, keepdims=keep_dims).astype(x.dtype)
+        return _log_of_sum(x, axes, np.float64, None, keep_dims).astype(x.dtype)
 
     def shifted(x: HostArray) -> HostArray:
         top = _finite_top(x, axes)
