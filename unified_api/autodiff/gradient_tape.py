@@ -353,6 +353,8 @@ class GradientTape(Recorder):
             if isinstance(leaf, Variable):
                 sources.append(cell_of(leaf))
             elif isinstance(leaf, Tensor):
+                if type(leaf) is Array and as_watched:
+                    leaf.require_whole_gradient()
                 sources.append(self._watched.get(id(leaf), (leaf, leaf.handle))[1] if as_watched else leaf.handle)
             elif isinstance(leaf, LAZY_SEQUENCES):
                 return self._sources(listed(tree), as_watched=as_watched)

@@ -22,6 +22,8 @@ from unified_api.ops.convert import as_tensor
 from unified_api.ops.ndarray.arithmetic import packed
 from unified_api.ops.ndarray.array import Array, array_of
 from unified_api.ops.ndarray.functions import as_read_only_array, direct_result, is_direct
+from unified_api.ops.ndarray.orders import in_numpys_order
+from unified_api.ops.ndarray.promotion import promoted
 from unified_api.ops.ndarray.shadows import current_in, is_following
 from unified_api.ops.protocols.numpy_functions import (
     RecordedValueError,
@@ -113,10 +115,12 @@ def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
     is_tensor = path in _FORWARDED and isinstance(args[0], Tensor) and not isinstance(args[0], LooseTensor)
     if is_tensor and _UNKNOWN_TO_METHODS.isdisjoint(kwargs):
         return numpys_own(original, args, kwargs)
-    result = _as_ops(path, original, args, kwargs, tensors)
-    if path in _GIVING_ARRAYS and isinstance(result, Tensor):
-        return array_of(result.handle)
-    return result if "out" in kwargs else _like_numpys(result)
+    operands = promoted(original, args, kwargs)
+    result = _as_ops(path, original, operands, kwargs, tensors_in((operands, *kwargs.values())))
+    if "out" in kwargs:
+        return result
+    result = array_of(result.handle) if path in _GIVING_ARRAYS and isinstance(result, Tensor) else _like_numpys(result)
+    return in_numpys_order(result, original, args, kwargs)
 
 
 def _is_passed_to_a_table(path: str, args: Arguments) -> bool:
@@ -179,7 +183,11 @@ def ufunc(original: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) 
             "recorded or traced. Give it one with ua.custom_gradient; to leave the tape on purpose, call .numpy()."
         )
     result = _as_ops(f"{module}.{name}", getattr(original, method), inputs, kwargs, tensors, method)
-    return result if "out" in kwargs else _like_numpys(result)
+    if "out" in kwargs:
+        return result
+    return in_numpys_order(
+        _like_numpys(result), original if method == "__call__" else getattr(original, method), inputs, kwargs
+    )
 
 
 def _any_floating(tensors: list[Tensor]) -> bool:
@@ -217,6 +225,8 @@ def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method
         or tensors_in([kwargs.get("out"), args[0] if method == "at" else None])
     ):
         args, kwargs = canonical(original, args, kwargs) if method is None else (args, kwargs)
+        args = promoted(original, args, kwargs)
+        tensors = tensors_in((args, *kwargs.values()))
         result = _as_ops(path, original, args, kwargs, tensors, method)
     else:
         result = on_values(original, args, kwargs)

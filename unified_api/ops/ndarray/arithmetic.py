@@ -19,6 +19,7 @@ from unified_api.core.op import op_of
 from unified_api.ops import late
 from unified_api.ops.factories import is_array_like, named
 from unified_api.ops.ndarray import shadows
+from unified_api.ops.ndarray.orders import in_numpys_order
 from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, numpy_support
 from unified_api.ops.tensor import Tensor
 
@@ -143,7 +144,15 @@ def ufunc_result(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     if ufunc.nout > 1:
         return tuple([numpy_value(y.handle) for y in result])
     result = numpy_value(late.convert.cast_handle(result.handle, loop[-1]))
-    return result if result.ndim < 2 or ufunc.signature else late.array.laid_out_like(result, operands)
+    return result if result.ndim < 2 else _laid_out(result, ufunc, operands)
+
+
+def _laid_out(result: Any, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    if not ufunc.signature:
+        return late.array.laid_out_like(result, operands)
+    # Only the axes of a batch of products follow the operands.
+    has_batch = any(x.ndim > 2 and not x.flags.c_contiguous for x in operands if type(x) in (late.Array, np.ndarray))
+    return in_numpys_order(result, ufunc, tuple(operands), {}) if has_batch else result
 
 
 def _on_numpys_side(ufunc: np.ufunc, z: Any) -> Any:
@@ -173,7 +182,7 @@ def short_cut(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     if dtype is None or ufunc.nout > 1 or (dtype.kind == "c" and ufunc in _CUT):
         return None
     result = numpy_value(late.ufuncs.OWN_UFUNCS[ufunc](*given).handle)
-    return result if result.ndim < 2 or ufunc.signature else late.array.laid_out_like(result, inputs)
+    return result if result.ndim < 2 else _laid_out(result, ufunc, inputs)
 
 
 def takes_numpys_rules(inputs: Sequence[Any]) -> bool:
@@ -227,10 +236,10 @@ def _method(ufunc: np.ufunc, otherwise: Callable[..., Any], *, reflected: bool =
 
 
 def _fast(
-    op_type: str, general: Callable[..., Any], of_tensors: Callable[..., Any], *, reflected: bool
+    ufunc: np.ufunc, op_type: str, general: Callable[..., Any], of_tensors: Callable[..., Any], *, reflected: bool
 ) -> Callable[..., Any]:
     """Most of the arithmetic in NumPy code has one floating dtype, and is one op."""
-    op, is_elementwise = op_of(op_type), op_type != "BatchMatMul"
+    op = op_of(op_type)
 
     def method(self: Any, other: Any) -> Any:
         a, kind, array, wide = self.handle, type(other), late.Array, late.WideScalar
@@ -257,7 +266,7 @@ def _fast(
         if not ndim:
             return late.ScalarStandIn(y) if is_python else numpy_value(y)
         result = late.array.array_of(y)
-        return late.array.laid_out_like(result, (self, other)) if ndim > 1 and is_elementwise else result
+        return result if ndim < 2 else _laid_out(result, ufunc, (other, self) if reflected else (self, other))
 
     return named(general.__code__.co_name)(method)
 
@@ -273,7 +282,9 @@ def add_operators(cls: type) -> None:
             setattr(
                 cls,
                 dunder,
-                method if op_type is None else _fast(op_type, method, getattr(Tensor, dunder), reflected=reflected),
+                method
+                if op_type is None
+                else _fast(ufunc, op_type, method, getattr(Tensor, dunder), reflected=reflected),
             )
 
 

@@ -28,6 +28,7 @@ from unified_api.ops.ndarray import arithmetic, layouts
 from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.buffers import Buffer, ComplexPart, reshaped, run
 from unified_api.ops.ndarray.layouts import Layout
+from unified_api.ops.ndarray.orders import in_numpys_order, order_of
 from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_functions import RecordedValueError, UnsupportedCallError, is_live
 from unified_api.ops.tensor import NumPyScalar, NumPyStandIn, ScalarStandIn, Tensor, WideScalar, box
@@ -42,7 +43,7 @@ class Array(NumPyStandIn):
     `Array(handle)` stands for an argument. `array_of(handle)` is a new array.
     """
 
-    __slots__ = ("_buffer", "_layout", "_value", "_read_from", "_read_in", "_is_writeable")
+    __slots__ = ("_buffer", "_layout", "_value", "_read_from", "_read_in", "_is_writeable", "_is_viewed")
     # Most arrays are never viewed or written to. They have no buffer, and `_value` is all that they are.
     _buffer: Buffer | None
     _layout: Layout
@@ -52,6 +53,8 @@ class Array(NumPyStandIn):
     _read_from: int
     _read_in: weakref.ref[Any] | None
     _is_writeable: bool
+    # For a view: whether others were made of it. They read the buffer, and not its `_value`.
+    _is_viewed: bool
 
     def __init__(self, handle: Handle) -> None:
         self._value, self._buffer = handle, None
@@ -89,7 +92,7 @@ class Array(NumPyStandIn):
         view: Any = self.reshape(shape)
         if view._buffer is not self._buffer:
             raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
-        self._layout, self._read_from = view._layout, -1
+        self._layout, self._read_from, self._is_viewed = view._layout, -1, False
 
     @property
     def ndim(self) -> int:
@@ -107,7 +110,13 @@ class Array(NumPyStandIn):
         items = key if type(key) is tuple else (key,)
         layout = layouts.indexed(self._layout, items) or _indexed_by_scalars(self._layout, items)
         if layout is None:
-            return numpy_value(getitem(box(self.handle), key).handle)
+            result = numpy_value(getitem(box(self.handle), key).handle)
+            if result.ndim < 2:
+                return result
+            # Which elements are read has no bearing on the order.
+            alike = [0 if type(x) is int else arithmetic.operand(x) if type(x) is list and x else x for x in items]
+            return in_numpys_order(result, operator.getitem, (self, tuple(alike)), {})
+        self._is_viewed = True
         if layout[1] or Ellipsis in items:
             return view_of(buffer, layout, self._is_writeable)
         return numpy_value(buffer.read(layout))
@@ -170,7 +179,24 @@ class Array(NumPyStandIn):
             self._own(Buffer(run(IDENTITY, self.handle)))
             self._is_writeable = base() is None
 
+    def require_whole_gradient(self) -> None:
+        """For a source of a gradient that was not watched."""
+        if self._buffer is not None and self._layout is not self._buffer.layout and self._is_viewed:
+            raise RecordedValueError(
+                "This source is a view of another array, and parts of it were read from that array directly, so its "
+                "gradient would miss them. Call tape.watch on the view before using it, or differentiate by its base."
+            )
+
     # Views
+
+    @property
+    def steps(self) -> tuple[int, ...] | None:
+        """The strides, in elements. None for a new array, in C's order, that nothing has viewed or written to."""
+        return None if self._buffer is None else self._layout[2]
+
+    def lay_out(self, order: tuple[int, ...]) -> None:
+        """Gives a new array its order in memory."""
+        self._own(Buffer(self._value, order))
 
     def viewed(self, function: Callable[[NDArray], Any]) -> Any:
         """The views that a function of NumPy's makes of this array. None if it makes a copy."""
@@ -183,6 +209,7 @@ class Array(NumPyStandIn):
         found = [layouts.layout_in(memory, x) if isinstance(x, np.ndarray) else None for x in parts]
         if None in found:
             return None
+        self._is_viewed = True
         views = [
             self if x is mock else view_of(buffer, layout, x.flags.writeable)
             for x, layout in zip(parts, found, strict=True)
@@ -199,8 +226,8 @@ class Array(NumPyStandIn):
         numbers[...] = np.arange(self.size).reshape(self.shape)
         chosen = np.asarray(function(numbers))
         if np.array_equal(chosen.ravel(), np.arange(self.size)):
-            return array_of(reshaped(self.handle, chosen.shape), _order_of(chosen))
-        return array_of(take(box(self.handle), chosen).handle, _order_of(chosen))
+            return array_of(reshaped(self.handle, chosen.shape), order_of(chosen))
+        return array_of(take(box(self.handle), chosen).handle, order_of(chosen))
 
     def mock(self) -> NDArray:
         """An ndarray that is laid out as this one is, in bytes that mean nothing."""
@@ -216,6 +243,7 @@ class Array(NumPyStandIn):
     def T(self) -> Any:
         buffer = self._buffer or self._own(Buffer(self._value))
         offset, shape, strides = self._layout
+        self._is_viewed = True
         return view_of(buffer, (offset, shape[::-1], strides[::-1]), self._is_writeable)
 
     @property
@@ -242,6 +270,7 @@ class Array(NumPyStandIn):
 
     def _part(self, *, is_real: bool) -> Array:
         buffer = ComplexPart(self._buffer or self._own(Buffer(self._value)), is_real=is_real)
+        self._is_viewed = True
         return view_of(buffer, self._layout, self._is_writeable)
 
     @property
@@ -301,7 +330,7 @@ class Array(NumPyStandIn):
         handle = run(IDENTITY, handle) if dtype == handle.dtype else _stored(box(handle), dtype)
         if is_plain or order == "C" or self.ndim < 2:
             return array_of(handle)
-        return array_of(handle, _order_of(np.empty_like(self.mock(), order=order)))  # type: ignore[call-overload]
+        return array_of(handle, order_of(np.empty_like(self.mock(), order=order)))  # type: ignore[call-overload]
 
     def flatten(self, order: str = "C") -> Array:
         return self.ravel(order).copy()  # type: ignore[return-value]
@@ -368,16 +397,12 @@ def array_of(handle: Handle, order: tuple[int, ...] | None = None) -> Array:
 def view_of(buffer: Buffer, layout: Layout, is_writeable: bool) -> Array:
     """It is read at once, so that the tape which is open now sees that."""
     view = _new(Array)
-    view._buffer, view._is_writeable, view._read_in = buffer, is_writeable, None
+    view._buffer, view._is_writeable, view._read_in, view._is_viewed = buffer, is_writeable, None, False
     if layout == buffer.layout:
         view._layout, view._value, view._read_from = buffer.layout, None, -1
     else:
         view._layout, view._value, view._read_from = layout, buffer.read(layout), buffer.handle.id
     return view
-
-
-def _order_of(array: NDArray) -> tuple[int, ...] | None:
-    return None if array.flags.c_contiguous else layouts.axis_order(array.strides)
 
 
 def array_like(original: Any, handle: Handle) -> Array:

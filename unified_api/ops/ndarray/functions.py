@@ -18,6 +18,7 @@ from unified_api.ops import reductions
 from unified_api.ops.convert import holds_tensors
 from unified_api.ops.ndarray.arithmetic import numpy_value, operand, packed
 from unified_api.ops.ndarray.array import Array, array_like, array_of
+from unified_api.ops.ndarray.orders import in_numpys_order
 from unified_api.ops.protocols.numpy_functions import numpy_support
 from unified_api.ops.tensor import LooseTensor, ScalarStandIn, Tensor, WeakTensor
 
@@ -164,12 +165,13 @@ def _dot(a: Any, b: Any, *out: Any, **named: Any) -> Any:
     return NotImplemented
 
 
-def _reducing(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
+def _reducing(original: Callable[..., Any], reduce: Callable[..., Tensor]) -> Callable[..., Any]:
     def reduction(a: Any, axis: Any = None, *others: Any, keepdims: Any = False, **named: Any) -> Any:
         is_plain = type(a) is Array and not (others or named) and type(keepdims) is bool
         if not (is_plain and a.ndim and a.size and dtypes.is_inexact(a.dtype)):
             return NotImplemented
-        return numpy_value(reduce(a, axis, keepdims=keepdims).handle)
+        result = numpy_value(reduce(a, axis, keepdims=keepdims).handle)
+        return result if a.steps is None else in_numpys_order(result, original, (a, axis), {"keepdims": keepdims})
 
     return reduction
 
@@ -182,7 +184,10 @@ def _attribute(name: str) -> Callable[..., Any]:
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.dot: _dot,
-    **{getattr(np, name): _reducing(getattr(reductions, name)) for name in ("max", "mean", "min", "sum")},
+    **{
+        getattr(np, name): _reducing(getattr(np, name), getattr(reductions, name))
+        for name in ("max", "mean", "min", "sum")
+    },
     **{getattr(np, name): _attribute(name) for name in ("ndim", "shape", "size")},
     np.array: _array,
     np.asarray: _asarray,
