@@ -58,15 +58,17 @@ from unified_api.backends.updates import assignments, deferred, tails
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import StateCell
-from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter
+from unified_api.core.context import AbstractContext, AbstractTracingContext, Interpreter, chosen_context
 from unified_api.core.errors import bad_type
 from unified_api.core.foreign import as_foreign
 from unified_api.core.graph import Graph
 from unified_api.core.handle import Handle, next_id
 from unified_api.core.op import IDENTITY, Op, op_of
 from unified_api.core.spec import Spec, recent_spec, spec_of
+from unified_api.core.threads import note_use, watches
 
 _new = object.__new__
+_chosen = chosen_context.get
 _listeners = timeline.listeners
 _spec_of, _family_of, _host_of = attrgetter("spec"), attrgetter("spec.family"), attrgetter("host")
 _MOST_PASSES_IN_A_STEP = 16
@@ -105,6 +107,8 @@ class ImmediateContext(AbstractContext):
 
     def run(self, op: Op, inputs: Sequence[Any]) -> Sequence[Handle]:
         # Every op of an eager program passes through here, so this is `_run_any` for one output, written out.
+        if watches and _chosen() is None:
+            note_use(inputs)
         count = len(inputs)
         if count == 2:
             a, b = inputs
@@ -271,6 +275,11 @@ class ImmediateContext(AbstractContext):
                     return False
         return True
 
+    def is_recording(self, handle: Handle) -> bool:
+        if watches:
+            note_use((handle,))  # it is asked before a conversion
+        return False
+
     def is_native(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
 
@@ -319,6 +328,8 @@ class ImmediateContext(AbstractContext):
         return TracingContext(name, parent=self, embeds_scalars=False)
 
     def call(self, graph: Graph, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        if watches:
+            note_use(inputs)
         if not graph.is_known:
             graph = self.specialized(graph, inputs)
         if not OWN_HANDLES.issuperset(map(type, inputs)):

@@ -11,17 +11,19 @@ from unified_api.compiling.assumptions import assume_rules
 from unified_api.compiling.bodies import boxed_like
 from unified_api.core import dtypes
 from unified_api.core.cell import StateCell
-from unified_api.core.context import Wrapping, current_context
+from unified_api.core.context import AbstractContext, Wrapping, current_context
 from unified_api.core.errors import bad_type, bad_value
 from unified_api.core.handle import Handle
 from unified_api.core.op import IDENTITY
 from unified_api.core.precision import keeping_precision
+from unified_api.core.threads import ThreadWatch
+from unified_api.following.arguments import Overlaps
 from unified_api.following.boundary import at_full_width, call_followed
 from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
 from unified_api.ops.ndarray.array import Array, array_like
-from unified_api.ops.ndarray.shadows import Untouched, is_following
+from unified_api.ops.ndarray.shadows import Scope, Untouched, is_following
 from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WideScalar, box
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.tied import whole_gradients
@@ -32,6 +34,56 @@ from unified_api.tape.nested import or_zeros
 from unified_api.tape.selection import chosen, spread
 
 Argnums: TypeAlias = int | Sequence[int]
+
+
+class Partial:
+    """A function of the arguments at `argnums` alone. With None, it takes them all."""
+
+    __slots__ = ("function", "args", "kwargs", "argnums")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+        argnums: Argnums | None = None,
+    ) -> None:
+        self.function, self.args, self.kwargs, self.argnums = function, args, kwargs or {}, argnums
+
+    def arguments(self, primals: Any) -> Sequence[Any]:
+        argnums, full = self.argnums, list(self.args)
+        if argnums is None:
+            return primals  # type: ignore[no-any-return]
+        if isinstance(argnums, int):
+            full[argnums] = primals
+        else:
+            for number, value in zip(argnums, primals, strict=True):
+                full[number] = value
+        return full
+
+    def __call__(self, value: Any) -> Any:
+        """For one that is of a single array."""
+        assert isinstance(self.argnums, int)
+        args = self.arguments(value)
+        if not is_following():
+            return self.function(*args, **self.kwargs)
+        return self.followed(args, [self.args[self.argnums]], [value], current_context())
+
+    def followed(
+        self, args: Sequence[Any], primals: Sequence[Any], copies: Sequence[Any], outside: AbstractContext
+    ) -> Any:
+        """The call with `args`, which hold `copies` in place of the caller's `primals`."""
+        if len(args) == 1 == len(copies) and args[0] is copies[0] and not self.kwargs and type(primals[0]) is not Array:
+            return call_followed(self.function, args, self.kwargs, outside)
+        everything = (*args, *self.kwargs.values())
+        overlaps = Overlaps(primals, copies, everything)
+        # The scope outlasts the block, so that an argument which has a shadow gets its own numbers back.
+        with Scope() as scope:
+            with Untouched(everything):
+                result = call_followed(self.function, args, self.kwargs, outside)
+                overlaps.check()
+            scope.check((), outside)
+        return result
 
 
 class TapedCall:
@@ -65,7 +117,13 @@ class TapedCall:
             is_numpy_code = not {Tensor}.issuperset(map(type, given))
             arguments = self.inputs.fill(given)
             models = ModelChanges("The function", arguments) if self.inputs.structure.has_models else None
-            result = call_followed(function, (arguments,), {}, ctx) if is_numpy_code else function(arguments)
+            partial = function if type(function) is Partial else Partial(function, (primals,), argnums=0)
+            args = partial.arguments(arguments)
+            if is_numpy_code or is_following():
+                with ThreadWatch(current_context(), self.sources[0].id if self.sources else 0):
+                    result = partial.followed(args, self.primals, given, ctx)
+            else:
+                result = partial.function(*args, **partial.kwargs)
             if models is not None:
                 models.require_kept(result)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -186,30 +244,12 @@ def push_forward(
     return spread(tangents(tape, registry, chosen(targets, inexact), chosen(sources, moving), given), inexact)
 
 
-def _overlaps_another(args: Sequence[Any], number: int) -> bool:
-    others = [x for at, x in enumerate(args) if at != number and type(x) is np.ndarray]
-    return type(args[number]) is np.ndarray and any(np.shares_memory(args[number], x) for x in others)
-
-
-def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Any, Any]:
+def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Partial, Any]:
     """`fun` as a function of the chosen arguments alone, and those."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     count = len(args)
     if len({number % count for number in numbers if -count <= number < count}) < len(numbers):
         raise bad_type(f"argnums={argnums} must name distinct positional arguments, of which there are {count}.")
 
-    def partial(primals: Any) -> Any:
-        full = list(args)
-        for number, value in zip(numbers, [primals] if isinstance(argnums, int) else primals, strict=True):
-            full[number] = value
-        if not is_following():
-            return fun(*full, **kwargs)
-        for number in numbers:
-            # It has been copied, so a write into it would not be seen through the other argument.
-            if type(full[number]) is Array and _overlaps_another(args, number % count):
-                full[number].setflags(write=False)
-        with Untouched((*full, *kwargs.values())):
-            return call_followed(fun, full, kwargs)
-
     primals = tuple([as_primal(args[number]) for number in numbers])
-    return partial, primals[0] if isinstance(argnums, int) else primals
+    return Partial(fun, args, kwargs, argnums), primals[0] if isinstance(argnums, int) else primals

@@ -15,11 +15,10 @@ from unified_api.autodiff.jacobians import (
     is_tall,
     of_both_parts,
 )
-from unified_api.autodiff.taped_call import Argnums, TapedCall, directions_of, of_arguments, with_numpy_arrays
+from unified_api.autodiff.taped_call import Argnums, Partial, TapedCall, directions_of, of_arguments, with_numpy_arrays
 from unified_api.compiling.wrapped import P
 from unified_api.core import dtypes
 from unified_api.core.errors import bad_type
-from unified_api.following.boundary import call_as_given
 from unified_api.ops.creation import zeros
 from unified_api.ops.tensor import Tensor
 from unified_api.pytrees.trees import tree_map
@@ -101,7 +100,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> pullback([1.0, 0.0])
     (Tensor([2., 0.], dtype=float32),)
     """
-    call = TapedCall(lambda values: call_as_given(fun, values), with_numpy_arrays(primals), has_aux, persistent=True)
+    call = TapedCall(Partial(fun), with_numpy_arrays(primals), has_aux, persistent=True)
 
     def pullback(cotangent: Any) -> Any:
         return call.gradients(
@@ -122,7 +121,7 @@ def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fa
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise bad_type("primals and tangents must be tuples, with one entry for each argument of the function.")
     primals = with_numpy_arrays(primals)
-    call = TapedCall(lambda values: call_as_given(fun, values), primals, has_aux, forward=True)
+    call = TapedCall(Partial(fun), primals, has_aux, forward=True)
     derivative = call.tangents(
         directions_of(primals, call.inputs, tangents, call.sources, "the tangents", "the primals")
     )

@@ -10,9 +10,12 @@ from typing import Any, ParamSpec
 from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import bad_type
+from unified_api.core.handle import next_id
+from unified_api.core.op import IDENTITY
+from unified_api.core.threads import ThreadWatch
 from unified_api.following.calls import follow
 from unified_api.following.hooks import current
-from unified_api.ops.convert import weak_box
+from unified_api.ops.convert import apply, weak_box
 from unified_api.ops.ndarray.arithmetic import numpy_value
 from unified_api.ops.ndarray.functions import is_plain_tensor
 from unified_api.ops.ndarray.shadows import Scope, is_following
@@ -91,15 +94,17 @@ def from_numpy(function: Callable[P, Any]) -> Callable[P, Any]:
         leaves = tree_leaves((args, kwargs))
         if not any(map(is_plain_tensor, leaves)):
             return call_followed(function, args, kwargs)
-        named = {name: _with_numpy_values(x) for name, x in kwargs.items()}
-        result = call_followed(function, [_with_numpy_values(x) for x in args], named)
+        with ThreadWatch(current_context(), next_id()):
+            named = {name: _with_numpy_values(x) for name, x in kwargs.items()}
+            result = call_followed(function, [_with_numpy_values(x) for x in args], named)
         return _mapped(lambda y: box(y.handle), LooseTensor, result)
 
     return functools.update_wrapper(of_tensors, function, updated=())
 
 
 def _with_numpy_values(tree: Any) -> Any:
-    return _mapped(as_numpy, Tensor, tree)
+    """They have handles of their own, since another thread is free to use the tensors."""
+    return _mapped(lambda x: as_numpy(apply(IDENTITY, x)) if is_plain_tensor(x) else x, Tensor, tree)
 
 
 def _mapped(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:

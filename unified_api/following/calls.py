@@ -25,13 +25,14 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
+from unified_api.following.arguments import note_writes
 from unified_api.following.draws import DRAWS, GENERATORS
 from unified_api.following.foreign import ATOMS, call_foreign
 from unified_api.following.pools import in_this_thread
 from unified_api.following.reach import Function, from_source, is_followed_class, is_followed_module, member
 from unified_api.following.rewriting import is_rewritten
 from unified_api.ops.ndarray import shadows
-from unified_api.ops.ndarray.arithmetic import packed
+from unified_api.ops.ndarray.arithmetic import BINARY, packed
 from unified_api.ops.ndarray.array import Array
 from unified_api.ops.ndarray.functions import as_array, direct_result
 from unified_api.ops.protocols.flat import Flat
@@ -47,7 +48,7 @@ _DIRECT = frozenset({
     warnings.warn, collections.namedtuple, len, range, slice, id, callable, issubclass,
 })  # fmt: skip
 _CONTAINERS = frozenset({list, dict, set, tuple, collections.deque, collections.OrderedDict, collections.defaultdict})
-_WRITING_METHODS = frozenset({"fill", "put", "sort", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
+_WRITING_METHODS = frozenset({"fill", "partition", "put", "sort", "__setitem__", *[f"__i{name}__" for name in BINARY]})
 _STOOD_FOR = (np.ndarray, np.generic, float, complex)
 # The last is that of the functions of `scipy.fft`.
 _COMPILED_KINDS = ("cython_function_or_method", "fused_cython_function", "_Function")
@@ -224,10 +225,7 @@ def _own(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _ufunc(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     if shadows.by_owner:
         args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
-    written = (kwargs.get("out"), *(args[:1] if callee.__name__ == "at" else args[getattr(callee, "nin", len(args)) :]))
-    for x in written:
-        if type(x) is np.ndarray:
-            shadows.before_write(x)
+    note_writes(callee, args, kwargs)
     for x in args:
         if (type(x) is list or type(x) is tuple) and callee.__name__ != "at" and holds_live(x):
             return callee(*[packed(x) if type(x) in (list, tuple) and holds_live(x) else x for x in args], **kwargs)
@@ -244,6 +242,7 @@ def _library(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
         and (found := direct_result(callee, args, kwargs)) is not NotImplemented
     ):
         return found
+    note_writes(callee, args, kwargs)
     if are_plain(args) and are_plain(kwargs.values()):
         return callee(*args, **kwargs)
     if args and type(args[0]) is not Array and type(callee) in (_DISPATCHER, BuiltinFunctionType):
@@ -288,6 +287,7 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     array, name = shadows.current(method.__self__), method.__name__
     args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
     if type(array) is np.ndarray:
+        note_writes(method, args, kwargs)
         if name in _WRITING_METHODS:
             shadows.before_write(array)
         if not holds_live((args, *kwargs.values())) or dtypes.kind(array.dtype) == dtypes.OPAQUE:
@@ -314,6 +314,7 @@ def _unbound_method(method: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = shadows.current_in(args), shadows.current_in(kwargs)
+    note_writes(method, args, kwargs)
     if method.__name__ in DRAWS and holds_live((args, *kwargs.values())):
         return DRAWS[method.__name__](method.__self__, *args, **kwargs)
     return call_foreign(method, *args, **kwargs)

@@ -20,6 +20,8 @@ from unified_api.pytrees.trees import tree_leaves, tree_map
 
 # Nothing that these give is computed on.
 _ONLY_LOOKING = ("matplotlib.pyplot", "matplotlib.axes", "numpy.testing")
+# These write into no argument.
+_ONLY_READING = ("builtins", "copy", "math", "pandas")
 # No tensor lies within these.
 ATOMS = frozenset({bool, int, float, complex, str, type(None), np.ndarray, np.float64, np.int64, slice, range, type})
 
@@ -48,6 +50,10 @@ def call_foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
     is_of_pandas = _package(callee) == "pandas" and holds_live(tree_leaves((args, kwargs)))
     if is_of_pandas and (table := numpy_support.table_call(callee, args, kwargs)) is not NotImplemented:
         return table
+    is_method = type(getattr(callee, "__self__", None)) is np.ndarray  # calls.py knows which of those write
+    if shadows.has_untouched() and not is_method and _package(callee) not in _ONLY_READING:
+        for array in shadows.ndarrays_in((*args, *kwargs.values()), depth=0):
+            shadows.before_write(array)
     copies: list[tuple[Array, Any]] = []
     if not ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
         args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}

@@ -18,9 +18,11 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.errors import Error, InvalidArgumentError, TracedValueError
 from unified_api.core.source_lines import user_line
+from unified_api.following import replacements as replacements  # it fills the table of calls.py
 from unified_api.following.calls import follow as follow
+from unified_api.following.memos import recalling as recalling
+from unified_api.following.memos import refuse_cache_hit
 from unified_api.following.reach import is_followed_class, member
-from unified_api.following.replacements import refuse_cache_hit
 from unified_api.ops.ndarray import arithmetic, shadows
 from unified_api.ops.ndarray.array import Array
 from unified_api.ops.ndarray.functions import as_array, example_of
@@ -229,7 +231,7 @@ def _prepare_sparse(x: Any, value: Any) -> None:
 
 
 def set_item(x: Any, key: Any, value: Any) -> None:
-    if type(x) is np.flatiter and (by_owner or holds_live((value,))):
+    if type(x) is np.flatiter:
         x = _taking(x.base, value := current_in(value)).flat
     elif type(x) is np.ndarray and x.dtype != object:
         x = _taking(x, value := current_in(value), None if type(key) is int else key)

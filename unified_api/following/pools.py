@@ -26,6 +26,7 @@ _OF_EXECUTORS: dict[str, Callable[..., Any]] = {
     "map": lambda function, *iterables, **options: iter(list(map(function, *iterables))),
 }
 _OF_POOLS: dict[str, Callable[..., Any]] = {
+    "apply": lambda func, args=(), kwds=None: func(*args, **kwds or {}),
     "map": _map,
     "imap": lambda *args, **options: iter(_map(*args, **options)),
     "imap_unordered": lambda *args, **options: iter(_map(*args, **options)),

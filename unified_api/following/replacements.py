@@ -14,16 +14,15 @@ from typing import Any
 import numpy as np
 
 from unified_api.core import dtypes
-from unified_api.core.context import current_context
-from unified_api.core.source_lines import user_line
 from unified_api.following.calls import REPLACEMENTS, follow
+from unified_api.following.memos import refuse_cache_hit
 from unified_api.following.reach import Function, is_followed_class, member
 from unified_api.ops.convert import cast_handle
 from unified_api.ops.ndarray.arithmetic import BINARY, COMPARISONS, numpy_value, packed
 from unified_api.ops.ndarray.array import Array, array_of, python_number
 from unified_api.ops.ndarray.functions import example_of, stands_for_table
 from unified_api.ops.ndarray.shadows import current, current_in
-from unified_api.ops.protocols.numpy_functions import RecordedValueError, holds_live, is_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, Tensor, box
 
 
@@ -78,28 +77,10 @@ replaces(np.isscalar)(lambda element: np.isscalar(example_of(element)))
 replaces(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, Tensor) else np.iterable(y))
 
 
-def refuse_cache_hit(a: Any, b: Any) -> None:
-    """`if x == self.last_x: return self.last_y` would give a constant, whose gradient is silently zero."""
-    is_recorded = [isinstance(x, Tensor) and current_context().is_recording(x.handle) for x in (a, b)]
-    if is_recorded[0] == is_recorded[1] or current_context().is_tracing:
-        return
-    a, b = [x.handle.numpy() if isinstance(x, Tensor) else x for x in (a, b)]
-    if (
-        isinstance(a, np.ndarray)
-        and isinstance(b, np.ndarray)
-        and a.dtype == b.dtype
-        and a.any()
-        and np.array_equal(a, b)
-    ):
-        raise RecordedValueError(
-            f"The code at {user_line()} finds a recorded value equal to one from before this call, as a cache does. "
-            "What it kept from then has no gradient. Clear the cache, or make the object anew, before each call."
-        )
-
-
 @replaces(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    refuse_cache_hit(a1, a2)
+    if np.ndim(a1):
+        refuse_cache_hit(a1, a2)
     return numpy_support.replacement(np.array_equal)(a1, a2, equal_nan)
 
 

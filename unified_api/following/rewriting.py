@@ -9,12 +9,14 @@ code, and so need no name in its module.
 from __future__ import annotations
 
 import ast
+import functools
 import sys
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 from unified_api.core.caches import Cache
+from unified_api.following.memos import COMPARING, KeptValues, name_of
 from unified_api.following.sources import codes_in, compiled, definition_of
 
 _Node = TypeVar("_Node", bound=ast.AST)
@@ -83,8 +85,16 @@ def _guarded(test: ast.expr, usual: bool, complaint: str) -> ast.expr:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, own_names: Container[str]) -> None:
-        self._own_names, self._open_loops = own_names, 0
+    def __init__(self, own_names: Container[str], kept: Callable[[], KeptValues]) -> None:
+        self._own_names, self._kept, self._open_loops = own_names, kept, 0
+
+    def _recalling(self, operands: Sequence[ast.expr]) -> Callable[[ast.expr], ast.expr]:
+        """What makes the callee of a comparison of these one that knows a hit in a cache, if it could be one."""
+        is_open = len(operands) == 2 and not any(isinstance(x, ast.Constant | ast.Starred) for x in operands)
+        are_kept = [self._kept().includes(x) for x in operands] if is_open else []
+        if not any(are_kept):
+            return lambda callee: callee
+        return lambda callee: _hook(callee, "recalling", callee, *[_at(callee, ast.Constant(x)) for x in are_kept])
 
     def _is_own(self, node: ast.expr) -> bool:
         """Whether this is a call such as `ua.exp(x)`, or arithmetic on one. Those need no hook, and so lose no time."""
@@ -114,8 +124,9 @@ class _Rewriter(ast.NodeTransformer):
         if self._is_own(node):
             node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
             return node
+        recalling = self._recalling(node.args[:2] if name_of(node.func) in COMPARING else ())
         self.generic_visit(node)
-        node.func = _hook(node.func, "follow", node.func)
+        node.func = recalling(_hook(node.func, "follow", node.func))
         return node
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
@@ -149,9 +160,13 @@ class _Rewriter(ast.NodeTransformer):
         return _hook(node, f"{_OPERATORS[type(node.op)]}_", node.operand)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        is_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq)
+        recalling = self._recalling([node.left, *node.comparators] if is_equality else ())
         self.generic_visit(node)
         if len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
-            return _hook(node, f"{_OPERATORS[type(node.ops[0])]}_", node.left, node.comparators[0])
+            call = _hook(node, f"{_OPERATORS[type(node.ops[0])]}_", node.left, node.comparators[0])
+            call.func = recalling(call.func)
+            return call
         if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             node.left, node.comparators = _current(node.left), list(map(_current, node.comparators))
         return node
@@ -271,9 +286,10 @@ def rewritten(code: CodeType, namespace: dict[str, Any], hooks: ModuleType) -> C
         definition = definition_of(code, namespace)
         if definition is None:
             return None
-        new = _finished(
-            compiled(_Rewriter(_own_names(code, namespace)).visit(definition), code), hooks, code.co_qualname
-        )
+        # Few functions compare anything, so it is worked out when first asked for, from a copy as it was written.
+        kept = functools.cache(lambda: KeptValues(definition_of(code, namespace) or definition, namespace))
+        rewriter = _Rewriter(_own_names(code, namespace), kept)
+        new = _finished(compiled(rewriter.visit(definition), code), hooks, code.co_qualname)
     except RecursionError:
         return None  # an expression of hundreds of terms, as SymPy writes them
     written = list(codes_in(code))

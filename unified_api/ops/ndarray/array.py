@@ -194,6 +194,16 @@ class Array(NumPyStandIn):
         """The strides, in elements. None for a new array, in C's order, that nothing has viewed or written to."""
         return None if self._buffer is None else self._layout[2]
 
+    @property
+    def memory_id(self) -> tuple[int, int]:
+        """A number that an array has in common with its views, and one that changes with each write to any."""
+        buffer = self._buffer
+        return (id(self), self._value.id) if buffer is None else (id(buffer), buffer.handle.id)
+
+    @property
+    def is_writeable(self) -> bool:
+        return self._buffer is None or self._is_writeable
+
     def lay_out(self, order: tuple[int, ...]) -> None:
         """Gives a new array its order in memory."""
         self._own(Buffer(self._value, order))
@@ -290,7 +300,7 @@ class Array(NumPyStandIn):
     @property
     def flags(self) -> Any:
         mock = self.mock()
-        mock.setflags(write=self._buffer is None or self._is_writeable)
+        mock.setflags(write=self.is_writeable)
         return mock.flags
 
     @property

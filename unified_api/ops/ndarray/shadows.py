@@ -27,7 +27,7 @@ from unified_api.ops.protocols.numpy_functions import RecordedValueError, Unsupp
 
 _MARK = 0x7FE5A5A5
 _MARKED_NAN = np.array(_MARK, np.uint32).view(np.float32)
-_FLAT = frozenset({bool, int, float, complex, str, np.float64})
+FLAT = frozenset({bool, int, float, complex, str, np.float64})
 
 
 class _Shadow:
@@ -65,7 +65,7 @@ class Untouched:
 
     def __init__(self, arguments: Iterable[Any]) -> None:
         self._outer = _untouched.get()
-        self._owners = {id(owner): owner for owner in map(_owner_of, _ndarrays_in(arguments))}
+        self._owners = {id(owner): owner for owner in map(owner_of, ndarrays_in(arguments))}
         self._copies: dict[int, NDArray] = {}
 
     def __enter__(self) -> None:
@@ -83,23 +83,28 @@ class Untouched:
 _untouched: ContextVar[Untouched | None] = ContextVar("untouched", default=None)
 
 
+def has_untouched() -> bool:
+    block = _untouched.get()
+    return block is not None and (bool(block._owners) or block._outer is not None)
+
+
 def before_write(array: NDArray) -> None:
     """Is told of each write of followed code into a real ndarray."""
     block = _untouched.get()
     while block is not None:
-        if block._owners and (key := id(owner := _owner_of(array))) in block._owners:  # noqa: SIM102
+        if block._owners and (key := id(owner := owner_of(array))) in block._owners:  # noqa: SIM102
             if key not in block._copies and key not in by_owner and owner.flags.writeable:
                 block._copies[key] = owner.copy()
         block = block._outer
 
 
-def _ndarrays_in(values: Iterable[Any], depth: int = 3) -> Iterator[NDArray]:
+def ndarrays_in(values: Iterable[Any], depth: int = 6) -> Iterator[NDArray]:
     for x in values:
         if type(x) is np.ndarray:
             yield x
-        elif depth and type(x) in (list, tuple, dict):
-            items = x.values() if type(x) is dict else x
-            yield from () if _FLAT.issuperset(map(type, items)) else _ndarrays_in(items, depth - 1)
+        elif depth and isinstance(x, list | tuple | dict):
+            items = x.values() if isinstance(x, dict) else x
+            yield from () if FLAT.issuperset(map(type, items)) else ndarrays_in(items, depth - 1)
 
 
 class Scope:
@@ -158,7 +163,7 @@ def _is_marked(x: Any) -> bool:
     return bool((values[np.isnan(values)].astype(np.float32).view(np.uint32) & 0x7FFFFFFF == _MARK).any())
 
 
-def _owner_of(array: NDArray) -> NDArray:
+def owner_of(array: NDArray) -> NDArray:
     base = array.base
     while base is not None:
         if isinstance(base, np.ndarray):
@@ -186,7 +191,7 @@ def _view(shadow: _Shadow, owner: NDArray, array: NDArray) -> Any:
 def current(x: Any) -> Any:
     """The view of its shadow, if `x` is an ndarray that has one; else `x`."""
     if by_owner and type(x) is np.ndarray:
-        owner = x if x.base is None else _owner_of(x)
+        owner = x if x.base is None else owner_of(x)
         shadow = by_owner.get(id(owner))
         if shadow is not None:
             return _view(shadow, owner, x)
@@ -200,7 +205,7 @@ def current_in(x: Any, depth: int = 8) -> Any:
     if not by_owner or not depth or not (is_named_tuple or kind in (list, tuple, dict, deque)):
         return current(x)
     items = x.values() if kind is dict else x
-    if _FLAT.issuperset(map(type, items)):
+    if FLAT.issuperset(map(type, items)):
         return x
     found = [current_in(item, depth - 1) for item in items]
     if all(a is b for a, b in zip(found, items, strict=True)):
@@ -218,7 +223,7 @@ def can_shadow(array: Any) -> bool:
 
 def shadowed(array: NDArray) -> Any:
     """The view of its shadow, which is made if need be, for an ndarray that is about to take a recorded value."""
-    scope, owner = _scope.get(), _owner_of(array)
+    scope, owner = _scope.get(), owner_of(array)
     assert scope is not None
     if id(owner) not in by_owner:
         if not array.flags.writeable:
