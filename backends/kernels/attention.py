@@ -18,9 +18,27 @@ from unified_api.backends.kernels.softmax import below, require_real_floating
 from unified_api.backends.kernels.table import Array, broadcast_to, kernel
 from unified_api.backends.kernels.tiling import KEYS, PAIRS, QUERIES, Block, Tiling
 from unified_api.core import dtypes
+from unified_api.core.errors import InvalidTypeError
+from unified_api.ops.nn.attention import check_shapes
 
 # The work is quadratic in the length and the bytes are not, so this is for a few thousand positions.
 _SLOWNESS = 100
+
+
+def _check(query: Array, key: Array, value: Array, scale: Array) -> None:
+    require_real_floating(query, key)
+    require_real_floating(value)
+    check_shapes(query.shape, key.shape, value.shape)
+    if scale.shape or not scale.dtype == dtypes.accumulator_of(query.dtype) == dtypes.accumulator_of(value.dtype):
+        raise InvalidTypeError("the scale must be one number, in the dtype in which the operands are summed")
+    if not (query.size and value.size):
+        raise ValueError("an empty operand has no blocks")
+
+
+def _check_counts(counts: Array, shape: tuple[int, ...]) -> None:
+    fits = counts.ndim == len(shape) and all(a in (1, b) for a, b in zip(counts.shape, shape, strict=True))
+    if counts.dtype != dtypes.bool_ or not fits:
+        raise ValueError("what counts must be booleans that have the result's axes, and broadcast to it")
 
 
 def _product(a: Array, b: Array, axis_a: int, axis_b: int) -> Array:
@@ -61,7 +79,7 @@ def _finite(x: Array) -> Array:
 @kernel("Attention", slowness=_SLOWNESS)
 def attention(query: Array, key: Array, value: Array, scale: Array, *arrays: Array, **attrs: Any) -> Sequence[Array]:
     """The result; and `top` and `total`, for each query and head."""
-    require_real_floating(query, key)
+    _check(query, key, value, scale)
     tiling, wide = Tiling(query.shape, key.shape, arrays, **attrs), scale.dtype
     shape = (*query.shape[:-1], value.shape[-1])
 
@@ -113,7 +131,13 @@ def attention_grad(
     count, adds exactly nothing. So what is not finite is dropped from the factors: where it counts, the weights or
     the result have it too, and pass it on.
     """
+    _check(query, key, value, scale)
+    require_real_floating(g, result, value)
+    require_real_floating(top, total, scale)
+    if not g.shape == result.shape == (*query.shape[:-1], value.shape[-1]):
+        raise ValueError("the gradient and the result must have the shape that the query and the value give")
     tiling, wide = Tiling(query.shape, key.shape, arrays, **attrs), scale.dtype
+    _check_counts(counts, g.shape)
     top, total = top[..., None], total[..., None]
 
     def add_queries(sums: Sequence[Array], row: Block) -> Sequence[Array]:
@@ -156,6 +180,7 @@ def attention_reach(
 ) -> Sequence[Array]:
     """Which queries and which keys, and with `of_bias` which elements of the bias, reach a result that counts."""
     tiling = Tiling(query_shape, key_shape, arrays, **attrs)
+    _check_counts(counts, (*query_shape[:-1], *counts.shape[-1:]))
     layouts = (QUERIES, KEYS, PAIRS)
 
     def add_queries(reached: Sequence[Array], row: Block) -> Sequence[Array]:

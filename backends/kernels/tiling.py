@@ -17,6 +17,7 @@ import numpy as np
 from unified_api.backends.kernels.lowering import is_for_jax
 from unified_api.backends.kernels.namespaces import either, is_on_host, lax, xp
 from unified_api.backends.kernels.table import Array
+from unified_api.core import dtypes
 from unified_api.core.spec import Shape
 
 # How an operand lies: `(*batch, queries, heads, size)`, the same for keys, and `(*batch, heads, queries, keys)`.
@@ -88,6 +89,11 @@ class Tiling:
         *batch, self.queries, heads, _ = query_shape
         self.keys, key_heads = key_shape[-3:-1]
         self.extras, self.window = dict(zip(extras, arrays, strict=True)), window
+        logits = (*batch, heads, self.queries, self.keys)
+        for name, x in self.extras.items():
+            kind = dtypes.BOOLEAN if name == "mask" else dtypes.FLOATING if name == "bias" else dtypes.INTEGER
+            if dtypes.kind(x.dtype) != kind or any(a not in (1, b) for a, b in zip(x.shape, logits, strict=True)):
+                raise ValueError(f"the {name} has the wrong dtype, or does not broadcast to {logits}")
         self.group = heads // key_heads
         self._matrices = (*batch, heads)
         # The heads of one block have a key head each, or all the same.

@@ -71,7 +71,7 @@ def dot_product_attention(
     if implementation not in (None, "xla"):
         raise UnimplementedError(f'dot_product_attention: the one implementation is "xla"; got {implementation!r}.')
     query, key, value = product_operands(query, key, value, floating=True)
-    _check_shapes(query.shape, key.shape, value.shape)
+    check_shapes(query.shape, key.shape, value.shape)
     *batch, queries, heads, size = query.shape
     keys, dtype = key.shape[-3], value.dtype
     shape = (*batch, heads, queries, keys)
@@ -147,7 +147,7 @@ def _regrouped(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else reshape(x, shape)
 
 
-def _check_shapes(query: Shape, key: Shape, value: Shape) -> None:
+def check_shapes(query: Shape, key: Shape, value: Shape) -> None:
     fits = len(query) == len(key) >= 3 and key[:-1] == value[:-1] and (*query[:-3], query[-1]) == (*key[:-3], key[-1])
     if not fits or key[-2] == 0 or query[-2] % key[-2]:
         raise bad_value(
