@@ -24,7 +24,12 @@ BACKENDS_OWN = {"Call", "Deferred"}
 WITHOUT_VALUES = {"Const", "Print", "RaiseFailure", "ReadAfterAssign", "RefuseGradient", "Require", "SplitRandomState"}
 # The functions that run these are of other families.
 ONLY_BORROWED = {"Identity", "Masked", "Vmap"}
-PART_OF = {"einsum_plan": "products", "scan": "control_flow", "while_loop": "control_flow"}
+PART_OF = {
+    "default_draws": "distributions",
+    "einsum_plan": "products",
+    "scan": "control_flow",
+    "while_loop": "control_flow",
+}
 NAMESPACES = ("fft", "linalg", "nn", "random", "special")
 # Functions that give no array.
 NOT_OF_ARRAYS = {
@@ -101,6 +106,11 @@ def test_an_op_types_function_kernel_rule_and_record_lie_in_files_of_one_name():
     assert apart == {}
 
 
+def family_of(function):
+    name = function.__module__.rpartition(".")[2]
+    return PART_OF.get(name, name)
+
+
 def test_every_array_function_has_a_record_in_a_file_of_its_own_files_name():
     recorded = {(record.name.split()[0], FAMILY_OF[record.name]) for record in RECORDS}
     names = {}
@@ -112,7 +122,6 @@ def test_every_array_function_has_a_record_in_a_file_of_its_own_files_name():
     lacking = [
         min(aliases)
         for function, aliases in names.items()
-        if not aliases & NOT_OF_ARRAYS
-        and not any((alias, function.__module__.rpartition(".")[2]) in recorded for alias in aliases)
+        if not aliases & NOT_OF_ARRAYS and not any((alias, family_of(function)) in recorded for alias in aliases)
     ]
     assert sorted(lacking) == []
