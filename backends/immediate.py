@@ -33,7 +33,6 @@ from unified_api.backends.queueing.handles import (
 )
 from unified_api.backends.queueing.interpreter import (
     QUIET,
-    HostInterpreter,
     at_once,
     fails_again,
     host_function,
@@ -55,6 +54,7 @@ from unified_api.backends.queueing.queue import (
 from unified_api.backends.queueing.runners import is_queued
 from unified_api.backends.tracing import TracingContext
 from unified_api.backends.updates import assignments, deferred, tails
+from unified_api.backends.updates.flows import FlowInterpreter
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import StateCell
@@ -252,7 +252,7 @@ class ImmediateContext(AbstractContext):
 
     def interpreter(self, values: Iterable[Any]) -> Interpreter | None:
         is_possible = self._has_host and _ON_HOST.issuperset(map(type, values)) and self.may_use_host()
-        return HostInterpreter(self, self.queues.queue) if is_possible else None
+        return FlowInterpreter(self, self.queues.queue) if is_possible else None
 
     def recurs(self, key: tuple[Any, ...]) -> bool:
         queue = self.queues.queue

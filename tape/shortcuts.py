@@ -11,7 +11,7 @@ from typing import Any
 
 from unified_api.core.context import AbstractContext, Interpreter
 from unified_api.core.dtypes import is_half
-from unified_api.core.handle import AbstractTensorHandle, Handle
+from unified_api.core.handle import Handle
 from unified_api.tape.backward import Need, Request, plain_gradients, plain_step, plain_sum
 from unified_api.tape.masking import Routing
 from unified_api.tape.record import Entry, Record
@@ -22,18 +22,24 @@ _USES_BEFORE_TRACING = 6
 _MOST_SHAPES_OF_A_PLAN = 16
 # From this size on, the backend may keep a gradient sparse or change it in place, which it cannot do to a bare array.
 _LARGE_BYTES = 1 << 17
+# How many of their inputs are arrays. The rest are the starts of the window.
+_WINDOW_OPS = {"StridedSlice": 1, "TensorStridedSliceUpdate": 2}
 
 
 def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, request: Request) -> list[Handle | None]:
-    """As `plain_gradients`, for repeatable rules. A flow is a bare array, or a handle where a rule has made it."""
-    array_of, handle_of, is_trial = interpreter.array, interpreter.handle, on_trial.get()
-
-    def as_handle(flow: Any) -> Any:
-        return flow if flow is None or isinstance(flow, AbstractTensorHandle) else handle_of(flow)
+    """As `plain_gradients`, for repeatable rules. A flow is the backend's own, or a handle where a rule has made it."""
+    array_of, bare, as_handle, is_trial = interpreter.array_of, interpreter.array, interpreter.handle, on_trial.get()
+    window_step, add_flows, sources = interpreter.window_step, interpreter.add, set(request.source_nodes)
 
     def step(ctx: AbstractContext, entry: Entry, stored: Any, node: int, need: Need, flows: Sequence[Any]) -> Any:
         plan, g = entry[0], flows[0]
         if need is plan.tracked and len(flows) == 1:
+            # The flow of a source is a result, and must not be used up.
+            if (arrays := _WINDOW_OPS.get(entry[1].type)) and node not in sources:
+                count, kept = plan.input_count, len(plan.kept)
+                found = window_step(entry[1], entry[2 + count :], stored[kept - count + arrays : kept], g)
+                if found is not None:
+                    return found if need[0] and need[arrays - 1] else (found[0], None) if need[0] else (None, found[1])
             shortcut = plan.shortcuts.get(is_trial)
             if shortcut is None:
                 key = (is_trial, *entry[2 + plan.input_count :])
@@ -41,14 +47,12 @@ def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, reque
                 if type(shortcut) is int:
                     shortcut = _counted(interpreter, Record(entry, stored, node), as_handle(g), key, shortcut)
             if shortcut:
-                kept = stored[: len(plan.kept)] if plan.weakly_kept else stored
-                return shortcut(array_of(g) if isinstance(g, AbstractTensorHandle) else g, *map(array_of, kept))
+                return shortcut(bare(g), *map(array_of, stored[: len(plan.kept)] if plan.weakly_kept else stored))
         return plain_step(ctx, entry, stored, node, need, list(map(as_handle, flows)))
 
     def add(ctx: AbstractContext, x: Any, y: Any) -> Any:
-        if isinstance(x, AbstractTensorHandle) or isinstance(y, AbstractTensorHandle):
-            return plain_sum(ctx, as_handle(x), as_handle(y))
-        return x + y
+        total = add_flows(x, y)
+        return plain_sum(ctx, as_handle(x), as_handle(y)) if total is None else total
 
     return plain_gradients(ctx, request, step, add, as_handle)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from unified_api.backends.kernels.table import (
     require_same_dtype,
 )
 from unified_api.core import dtypes
-from unified_api.core.caches import cached
 from unified_api.core.spec import Shape, Spec
 
 _Window = Sequence[tuple[int | None, int, int]]
@@ -92,74 +90,69 @@ def _slice(start: int, count: int, step: int) -> slice:
     return slice(start - (count - 1) * step, start - 1 if start else None, step)
 
 
-@cached(256)
-def _indexer(window: _Window, starts: Sequence[Spec]) -> Callable[..., tuple[slice, ...]]:
-    """Gives the window as an index, from an array's shape and the starts that are inputs.
+def window_index(window: _Window, sizes: Shape, starts: Iterable[HostArray]) -> tuple[Any, ...]:
+    """The window as an index, which drops its axes of size 1. The starts are moved into range, as XLA's are."""
+    index: list[Any] = []
+    given = iter(starts)
+    for (start, count, step), size in zip(window, sizes, strict=True):
+        last = size - count if step == 1 or not count else size - (count - 1) * abs(step) - 1
+        if start is None:
+            start = next(given).__index__()
+            if not 0 <= start <= last:
+                start = 0 if start < 0 else last
+        if not 0 <= start <= last:
+            raise ValueError("the window must lie inside the array")
+        index.append(start if count == 1 else slice(start, start + count) if step == 1 else _slice(start, count, step))
+    return tuple(index)
 
-    Those are moved into range, as XLA's are.
-    """
-    fixed, extents = [_slice(start or 0, count, step) for start, count, step in window], _extents(window)
-    ends = [(start or 0) + extent for (start, _, _), extent in zip(window, extents, strict=True)]
-    open_axes = [axis for axis, (start, _, _) in enumerate(window) if start is None]
-    moving = [(at, axis, extents[axis], *window[axis][1:]) for at, axis in enumerate(open_axes)]
+
+def _require_starts(window: _Window, starts: Sequence[Spec]) -> None:
     # The starts that are attributes count as int32.
     dtype = starts[0].dtype if starts and len(starts) == len(window) else dtypes.int32
-    if [(start.dtype, start.shape) for start in starts] != [(dtype, ())] * len(moving) or not dtypes.is_integer(dtype):
+    expected = [(dtype, ()) for start, _, _ in window if start is None]
+    if [(start.dtype, start.shape) for start in starts] != expected or dtype.kind not in "iu":
         raise TypeError("the starts must be integer scalars of one dtype")
-    is_valid = all((start or 0) >= 0 for start, _, _ in window)
-
-    # The last shape that the window was found to fit.
-    fitting: list[Shape | None] = [None]
-
-    def index_for(sizes: Shape, starts: Sequence[HostArray]) -> tuple[slice, ...]:
-        if sizes != fitting[0]:
-            if not is_valid or len(sizes) != len(ends) or True in map(operator.lt, sizes, ends):
-                raise ValueError("the window must lie inside the array")
-            fitting[0] = sizes
-        index = fixed.copy()
-        for at, axis, extent, count, step in moving:
-            first = starts[at].__index__()
-            if not 0 <= first <= sizes[axis] - extent:
-                first = 0 if first < 0 else sizes[axis] - extent
-            index[axis] = slice(first, first + count) if step == 1 else _slice(first, count, step)
-        return tuple(index)
-
-    return index_for
 
 
 @host_version("StridedSlice", any_size=True)
 def _strided_slice_on_host(x: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
-    if x.dtype not in EVERY_DTYPE:
-        return None
-    index = _indexer(window, starts)
-    return lambda x, *starts: arrays.detached(x[index(x.shape, starts)], x).reshape(shape)
+    _require_starts(window, starts)
+
+    def run(x: HostArray, *starts: HostArray) -> HostArray:
+        part = x[window_index(window, x.shape, starts)]
+        if part.ndim:
+            part = arrays.detached(part, x)
+        return part if part.shape == shape else part.reshape(shape)
+
+    return run if x.dtype in EVERY_DTYPE else None
 
 
 @host_version("StridedSliceGrad", any_size=True)
 def _strided_slice_grad_on_host(values: Spec, *starts: Spec, window: _Window, shape: Shape) -> HostFunction | None:
-    index, counts = _indexer(window, starts), [count for _, count, _ in window]
+    _require_starts(window, starts)
+    counts = [count for _, count, _ in window if count != 1]
 
     def run(values: HostArray, *starts: HostArray) -> HostArray:
         result = np.zeros(shape, values.dtype)
-        result[index(shape, starts)] = values.reshape(counts)
+        result[window_index(window, shape, starts)] = values.reshape(counts)
         return result
 
     return run if values.dtype in EVERY_DTYPE else None
+
+
+def _block(x: HostArray, window: _Window, starts: Sequence[HostArray], shape: Shape) -> HostArray:
+    """Only axes of size 1 come and go, so this is a view."""
+    return x[(*window_index(window, x.shape, starts), ...)].reshape(shape)
 
 
 @in_place_version("TensorStridedSliceUpdate", any_size=True)
 def _strided_slice_update_into(
     x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
 ) -> HostFunction | None:
-    index = _indexer(window, starts)
+    _require_starts(window, starts)
     if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
         return None
-
-    def prepare(x: HostArray, values: HostArray, *starts: HostArray) -> arrays.Write | None:
-        # Only axes of size 1 come and go, so this is a view.
-        return arrays.assignment(x[(*index(x.shape, starts), ...)].reshape(shape), ..., values)
-
-    return prepare
+    return lambda x, values, *starts: arrays.assignment(_block(x, window, starts, shape), ..., values)
 
 
 @host_version("TensorStridedSliceUpdate", any_size=True)
@@ -167,17 +160,16 @@ def _strided_slice_update_on_host(
     x: Spec, values: Spec, *starts: Spec, window: _Window, shape: Shape
 ) -> HostFunction | None:
     """As `_strided_slice_update_into` on a copy, without the calls between: loops over elements are made of this."""
-    index = _indexer(window, starts)
+    _require_starts(window, starts)
     if x.dtype is not values.dtype or x.dtype not in EVERY_DTYPE or values.ndim > len(shape):
         return None
 
     def run(x: HostArray, values: HostArray, *starts: HostArray) -> HostArray:
         result = np.array(x, order="C")
         if values.ndim:
-            block: Any = (*index(x.shape, starts), ...)
-            result[block].reshape(shape)[...] = values
+            _block(result, window, starts, shape)[...] = values
         else:
-            result[index(x.shape, starts)] = values
+            result[window_index(window, x.shape, starts)] = values
         return result
 
     return run

@@ -229,9 +229,9 @@ class _Following(ContextWrapper):
 
 
 class HostInterpreter:
-    """The `Interpreter` of an immediate context that uses the host."""
+    """Turns ops into functions of NumPy arrays, and runs those. `updates/flows.py` makes an `Interpreter` of it."""
 
-    array = staticmethod(host_value)
+    array_of = staticmethod(host_value)
 
     def __init__(self, ctx: AbstractContext, queue: Any) -> None:
         self._ctx, self._queue = ctx, queue

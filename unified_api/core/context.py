@@ -35,11 +35,22 @@ class _UnknownFunctionError(NotFoundError, InvalidArgumentError):
 
 
 class Interpreter(Protocol):
-    """Computes with a backend's own arrays. To its caller they mean nothing, but that `+` adds them."""
+    """Computes with a backend's own arrays, which mean nothing to its caller. A *flow* is a gradient in any form."""
 
-    def array(self, handle: Handle) -> Any: ...
+    def array_of(self, handle: Handle, /) -> Any: ...
 
-    def handle(self, array: Any) -> Handle: ...
+    def array(self, flow: Any, /) -> Any: ...
+
+    def handle(self, flow: Any, /) -> Any:
+        """None stays None."""
+
+    def add(self, x: Any, y: Any, /) -> Any:
+        """The sum of two flows, which it may use up. None if they are better added as handles."""
+
+    def window_step(
+        self, op: Op, specs: Sequence[Spec], starts: Sequence[Handle], flow: Any, /
+    ) -> Sequence[Any] | None:
+        """The backward step of a read or a write of a window, which may use the flow up. None leaves it to the rule."""
 
     def function(self, model: Any, examples: Sequence[Handle]) -> tuple[Any, bool]:
         """`model(ctx, handles)` as a function of arrays like these, and whether it takes others of their families too.
