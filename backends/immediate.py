@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import repeat
-from operator import attrgetter, is_not
+from operator import attrgetter
 from typing import Any
 from weakref import ref
 
@@ -70,7 +70,7 @@ from unified_api.core.threads import note_use, watches
 _new = object.__new__
 _chosen = chosen_context.get
 _listeners = timeline.listeners
-_spec_of, _family_of, _host_of = attrgetter("spec"), attrgetter("spec.family"), attrgetter("host")
+_spec_of = attrgetter("spec")
 _MOST_PASSES_IN_A_STEP = 16
 _plain_function, _quiet = plain_functions.get, QUIET.copy
 # A tape also stores weak references, and None.
@@ -119,10 +119,18 @@ class ImmediateContext(AbstractContext):
             if op is IDENTITY:
                 return (self._alias(a),)
             key = (op, a.spec)
-        elif OWN_HANDLES.issuperset(map(type, inputs)):
-            key = (op, *map(_spec_of, inputs))
         else:
-            return self._run_any(op, inputs)
+            x: Any = True
+            specs, families, hosts = [op], [op], []
+            for a in inputs:
+                if type(a) not in OWN_HANDLES:
+                    return self._run_any(op, inputs)
+                specs.append(a.spec)
+                families.append(a.spec.family)
+                hosts.append(a.host)
+                if a.host is None:
+                    x = None
+            key = tuple(specs)
         queue = self.queues.queue
         if queue.precision is not matmul_precision.value or debug_nans.value or debug_infs.value or _listeners:
             return self._run_any(op, inputs)
@@ -141,8 +149,7 @@ class ImmediateContext(AbstractContext):
         elif count == 1:
             function, arrays = _plain_function((op, a.spec.family)), (x := a.host,)  # type: ignore[assignment]
         else:
-            function, arrays = _plain_function((op, *map(_family_of, inputs))), (*map(_host_of, inputs),)
-            x = True if all(map(is_not, arrays, repeat(None))) else None
+            function, arrays = _plain_function(tuple(families)), hosts  # type: ignore[assignment]
         function = function or _plain_function(key)
         if function is None or x is None or (count == 2 and y is None):
             return self._run_any(op, inputs)

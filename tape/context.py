@@ -20,7 +20,7 @@ from unified_api.tape.record import Entry
 from unified_api.tape.registry import GradientRegistry, default_registry
 from unified_api.tape.tape import Tape
 
-_id_of, _spec_of, _family_of = attrgetter("id"), attrgetter("spec"), attrgetter("spec.family")
+_id_of = attrgetter("id")
 
 
 class TapeContext(ContextWrapper):
@@ -50,8 +50,15 @@ class TapeContext(ContextWrapper):
             first = nodes.get(a.id)
             key = (op, a.spec.family, first is None)
         else:
-            ids = tuple(map(_id_of, inputs))
-            key = (op, *map(_family_of, inputs), *map(nodes.__contains__, ids), len(outputs))
+            # For so few items, one loop is quicker than a `map` for each list.
+            parts, ids, used, specs = [op, len(outputs)], [], [], []
+            for x in inputs:
+                spec, first = x.spec, nodes.get(x.id)
+                parts += (spec.family, first is None)
+                ids.append(x.id)
+                used.append(first)
+                specs.append(spec)
+            key = tuple(parts)
         plan = self.registry.plans.get(key) or self._plan(key, op, inputs, outputs)
         if len(outputs) != 1 or plan.stores_function or op.is_transient:
             self._record(plan, op, inputs, outputs)
@@ -75,7 +82,7 @@ class TapeContext(ContextWrapper):
             node = nodes[y.id] = tape.append(((plan, op, first, a.spec, y.spec),), (plan.values_to_store((a, y)),))
             tape.history += (op, code, frame.f_lasti, node, 1, a.id, 1, y.id)
         else:
-            entry = (plan, op, *map(nodes.get, ids), *map(_spec_of, inputs), y.spec)
+            entry = (plan, op, *used, *specs, y.spec)
             node = nodes[y.id] = tape.append((entry,), (plan.values_to_store((*inputs, y)),))
             tape.history += (op, code, frame.f_lasti, node, count, *ids, 1, y.id)
         return outputs

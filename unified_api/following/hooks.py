@@ -42,6 +42,7 @@ slice_ = slice
 _STAND_INS = frozenset({Array, NumPyScalar, ScalarStandIn, WideScalar})
 # Operators among these need no help.
 _SIMPLE = _STAND_INS | {bool, int, float, complex, Tensor, np.int64, np.bool_}
+_PLAIN = _SIMPLE | {np.ndarray, np.float64}
 _CONTAINERS = frozenset({tuple, list, dict, str, range})
 _NUMERIC = (int, float, complex, np.generic, np.ndarray, Tensor)
 _REFUSALS = (RecordedValueError, UnsupportedCallError, TracedValueError)
@@ -68,6 +69,8 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
             return a % current_in(b) if name == "mod" else function(a, b)
         if by_owner:
             a, b = current(a), current(b)
+        if left in _PLAIN and right in _PLAIN:
+            return function(a, b)
         if type(a) is np.ndarray and right in (list, tuple) and holds_live(b := current_in(b)):
             b = arithmetic.packed(b)
         if name == "matmul" and hasattr(left, "iloc") and holds_live((b,)):

@@ -69,7 +69,9 @@ def numpy_value(handle: Handle) -> Any:
     spec = handle.spec
     if spec.ndim:
         return late.array.array_of(handle)
-    scalar = _new(late.WideScalar if spec.dtype.type in dtypes.WIDE_SCALARS else late.NumPyScalar)
+    scalar = _new(
+        late.WideScalar if spec.dtype is _FLOAT64 or spec.dtype.type in dtypes.WIDE_SCALARS else late.NumPyScalar
+    )
     scalar.handle = handle
     return scalar
 

@@ -50,7 +50,6 @@ class _Window(NamedTuple):
 
     # None where that is the whole buffer.
     read: Op | None
-    write: Op
     block_shape: Shape
     # From the offset of a view to that of its lowest element.
     to_lowest: int
@@ -106,13 +105,27 @@ def _window(whole: Layout, shape: Shape, strides: tuple[int, ...]) -> _Window | 
     is_whole = not moving and all(step == 1 for _, _, step in spans)
     return _Window(
         None if is_whole else op_of("StridedSlice", window=tuple(spans), shape=block),
-        op_of("TensorStridedSliceUpdate", window=tuple(spans), shape=block),
         block,
         sum(min(0, (count - 1) * stride) for count, stride in zip(shape, strides, strict=True)),
         tuple(moving),
         tuple(fixed),
         None if axes == tuple(range(len(axes))) else axes,
     )
+
+
+@cached(8192)
+def _writing(read: Op) -> Op:
+    return op_of("TensorStridedSliceUpdate", **read.attrs)
+
+
+@cached(4096)
+def _place(whole: Layout, layout: Layout) -> tuple[Op, tuple[Handle, ...]] | None:
+    """The op and the starts for a view that is just a window, as most are. Loops come back to the same ones."""
+    window = None if 0 in layout[1] else _window(whole, layout[1], layout[2])
+    if window is None or window.read is None or window.axes is not None:
+        return None
+    starts = window.starts(layout[0])
+    return None if starts is None else (window.read, tuple(starts))
 
 
 def _refolded(whole: Layout, layout: Layout) -> Layout | None:
@@ -173,7 +186,7 @@ def written(handle: Handle, whole: Layout, layout: Layout, values: Handle) -> Ha
             if values.spec.shape != window.block_shape or not values.spec.ndim:
                 values = run(op_of("BroadcastTo", shape=window.block_shape), values)
             return reshaped(values, whole[1])
-        return (_chosen() or backend.default_context).run(window.write, (handle, values, *starts))[0]
+        return (_chosen() or backend.default_context).run(_writing(window.read), (handle, values, *starts))[0]
     if all(strides) and (folded := _refolded(whole, layout)):
         return reshaped(written(reshaped(handle, folded[1]), folded, layout, values), whole[1])
     return updated(box(handle), _index_arrays(whole, layout), box(values), adds=False).handle
@@ -197,23 +210,34 @@ class Buffer:
     def read(self, layout: Layout) -> Handle:
         """Loops read the same elements again and again, and each read that is recorded costs two ops backward."""
         ctx = _chosen()
-        if self._reader is not None and self._reader() is ctx and (found := self._reads.get(layout)):
+        if (found := self._reads.get(layout)) is not None and self._reader is not None and self._reader() is ctx:
             return found
-        values = read(self.handle, self.layout, layout)
+        place = _place(self.layout, layout)
+        if place is None:
+            values = read(self.handle, self.layout, layout)
+        else:
+            values = (ctx or backend.default_context).run(place[0], (self.handle, *place[1]))[0]
         self._remember(ctx, layout, values)
         return values
 
     def write(self, layout: Layout, values: Handle) -> None:
-        self.forget_reads()  # a slice of the old value would keep that from being changed in place
-        self.handle = written(self.handle, self.layout, layout, values)
+        self._reads = _NO_READS  # a slice of the old value would keep that from being changed in place
+        ctx, place = _chosen(), _place(self.layout, layout)
+        if place is None:
+            self.handle = written(self.handle, self.layout, layout, values)
+        else:
+            self.handle = (ctx or backend.default_context).run(_writing(place[0]), (self.handle, values, *place[1]))[0]
         if values.spec.shape == layout[1] and layout is not self.layout:
-            self._remember(_chosen(), layout, values)
+            self._remember(ctx, layout, values)
 
     def _remember(self, ctx: AbstractContext | None, layout: Layout, values: Handle) -> None:
         if ctx is not None and ctx.is_recording(values):
-            if self._reader is None or self._reader() is not ctx or len(self._reads) >= _MOST_READS_KEPT:
-                self._reader, self._reads = weakref.ref(ctx), {}
-            self._reads[layout] = values
+            if self._reader is None or self._reader() is not ctx:
+                self._reader, self._reads = weakref.ref(ctx), {layout: values}
+            elif 0 < len(self._reads) < _MOST_READS_KEPT:
+                self._reads[layout] = values
+            else:
+                self._reads = {layout: values}
 
     def forget_reads(self) -> None:
         self._reader, self._reads = None, _NO_READS

@@ -33,6 +33,10 @@ def axis_order(strides: Sequence[int]) -> tuple[int, ...]:
 def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout | None:
     """The layout of `array[key]`. None unless the key is a valid one of Python's integers, slices, None and `...`."""
     offset, sizes, steps = layout
+    if len(key) == 2 == len(sizes):
+        i, j = key
+        if type(i) is int is type(j) and 0 <= i < sizes[0] and 0 <= j < sizes[1]:
+            return offset + i * steps[0] + j * steps[1], (), ()
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     axis, ndim = 0, len(sizes)
@@ -50,7 +54,7 @@ def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout | None:
             except (TypeError, ValueError):
                 return None
             offset += start * steps[axis]
-            shape += (len(range(start, stop, step)),)
+            shape += (stop - start if step == 1 and start < stop else len(range(start, stop, step)),)
             strides += (step * steps[axis],)
             axis += 1
         elif item is None:
