@@ -22,8 +22,8 @@ from unified_api.following.boundary import at_full_width, call_followed
 from unified_api.ops.convert import cast_handle, to_handle, weak_box
 from unified_api.ops.foreign_arrays import is_foreign_array, plain_array
 from unified_api.ops.ndarray.arithmetic import numpy_value, refuse_subclass
-from unified_api.ops.ndarray.array import Array, array_like
-from unified_api.ops.ndarray.shadows import Scope, Untouched, is_following
+from unified_api.ops.ndarray.array import Array, array_like, array_of
+from unified_api.ops.ndarray.shadows import Scope, Untouched, by_owner, is_following
 from unified_api.ops.tensor import NumPyScalar, ScalarStandIn, Tensor, WideScalar, box
 from unified_api.pytrees.model_changes import ModelChanges
 from unified_api.pytrees.tied import whole_gradients
@@ -137,13 +137,18 @@ class TapedCall:
 
     def gradients(self, seeds: Sequence[Handle | None] | None) -> Any:
         """Without seeds, of the sum of the targets; a seed of None is zero."""
-        present = [True] * len(self.targets) if seeds is None else [seed is not None for seed in seeds]
-        given = None if seeds is None else chosen(seeds, present)
-        found = self.tape.compute_gradient(current_context(), chosen(self.targets, present), self.sources, given)
-        found = whole_gradients(self.primals, found)
+        targets = self.targets
+        if seeds is not None:
+            present = [seed is not None for seed in seeds]
+            targets, seeds = chosen(targets, present), chosen(seeds, present)
+        found = self.tape.compute_gradient(current_context(), targets, self.sources, seeds)
+        if len(found) > 1:
+            found = whole_gradients(self.primals, found)
         return self.inputs.fill(map(self._gradient, found, self.sources, self.primals), keep_rest=False)
 
     def _gradient(self, found: Handle | None, source: Handle, leaf: Any) -> Any:
+        if found is not None and (type(leaf) is Tensor or type(leaf) is np.ndarray) and found.spec.ndim:
+            return box(found)
         return None if dtypes.kind(source.dtype) == dtypes.OPAQUE else self.by(leaf, or_zeros(found, source.spec))
 
     def by(self, leaf: Any, derivative: Handle) -> Tensor:
@@ -180,6 +185,8 @@ def source_handle(leaf: Any) -> Handle:
     """Python and NumPy compute with all the digits of a scalar."""
     if isinstance(leaf, Tensor):
         return leaf.handle
+    if type(leaf) is np.ndarray and not by_owner:
+        return current_context().constant(leaf)
     return to_handle(
         leaf, dtypes.as_dtype(np.result_type(leaf)) if _is_python_float(leaf) or isinstance(leaf, np.generic) else None
     )
@@ -187,6 +194,10 @@ def source_handle(leaf: Any) -> Handle:
 
 def stand_in(leaf: Any, source: Handle) -> Tensor:
     """What the function is given for a primal: a value with the same meaning."""
+    if type(leaf) is Tensor:
+        return box(source)
+    if type(leaf) is np.ndarray and leaf.flags.c_contiguous:
+        return array_of(source)
     if isinstance(leaf, np.ndarray | Array):
         refuse_subclass(leaf)
         return array_like(leaf, source)
@@ -203,6 +214,8 @@ def with_numpy_arrays(tree: Any) -> Any:
 
 def as_primal(argument: Any) -> Any:
     """An argument to differentiate by."""
+    if type(argument) is Tensor or type(argument) is np.ndarray:
+        return argument
     if is_numeric(argument):
         return plain_array(argument)
     if not isinstance(argument, list | tuple | dict) and any(leaf is argument for leaf in tree_flatten(argument)[0]):
@@ -246,8 +259,10 @@ def push_forward(
 
 def of_arguments(fun: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: Any) -> tuple[Partial, Any]:
     """`fun` as a function of the chosen arguments alone, and those."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     count = len(args)
+    if isinstance(argnums, int) and 0 <= argnums < count:
+        return Partial(fun, args, kwargs, argnums), as_primal(args[argnums])
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     if len({number % count for number in numbers if -count <= number < count}) < len(numbers):
         raise bad_type(f"argnums={argnums} must name distinct positional arguments, of which there are {count}.")
 

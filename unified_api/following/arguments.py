@@ -78,13 +78,16 @@ class Overlaps:
 
     def __init__(self, primals: Sequence[Any], copies: Sequence[Any], others: Sequence[Any]) -> None:
         self._shared: list[tuple[Any, bytes | int]] = []
+        arrays = [*_arrays_in((*primals, *others))]
+        if Array not in map(type, primals) and len(set(map(_memory_of, arrays))) == len(arrays):
+            return
         by_memory: dict[int, list[Any]] = {}
-        for x in (*_arrays_in(primals, 0), *_arrays_in(others)) if others or len(primals) > 1 else ():
+        for x in arrays:
             by_memory.setdefault(_memory_of(x), []).append(x)
         for x, copy in zip(primals, copies, strict=True):
             if type(copy) is not Array:
                 continue
-            neighbours = by_memory.get(_memory_of(x), ()) if by_memory else ()
+            neighbours = by_memory.get(_memory_of(x), ())
             # One of them is `x` itself.
             if len(neighbours) > 1 and sum(_overlap(x, y) for y in neighbours) > 1:
                 self._shared.append((x, _numbers(x)))
@@ -93,7 +96,7 @@ class Overlaps:
                 copy.setflags(write=False)
 
     def check(self) -> None:
-        if any(_numbers(x) != before for x, before in self._shared):
+        if self._shared and any(_numbers(x) != before for x, before in self._shared):
             raise bad_value(
                 "the function wrote into an argument that overlaps another, which it is differentiated by and was "
                 "given a copy of. Pass a .copy() of one of them."
@@ -101,4 +104,4 @@ class Overlaps:
 
 
 def _memory_of(x: Any) -> int:
-    return x.memory_id[0] if type(x) is Array else id(shadows.owner_of(x))
+    return x.memory_id[0] if type(x) is Array else id(x if x.base is None else shadows.owner_of(x))

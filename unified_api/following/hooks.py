@@ -55,6 +55,10 @@ def _method(x: Any, name: str) -> Any:
     return follow(found) if type(found) is FunctionType else None
 
 
+def are_simple(a: Any, b: Any) -> bool:
+    return type(a) in _SIMPLE and type(b) in _SIMPLE
+
+
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     forward, backward = f"__{name}__", f"__{_MIRRORED.get(name, f'r{name}')}__"
     function = getattr(operator, forward)

@@ -149,7 +149,14 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if self._is_own(node):
             return self.generic_visit(node)
-        return _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
+        call = _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
+        operands = (node.left, node.right)
+        if not all(isinstance(x, ast.Name) or type(getattr(x, "value", None)) in (int, float) for x in operands):
+            return call
+        if not any(isinstance(x, ast.Name) for x in operands):
+            return call
+        # These can be evaluated twice. A tape finds the user's line sooner with no hook's frame in between.
+        return _at(node, ast.IfExp(_hook(node, "are_simple", *operands), node, call))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         self.generic_visit(node)

@@ -17,7 +17,7 @@ from unified_api.core.handle import Handle
 from unified_api.core.overwrites import clear_mark
 from unified_api.ops.convert import asarray
 from unified_api.ops.foreign_arrays import is_foreign_array
-from unified_api.ops.tensor import Tensor
+from unified_api.ops.tensor import Tensor, WideScalar
 from unified_api.ops.variable import Variable, assignable, cell_of
 from unified_api.pytrees.flax_objects import Owner, loaded_nnx, owners
 from unified_api.pytrees.structure import Structure
@@ -28,6 +28,7 @@ from unified_api.pytrees.tied import require_equal
 
 _ARRAYS = (Tensor, np.ndarray, np.generic, jax.Array)
 _NUMERIC = (int, float, complex, *_ARRAYS)
+_LEAF_TYPES = frozenset({Tensor, WideScalar, np.ndarray, float})
 LAZY_SEQUENCES = (MappingView, Iterator)
 _TWO_VALUES = "The {} is at several places in the tree, and the values for those differ. Give None at all but one."
 
@@ -109,8 +110,21 @@ class Skeleton:
         )
 
 
+class _OneLeaf(Skeleton):
+    """Most arguments and results are a single array, for which flattening would cost as much as several ops."""
+
+    def fill(self, values: Iterable[Any], *, keep_rest: bool = True) -> Any:
+        (value,) = values
+        return value
+
+
+_ONE_LEAF = _OneLeaf(tree_flatten(0)[1], [0], [True])
+
+
 def pick(tree: Any, wanted: Any = is_array) -> tuple[list[Any], Skeleton]:
     """The leaves for which `wanted` holds, and the rest of the tree."""
+    if type(tree) in _LEAF_TYPES and wanted(tree):
+        return [tree], _ONE_LEAF
     leaves, structure = tree_flatten(tree)
     picked = [wanted(leaf) for leaf in leaves]
     skeleton = Skeleton(structure, leaves, picked)
@@ -119,6 +133,8 @@ def pick(tree: Any, wanted: Any = is_array) -> tuple[list[Any], Skeleton]:
 
 def pick_primals(tree: Any) -> tuple[list[Any], Skeleton]:
     """The leaves to differentiate by. A model's state, such as its batch statistics, stays in it to be updated."""
+    if type(tree) in _LEAF_TYPES:
+        return [tree], _ONE_LEAF
     leaves, structure = tree_flatten(tree)
     picked = list(map(is_numeric, leaves))
     if structure.has_models:

@@ -122,7 +122,7 @@ class Scope:
 
     def __exit__(self, *error: Any) -> None:
         _scope.reset(self._token)
-        for shadow in self._living():
+        for shadow in self._living() if by_owner else ():
             shadow.release()
 
     def _living(self) -> list[_Shadow]:
