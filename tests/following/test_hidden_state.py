@@ -2,6 +2,7 @@
 
 import collections
 import math
+import multiprocessing
 import queue
 import threading
 import types
@@ -50,6 +51,14 @@ def test_so_is_a_worker_that_was_there_before():
     worker.join()
 
 
+def test_so_is_a_process():
+    def f(x):
+        multiprocessing.Process(target=lambda: x @ x).start()
+
+    with pytest.raises(FailedPreconditionError, match="process that is started"):
+        ua.grad(f)(POINT)
+
+
 def test_threads_that_keep_to_their_own_values_are_left_alone():
     assert_as_in_numpy(lambda x: x @ in_a_thread(lambda: np.cos(POINT)))
     assert_close(ua.grad(lambda x: x @ in_a_thread(lambda: 2 * x.numpy()))(POINT), 2 * POINT)
@@ -87,9 +96,32 @@ def test_a_cache_that_a_plain_call_filled_is_refused(kind):
     assert_close(ua.grad(model)(2 * POINT), np.sin(2 * POINT) + 2 * POINT * np.cos(2 * POINT))
 
 
+LAST = [-POINT, None]
+
+
+def by_inequality(x):
+    if (LAST[0] != x).any():
+        LAST[:] = x.copy(), x @ x
+    return LAST[1] + x[0]
+
+
+def by_distance(x):
+    if np.linalg.norm(x - LAST[0]) > 1e-12:
+        LAST[0], LAST[1] = x.copy(), x @ x
+    return LAST[1] + x[0]
+
+
+@pytest.mark.parametrize("f", [by_inequality, by_distance])
+def test_a_cache_in_a_module_is_refused(f):
+    f(POINT)
+    with pytest.raises(FailedPreconditionError, match="Clear the cache"):
+        ua.grad(f)(POINT)
+
+
 def test_a_comparison_with_a_fixed_value_is_no_cache():
     def f(x):
         assert x[0] == 0.7 and x[1] * 0 + np.pi == np.pi and np.allclose(np.diag(x / x), np.eye(4))
+        assert abs(x - POINT).max() < 1
         return x @ x
 
     assert_close(ua.grad(f)(POINT), 2 * POINT)

@@ -25,10 +25,11 @@ import numpy as np
 
 from unified_api.core import dtypes
 from unified_api.core.caches import cached
+from unified_api.core.source_lines import user_line
 from unified_api.following.arguments import note_writes
 from unified_api.following.draws import DRAWS, GENERATORS
 from unified_api.following.foreign import ATOMS, call_foreign
-from unified_api.following.pools import in_this_thread
+from unified_api.following.pools import in_this_thread, starts_a_process
 from unified_api.following.reach import Function, from_source, is_followed_class, is_followed_module, member
 from unified_api.following.rewriting import is_rewritten
 from unified_api.ops.ndarray import shadows
@@ -36,7 +37,7 @@ from unified_api.ops.ndarray.arithmetic import BINARY, packed
 from unified_api.ops.ndarray.array import Array
 from unified_api.ops.ndarray.functions import as_array, direct_result
 from unified_api.ops.protocols.flat import Flat
-from unified_api.ops.protocols.numpy_functions import holds_live, is_live, numpy_support
+from unified_api.ops.protocols.numpy_functions import UnsupportedCallError, holds_live, is_live, numpy_support
 from unified_api.ops.tensor import LooseTensor, Tensor
 
 # By a builtin, a class or another function, what is called in its place. `replacements.py` fills it.
@@ -101,6 +102,8 @@ def follow(callee: Any) -> Any:
             return MethodType(_draw, callee)
         if (work := in_this_thread(callee)) is not None:
             return functools.partial(_pooled, callee, work)
+        if starts_a_process(callee):
+            return MethodType(_start_process, callee.__self__)
         return MethodType(follow(callee.__func__), callee.__self__)
     if kind is np.ufunc:
         return MethodType(_ufunc, callee)
@@ -298,9 +301,26 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(array, name)(*args, **kwargs)
 
 
-def _pooled(method: Function, work: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _reaches_nothing(function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether this call surely meets no recorded value."""
     is_closed = type(function) is FunctionType and function.__closure__ is None
-    if is_closed and not shadows.by_owner and are_plain((*args, *kwargs.values())):
+    return is_closed and not shadows.by_owner and are_plain((*args, *kwargs.values()))
+
+
+def _start_process(process: Any) -> None:
+    """A forked process has a copy of the tape, and sends back bare numbers."""
+    parts = vars(process)
+    args = [x for x in parts.get("_args", ()) if not type(x).__module__.startswith("multiprocessing")]
+    if not _reaches_nothing(parts.get("_target"), args, parts.get("_kwargs", {})):
+        raise UnsupportedCallError(
+            f"The process that is started at {user_line()} may compute with recorded values, whose gradient it cannot "
+            "send back. Do that work in the caller, or hand it to the map or submit of a pool."
+        )
+    process.start()
+
+
+def _pooled(method: Function, work: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _reaches_nothing(function, args, kwargs):
         return method(function, *args, **kwargs)
     return work(follow(function), *args, **kwargs)
 

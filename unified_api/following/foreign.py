@@ -52,8 +52,8 @@ def call_foreign(callee: Function, /, *args: Any, **kwargs: Any) -> Any:
         return table
     is_method = type(getattr(callee, "__self__", None)) is np.ndarray  # calls.py knows which of those write
     if shadows.has_untouched() and not is_method and _package(callee) not in _ONLY_READING:
-        for array in shadows.ndarrays_in((*args, *kwargs.values()), depth=0):
-            shadows.before_write(array)
+        for given in shadows.ndarrays_in((*args, *kwargs.values()), depth=0):
+            shadows.before_write(given)
     copies: list[tuple[Array, Any]] = []
     if not ATOMS.issuperset(map(type, (*args, *kwargs.values()))) and _needs_real_arrays(callee):
         args, kwargs = tuple([_real(x, copies) for x in args]), {k: _real(x, copies) for k, x in kwargs.items()}

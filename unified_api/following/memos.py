@@ -29,18 +29,25 @@ class KeptValues:
     def __init__(self, definition: ast.AST, namespace: Mapping[str, Any]) -> None:
         self._namespace = namespace
         nodes = list(ast.walk(definition))
-        shared = {name for x in nodes if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
+        shared = self._shared = {name for x in nodes if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names}
         stored = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+        self._assigned = {ast.unparse(x) for x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)}
+        self._assigned |= {ast.unparse(x.value) for x in nodes if isinstance(x, ast.Attribute) and x.attr == "update"}
         self._fresh = (stored - shared) | {x.arg for x in nodes if isinstance(x, ast.arg)}
         for x in nodes:
             if isinstance(x, ast.Assign) and self.includes(x.value):
                 targets = [y for target in x.targets for y in getattr(target, "elts", [target])]
                 self._fresh -= {y.id for y in targets if isinstance(y, ast.Name)}
 
+    def is_renewed(self, node: ast.AST) -> bool:
+        """Whether it is kept, and this function is what keeps it."""
+        places = [node, node.value] if isinstance(node, ast.Subscript) else [node]
+        return self.includes(node) and not self._assigned.isdisjoint(map(ast.unparse, places))
+
     def includes(self, node: ast.AST) -> bool:
         """An attribute, an entry of a dict, or a name from outside; but not `np.pi` or `LIMIT`."""
         if isinstance(node, ast.Name):
-            return node.id not in self._fresh and not node.id.isupper()
+            return node.id not in self._fresh and (node.id in self._shared or not node.id.isupper())
         if isinstance(node, ast.Attribute):
             root: ast.AST = node
             while isinstance(root, ast.Attribute):
@@ -48,7 +55,8 @@ class KeptValues:
             is_module = type(self._namespace.get(getattr(root, "id", ""))) is ModuleType
             return not is_module and node.attr not in ("shape", "size", "ndim", "dtype")
         if isinstance(node, ast.Subscript):
-            return isinstance(getattr(node.slice, "value", None), str) or self.includes(node.value)
+            is_outer = isinstance(node.value, ast.Name) and node.value.id not in self._fresh
+            return is_outer or isinstance(getattr(node.slice, "value", None), str) or self.includes(node.value)
         if isinstance(node, ast.Tuple):
             return any(map(self.includes, node.elts))
         return isinstance(node, ast.Call) and name_of(node.func) in ("get", "getattr")

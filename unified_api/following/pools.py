@@ -17,6 +17,10 @@ def _submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Futur
     return future
 
 
+def _apply(func: Callable[..., Any], args: Any = (), kwds: Any = None) -> Any:
+    return func(*args, **kwds or {})
+
+
 def _map(function: Callable[..., Any], items: Any, chunksize: Any = None) -> list[Any]:
     return list(map(function, items))
 
@@ -26,12 +30,17 @@ _OF_EXECUTORS: dict[str, Callable[..., Any]] = {
     "map": lambda function, *iterables, **options: iter(list(map(function, *iterables))),
 }
 _OF_POOLS: dict[str, Callable[..., Any]] = {
-    "apply": lambda func, args=(), kwds=None: func(*args, **kwds or {}),
+    "apply": _apply,
     "map": _map,
     "imap": lambda *args, **options: iter(_map(*args, **options)),
     "imap_unordered": lambda *args, **options: iter(_map(*args, **options)),
     "starmap": lambda function, items, chunksize=None: [function(*item) for item in items],
 }
+
+
+def starts_a_process(method: Any) -> bool:
+    processes = sys.modules.get("multiprocessing.process")
+    return processes is not None and method.__func__ is processes.BaseProcess.start
 
 
 def in_this_thread(method: Any) -> Callable[..., Any] | None:

@@ -87,11 +87,13 @@ def _guarded(test: ast.expr, usual: bool, complaint: str) -> ast.expr:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, own_names: Container[str], kept: Callable[[], KeptValues]) -> None:
         self._own_names, self._kept, self._open_loops = own_names, kept, 0
+        self._open_comparisons = 0
 
-    def _recalling(self, operands: Sequence[ast.expr]) -> Callable[[ast.expr], ast.expr]:
+    def _recalling(self, operands: Sequence[ast.expr], *, if_renewed: bool = False) -> Callable[[ast.expr], ast.expr]:
         """What makes the callee of a comparison of these one that knows a hit in a cache, if it could be one."""
         is_open = len(operands) == 2 and not any(isinstance(x, ast.Constant | ast.Starred) for x in operands)
-        are_kept = [self._kept().includes(x) for x in operands] if is_open else []
+        is_kept = KeptValues.is_renewed if if_renewed else KeptValues.includes
+        are_kept = [is_kept(self._kept(), x) for x in operands] if is_open else []
         if not any(are_kept):
             return lambda callee: callee
         return lambda callee: _hook(callee, "recalling", callee, *[_at(callee, ast.Constant(x)) for x in are_kept])
@@ -149,11 +151,15 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if self._is_own(node):
             return self.generic_visit(node)
-        call = _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
         operands = (node.left, node.right)
+        # As in `abs(x - self.last) < tolerance`.
+        is_distance = self._open_comparisons and isinstance(node.op, ast.Sub)
+        recalling = self._recalling(operands if is_distance else (), if_renewed=True)
+        call = _hook(node, f"{_OPERATORS[type(node.op)]}_", self.visit(node.left), self.visit(node.right))
+        call.func = recalling(call.func)
         if not all(isinstance(x, ast.Name) or type(getattr(x, "value", None)) in (int, float) for x in operands):
             return call
-        if not any(isinstance(x, ast.Name) for x in operands):
+        if is_distance or not any(isinstance(x, ast.Name) for x in operands):
             return call
         # These can be evaluated twice. A tape finds the user's line sooner with no hook's frame in between.
         return _at(node, ast.IfExp(_hook(node, "are_simple", *operands), node, call))
@@ -169,7 +175,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_equality = isinstance(node.ops[0], ast.Eq | ast.NotEq)
         recalling = self._recalling([node.left, *node.comparators] if is_equality else ())
+        self._open_comparisons += 1
         self.generic_visit(node)
+        self._open_comparisons -= 1
         if len(node.ops) == 1 and type(node.ops[0]) in _OPERATORS:
             call = _hook(node, f"{_OPERATORS[type(node.ops[0])]}_", node.left, node.comparators[0])
             call.func = recalling(call.func)

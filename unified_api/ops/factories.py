@@ -75,11 +75,15 @@ def binary(
         a = x1.handle if kind1 is tensor or kind1 is late.Variable else None
         b = x2.handle if kind2 is tensor or kind2 is late.Variable else None
         if b is None:
-            if a is not None and (kind2 is float or kind2 is int):  # noqa: SIM102
+            if a is not None and (kind2 is float or kind2 is int):
                 if a.spec.is_inexact or (kind2 is int and not floating and dtypes.is_integer(a.spec.dtype)):
                     b = literal(x2, a.spec.dtype)
+            elif a is not None and kind2 is late.Array:
+                b = x2.handle
         elif a is None and (kind1 is float or kind1 is int) and b.spec.is_inexact:
             a = literal(x1, b.spec.dtype)
+        elif kind1 is late.Array:
+            a = x1.handle
         if a is None or b is None or a.spec.dtype is not b.spec.dtype or (floating and not a.spec.is_inexact):
             if operator and not is_array_like(x1 if reflected else x2):
                 return other_operand(operator, x1, x2)

@@ -7,7 +7,7 @@ is run once for each kind of call, and its result is looked at.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def order_of(array: Any) -> Order:
     )
 
 
-def _kind_of(x: Any) -> Hashable:
+def _kind_of(x: Any) -> Any:
     """What of an argument can bear on the order."""
     if isinstance(x, late.Tensor | np.ndarray):
         strides = x.strides if isinstance(x, np.ndarray) else x.steps if type(x) is late.Array else None
@@ -54,7 +54,7 @@ def _example(x: Any) -> Any:
     if x.handle.is_concrete and x.handle.is_readable:
         made[...] = x.handle.numpy()
     elif dtypes.is_inexact(x.dtype):
-        made[...] = np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
+        made[...] = np.eye(x.shape[-2], x.shape[-1]) if x.ndim > 1 else 1
     return made
 
 
