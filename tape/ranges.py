@@ -60,7 +60,8 @@ def with_scales(steps: list[Step]) -> list[Step]:
         own = plan.growth if plan.has_graphs else plan.scaling.growth_of(list(map(bool, need)))
         if grown := max(own, plan.scaling.passed_on(behind)):
             growth.update(dict.fromkeys(_outputs_of(record), grown))
-    steps, scaled = list(steps), set()
+    steps = list(steps)
+    scaled: set[int] = set()
     for at, starts in reversed(using):
         record, need = steps[at]
         if starts or not scaled.isdisjoint(_outputs_of(record)):

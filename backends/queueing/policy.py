@@ -78,6 +78,7 @@ class Policy:
         if not 0 < account.needed <= account.runs or process.has_lost_xla:
             return
         signatures = tuple(log.signatures())
+        found: Any
         for found in (*signatures, *log.passes):
             is_op = type(found) is not tuple and found.op.type != "Call"
             self.hot.put((found.op, *found.input_specs) if is_op else found, found)

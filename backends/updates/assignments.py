@@ -10,6 +10,7 @@ from unified_api.backends.devices.routing import settled, single_values
 from unified_api.backends.queueing.handles import ImmediateHandle, copy_of
 from unified_api.backends.queueing.journal import journal
 from unified_api.backends.queueing.launches import Attempt
+from unified_api.backends.queueing.queue import Queue
 from unified_api.backends.queueing.runners import is_queued
 from unified_api.backends.updates import deferred
 from unified_api.core.cell import FAILURE, StateCell, raise_failure, set_values
@@ -53,7 +54,7 @@ def update(ctx: Any, cell: StateCell, op: Op, operand: Handle) -> None:
     inputs = (held, operand)
     fresh: Any = (is_large and deferred.try_to_update(ctx, op, inputs)) or ctx.run(op, inputs)[0]
     # Every weight of every step passes through here, so this is `_store` for one value of the host or the queue.
-    queue = ctx.queues.queue
+    queue: Queue = ctx.queues.queue
     if type(fresh) is ImmediateHandle and fresh.source is queue and jax_traces.top(()) is jax_traces.outside:
         queue.is_training |= cell.trainable
         if fresh.inputs is not None:

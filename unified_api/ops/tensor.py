@@ -23,7 +23,7 @@ from unified_api.ops.protocols import numpy_functions
 from unified_api.ops.protocols.flat import Flat
 from unified_api.ops.protocols.numpy_methods import is_column_major, one_correction, refuse_out
 from unified_api.ops.protocols.operators import Operators
-from unified_api.ops.protocols.parts import part_of, refuse_if_part
+from unified_api.ops.protocols.parts import MayBePart, part_of, refuse_if_part
 from unified_api.ops.protocols.stand_ins import with_loose_results
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
-class Tensor(Operators):
+class Tensor(Operators, MayBePart):
     """An array, with NumPy's operators, indexing and methods. Make one with `ua.asarray`, `ua.zeros` and the like.
 
     It is a box around an immutable `handle`; `x[i] = v` puts a new handle in the box. The methods take NumPy's
@@ -43,9 +43,7 @@ class Tensor(Operators):
     Tensor(16., dtype=float32)
     """
 
-    __slots__ = ("handle", "_origin", "__weakref__")
-    # Set only on a slice or its kin, by `part_of`.
-    _origin: Any
+    __slots__ = ("handle", "__weakref__")
 
     def __init__(self, handle: Handle) -> None:
         if not isinstance(handle, AbstractTensorHandle):

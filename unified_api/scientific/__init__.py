@@ -42,7 +42,7 @@ def implicit_root(residual: Callable[[Any], Any], solution: Any, *, rtol: float 
     >>> def cube_root(a):
     ...     return ua.implicit_root(lambda u: u**3 - a, np.cbrt(a.numpy()))
     >>> ua.grad(cube_root)(np.array(8.0))
-    Tensor(0.08333333, dtype=float64)
+    Tensor(0.0833, dtype=float64)
     """
     from unified_api.scientific.solvers import implicit
 

@@ -50,6 +50,9 @@ for name in ["eq", "ge", "gt", "le", "lt", "ne"]:
     record(name, lambda x, y, name=name: getattr(lax, name)(jnp.round(x), jnp.round(y)) * x, real(8), real(8))
 for name in ["and", "or", "xor"]:
     record(name, lambda x, a, b, name=name: x * getattr(lax, f"bitwise_{name}")(a, b), real(6), integer(6), integer(6))
+for name in ["shift_left", "shift_right_arithmetic", "shift_right_logical"]:
+    record(name, lambda x, a, name=name: x * getattr(lax, name)(a + 40, a % 3), real(6), integer(6))
+record("bitcast_convert_type", lambda x: x * (lax.bitcast_convert_type(x, jnp.int32) % 7), real(6))
 for name in ["fma", "fmuladd"]:
     if hasattr(lax, name):
         record(name, getattr(lax, name), real(3), real(3), real(3))

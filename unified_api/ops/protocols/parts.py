@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from unified_api.core.errors import FailedPreconditionError
@@ -11,9 +11,16 @@ if TYPE_CHECKING:
     from unified_api.ops.late import Tensor
 
 
+class MayBePart:
+    """Lets a `Tensor` remember what it is a part of. Only `part_of` sets the slot, so other tensors pay nothing."""
+
+    __slots__ = ("_origin",)
+    _origin: Any
+
+
 def part_of(whole: object, part: Tensor) -> Tensor:
     """Marks `part`, a new tensor, as a slice or a rearrangement of `whole`, which it does not keep alive."""
-    if hasattr(type(whole), "_origin"):
+    if isinstance(whole, MayBePart):
         part._origin = (ref(whole), getattr(whole, "_origin", None))
     return part
 
