@@ -48,7 +48,7 @@ def gradients_by_shortcuts(ctx: AbstractContext, interpreter: Interpreter, reque
                     shortcut = _counted(interpreter, Record(entry, stored, node), as_handle(g), key, shortcut)
             if shortcut:
                 return shortcut(bare(g), *map(array_of, stored[: len(plan.kept)] if plan.weakly_kept else stored))
-        return plain_step(ctx, entry, stored, node, need, list(map(as_handle, flows)))
+        return interpreter.as_flows(plain_step(ctx, entry, stored, node, need, list(map(as_handle, flows))))
 
     def add(ctx: AbstractContext, x: Any, y: Any) -> Any:
         total = add_flows(x, y)

@@ -92,9 +92,12 @@ def _slice(start: int, count: int, step: int) -> slice:
 
 def window_index(window: _Window, sizes: Shape, starts: Iterable[HostArray]) -> tuple[Any, ...]:
     """The window as an index, which drops its axes of size 1. The starts are moved into range, as XLA's are."""
+    if len(sizes) != len(window):
+        raise ValueError("the window must have a span for each axis")
     index: list[Any] = []
     given = iter(starts)
-    for (start, count, step), size in zip(window, sizes, strict=True):
+    for start, count, step in window:
+        size = sizes[len(index)]
         last = size - count if step == 1 or not count else size - (count - 1) * abs(step) - 1
         if start is None:
             start = next(given).__index__()

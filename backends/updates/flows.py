@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from unified_api.backends.kernels.slicing import window_index
-from unified_api.backends.queueing.handles import host_value
+from unified_api.backends.queueing.handles import ImmediateHandle, host_value
 from unified_api.backends.queueing.interpreter import HostInterpreter
 from unified_api.backends.updates.deferred import LARGE_BYTES, LARGE_BYTES_ON_HOST
+from unified_api.backends.updates.in_place import is_unshared
 from unified_api.backends.updates.sparse import ADD
 from unified_api.core import dtypes
 from unified_api.core.handle import AbstractTensorHandle, Handle
@@ -77,6 +78,14 @@ class FlowInterpreter(HostInterpreter):
             return run(spread, (super().handle(flow.values), *flow.starts))[0]
         return flow if flow is None or isinstance(flow, AbstractTensorHandle) else super().handle(self.array(flow))
 
+    def as_flows(self, gradients: Any) -> Sequence[Any]:
+        """A large array that a rule has just made can take the others of its sum, which saves making a third."""
+        for at in range(len(gradients)):
+            if _is_large_and_whole(gradients[at]) and is_unshared(gradients, at, "host"):
+                gradients[at] = _Sum(gradients[at].host)
+                gradients[at].array.setflags(write=True)
+        return gradients  # type: ignore[no-any-return]
+
     def add(self, x: Any, y: Any) -> Any:
         left, right = type(x), type(y)
         if left is _Sum and right is _Part:
@@ -124,6 +133,12 @@ class FlowInterpreter(HostInterpreter):
             padded = (1,) * (len(shape) - len(given)) + given
             values = values.sum(tuple([at for at, size in enumerate(padded) if size == 1])).reshape(given)
         return total, values
+
+
+def _is_large_and_whole(handle: Any) -> bool:
+    if type(handle) is not ImmediateHandle or handle.spec.nbytes < LARGE_BYTES_ON_HOST or not _is_on_host(handle):
+        return False
+    return handle.device is None and handle.host.base is None and handle.host.flags.c_contiguous
 
 
 def _is_on_host(flow: Any) -> bool:

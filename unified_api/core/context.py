@@ -44,6 +44,9 @@ class Interpreter(Protocol):
     def handle(self, flow: Any, /) -> Any:
         """None stays None."""
 
+    def as_flows(self, gradients: Any, /) -> Sequence[Any]:
+        """For a list of handles and None that the caller lets go of."""
+
     def add(self, x: Any, y: Any, /) -> Any:
         """The sum of two flows, which it may use up. None if they are better added as handles."""
 

@@ -24,6 +24,16 @@ def test_reads_and_writes_on_arrays_of_any_size(size):
     assert_close(np.sum(ua.grad(sweep)(x).numpy() * way), slope, rtol=1e-6)
 
 
+def test_a_large_gradient_that_two_inputs_share_is_not_added_into():
+    x, weights = np.random.default_rng(0).uniform(0.2, 0.8, (2, 200, 200))
+
+    def f(x):
+        a, b = np.sin(x), np.cos(x)
+        return (a * x).sum() + (b * b).sum() + ((a + b) * weights).sum()
+
+    assert_close(ua.grad(f)(x), np.sin(x) + (x + weights) * np.cos(x) - (2 * np.cos(x) + weights) * np.sin(x))
+
+
 def test_a_gradient_that_is_asked_for_or_given_is_not_written_over():
     x, seed = ua.asarray([1.0, 2.0, 3.0]), ua.asarray([1.0, 10.0, 100.0])
     with ua.GradientTape(persistent=True) as tape:
