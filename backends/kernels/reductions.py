@@ -63,8 +63,8 @@ def _extremum(function: Callable[..., Array], x: Array, axis: Axis, keepdims: bo
     result = function(x, axis, keepdims=keepdims)
     if not dtypes.is_inexact(x.dtype) or is_on_host():
         return result
-    # On the CPU, XLA's reduction of a large array passes over NaN.
-    return xp.where(xp.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
+    # On the CPU, XLA's reduction of a large array passes over NaN. A sum of squares finds it sooner than `any` does.
+    return xp.where(xp.isnan(xp.sum(widened(x) ** 2, axis, keepdims=keepdims)), np.nan, result)
 
 
 def magnitude(x: Array, axis: Axis) -> Array:
