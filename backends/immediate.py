@@ -263,7 +263,7 @@ class ImmediateContext(AbstractContext):
 
     def recurs(self, key: tuple[Any, ...]) -> bool:
         queue = self.queues.queue
-        queue.is_training = True
+        queue.takes_gradient = True
         if key and self.programs.policy.uses_host and len(queue.passes) < _MOST_PASSES_IN_A_STEP:
             queue.passes.append(key)
         queue.expects_hot_graph = self.fuses and self.programs.policy.is_hot(key)
@@ -380,7 +380,7 @@ class ImmediateContext(AbstractContext):
             signature, slots, _ = calls.nodes[0]
             values = [*inputs, *self._run_call(signature, list(map(inputs.__getitem__, slots)))]
             outputs = list(map(values.__getitem__, calls.outputs))
-        self.queues.queue.is_training = True
+        self.queues.queue.takes_gradient = True
         return outputs
 
     def _run_call(self, signature: KernelSignature, inputs: Sequence[Any]) -> Sequence[Handle]:

@@ -50,7 +50,7 @@ def across_hand_overs(function, *args, **kwargs):
     """
     ua.clear_caches()
     context, results = ua.ImmediateContext(), []
-    context.programs.policy.runs_needed = lambda signatures, is_training: 2
+    context.programs.policy.runs_needed = lambda signatures, log: 2
     with ua.use_context(context), mock.patch.object(policy, "_RUNS_BEFORE_ESTIMATE", 1):
         for run in range(5):
             with mock.patch.object(shortcuts, "_USES_BEFORE_TRACING", 0 if run else 10**9):

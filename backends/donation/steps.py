@@ -89,7 +89,7 @@ class StepInPlace:
         if not all(type(whole(x)) in OWN_HANDLES for x in (*arguments, *function.closure(ctx))):
             return function.call_unchecked(ctx, arguments)
         require_ready()
-        ctx.queues.queue.is_training = True
+        ctx.queues.queue.changes_weights = True
         for cell in self.parts.cells:
             # One by one, and before the gradients take their share of memory.
             if cell.spec.nbytes >= SMALL_BYTES and cell.value not in _own:

@@ -20,8 +20,12 @@ class Log:
     passes: list[tuple[Any, ...]]
     # The signatures of each queue or graph that the host ran.
     batches: dict[tuple[Any, ...], None]
-    # Whether the step takes a gradient or changes a weight.
-    is_training: bool = False
+    takes_gradient: bool = False
+    changes_weights: bool = False
+
+    @property
+    def is_training(self) -> bool:
+        return self.takes_gradient or self.changes_weights
 
     def signatures(self) -> Iterator[Any]:
         items, at = self.items, 0

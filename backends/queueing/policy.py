@@ -29,8 +29,8 @@ _FIRST_COMPILE = 0.4
 # Losses count more for a training step, which is likely to come back very often, and for large values, which cost
 # memory as well.
 _WEIGHT_OF_LASTING_LOSS = 2.5
-# A training step is compiled after this many runs, however small it is.
-_MOST_RUNS = 400
+# A step with a gradient is compiled after this many runs at the latest, if it changes weights or would gain this much.
+_MOST_RUNS, _LEAST_GAIN = 400, 15e-6
 # Most steps that come twice do so by chance, and are not worth a closer look.
 _RUNS_BEFORE_ESTIMATE = 3
 # Without a host: a kernel that turns up in one new program after another should get its own executable.
@@ -70,9 +70,9 @@ class Policy:
             # A costly part may recur although the whole does not, as an optimiser's update does when shapes change.
             for batch in log.batches:
                 if (log.passes or len(batch) < len(log.items)) and _lost(batch) > _COMPILE / 10:
-                    self.note_step(Log(list(batch), [], {batch: None}, log.is_training))
+                    self.note_step(Log(list(batch), [], {batch: None}, log.takes_gradient, log.changes_weights))
         if not account.needed and (is_costly or account.runs >= _RUNS_BEFORE_ESTIMATE):
-            account.needed = self.runs_needed([*log.signatures(), *map(_cost_of, log.passes)], log.is_training)
+            account.needed = self.runs_needed([*log.signatures(), *map(_cost_of, log.passes)], log)
             if is_costly and log.batches and account.needed < math.inf:
                 account.needed = 2  # a long loop whose ops are queued has paid already, when it was cut elsewhere
         if not 0 < account.needed <= account.runs or process.has_lost_xla:
@@ -95,11 +95,13 @@ class Policy:
         # Everything is compiled here, so there is nothing to wait for, unless the step takes many programs.
         return len(key) < _LONG_KEY or self._account((key,)).runs > 1
 
-    def runs_needed(self, signatures: Sequence[Any], is_training: bool) -> float:
+    def runs_needed(self, signatures: Sequence[Any], log: Log) -> float:
         # Queueing a small op costs as much as running it. It is the backward pass that a compiled step saves.
-        lost = _lost(signatures) - (0 if is_training else COST_OF_OP * len(signatures))
+        lost = _lost(signatures) - (0 if log.is_training else COST_OF_OP * len(signatures))
         time = _compile_time(signatures) + (0 if self.hot else _FIRST_COMPILE)
-        if is_training and lost < _COMPILE:
+        if lost < _LEAST_GAIN and not log.changes_weights:
+            return math.inf
+        if log.is_training and lost < _COMPILE:
             return min(time / max(_WEIGHT_OF_LASTING_LOSS * lost, 1e-9), _MOST_RUNS)
         weight = _WEIGHT_OF_LASTING_LOSS if lost >= _COMPILE else 1
         return time / (weight * lost) if lost > 0 else math.inf

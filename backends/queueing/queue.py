@@ -97,8 +97,7 @@ class Queue:
         self._batches: dict[tuple[Any, ...], None] = {}
         # Handles with larger ids belong to the present step.
         self.last_cut = next_id()
-        # Whether the step takes a gradient or changes a weight.
-        self.is_training = False
+        self.takes_gradient = self.changes_weights = False
         # Whether it changes rows of a large array in place. It cannot be one program then, so it must gain to be any.
         self.writes_rows = False
         # Whether the next graph is the backward pass of a step that recurs.
@@ -108,9 +107,10 @@ class Queue:
         """Ends the step."""
         if self.waiting and not (opens_tape and self.load <= _LONGEST_PRELUDE and not self.commits):
             self.flush()
-        log = self.log and Log(self.log, self.passes, self._batches, self.is_training and not self.writes_rows)
+        training = () if self.writes_rows else (self.takes_gradient, self.changes_weights)
+        log = self.log and Log(self.log, self.passes, self._batches, *training)
         self.log, self.passes, self._batches, self.last_cut = [], [], {}, next_id()
-        self.is_training = self.writes_rows = False
+        self.takes_gradient = self.changes_weights = self.writes_rows = False
         self.log_limit = _LONGEST_LOG_OF_A_TAPE if opens_tape else _LONGEST_LOG
         if log:
             self._programs.policy.note_step(log, is_costly=is_costly)
@@ -224,7 +224,7 @@ class Queue:
         signatures = tuple(map(_signature, batch))
         policy, families = self._programs.policy, self._programs.families
         family, attempt = families.get(signatures), None
-        should_compile = partial(policy.should_compile, signatures, self.is_training)
+        should_compile = partial(policy.should_compile, signatures, self.takes_gradient or self.changes_weights)
         if batch and not process.has_lost_xla:
             if family is not None:
                 attempt = self._fuse(batch, family, should_compile)

@@ -56,7 +56,7 @@ def update(ctx: Any, cell: StateCell, op: Op, operand: Handle) -> None:
     # Every weight of every step passes through here, so this is `_store` for one value of the host or the queue.
     queue: Queue = ctx.queues.queue
     if type(fresh) is ImmediateHandle and fresh.source is queue and jax_traces.top(()) is jax_traces.outside:
-        queue.is_training |= cell.trainable
+        queue.changes_weights |= cell.trainable
         if fresh.inputs is not None:
             queue.commits.append(((cell,), (held,), (fresh.id,)))
         cell.value = fresh
@@ -82,7 +82,7 @@ def _store(ctx: Any, cells: Sequence[StateCell], fresh: list[Any]) -> None:
             continue
         if value.place is not None or held.place is not None:
             value = fresh[at] = settled(ctx, value, held)
-        queue.is_training |= cell.trainable
+        queue.changes_weights |= cell.trainable
         may_fail |= type(value) is not ImmediateHandle or value.host is None
         is_queued |= type(value) is not ImmediateHandle or value.inputs is not None
     commit = (cells, before, [value.id for value in fresh])

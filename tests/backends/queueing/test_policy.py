@@ -223,3 +223,9 @@ def test_a_costly_loop_that_reads_nothing_is_compiled():
 
     did = counted(loop)
     assert did.compilations == 1 and did.ops_fused > 0
+
+
+@needs_host
+def test_a_tiny_gradient_that_a_program_would_not_make_faster_stays_on_the_host():
+    slope, x = ua.grad(lambda x: ua.sum(ua.sin(x) * x)), ua.ones(5)
+    assert counted(lambda: [slope(x).numpy() for _ in range(600)]).compilations == 0
