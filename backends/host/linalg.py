@@ -5,18 +5,28 @@ Where signs are a convention, they come from the LAPACK routine that XLA calls, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from unified_api.backends.host.arrays import HostArray
+from unified_api.backends.host.products import find_blas, on_one_thread
 from unified_api.core import dtypes
+from unified_api.core.caches import cached
 from unified_api.core.dtypes import DType
 from unified_api.core.spec import Shape
 
 # Up to this size, NumPy's general solver will do for a triangle. It takes a whole batch, and needs no import of SciPy.
 _SMALL_TRIANGLE = 48
+# In elements of one matrix. LAPACK shares no work below this range, and gains by it only above.
+_BEST_ON_ONE_THREAD = range(32 * 32, 512 * 512)
+
+
+def on_fitting_threads(function: Callable[..., Any], *matrices: HostArray) -> Any:
+    size = max([math.prod(x.shape[-2:]) for x in matrices])
+    return on_one_thread(function, *matrices) if size in _BEST_ON_ONE_THREAD else function(*matrices)
 
 
 def _each_matrix(
@@ -34,10 +44,16 @@ def _each_matrix(
     return results
 
 
-def _lapack(name: str, x: HostArray, *others: HostArray, **options: Any) -> Sequence[HostArray]:
-    from scipy.linalg import get_lapack_funcs
+@cached(1)
+def _scipy_linalg() -> Any:
+    from scipy import linalg
 
-    *results, failure = get_lapack_funcs(name, dtype=x.dtype)(x, *others, **options)
+    find_blas()  # SciPy brings one of its own
+    return linalg
+
+
+def _lapack(name: str, x: HostArray, *others: HostArray, **options: Any) -> Sequence[HostArray]:
+    *results, failure = _scipy_linalg().get_lapack_funcs(name, dtype=x.dtype)(x, *others, **options)
     if failure:
         raise np.linalg.LinAlgError(name)
     return tuple(results)
@@ -124,12 +140,10 @@ def eigh(x: HostArray, *, lower: bool = True, symmetrize_input: bool = True) -> 
 
 
 def eig(x: HostArray, *, compute_left_eigenvectors: bool) -> list[HostArray]:
-    from scipy import linalg
-
     if compute_left_eigenvectors:
         raise NotImplementedError("the host finds only right eigenvectors")
     dtype = dtypes.complex_of(x.dtype)
-    return _each_matrix(linalg.eig, [(x.shape[-1:], dtype), (x.shape[-2:], dtype)], x)
+    return _each_matrix(_scipy_linalg().eig, [(x.shape[-1:], dtype), (x.shape[-2:], dtype)], x)
 
 
 def svd(x: HostArray, *, full_matrices: bool, compute_uv: bool = True) -> Any:

@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 from unified_api.backends.host.arrays import SMALL, HostArray, widened
 from unified_api.core.caches import cached
 
-_BLAS = ThreadpoolController().select(user_api="blas").lib_controllers
+_BLAS: list[Any] = []
 # In multiplications. OpenBLAS does not share so little.
 _WORK_OF_ONE_THREAD = 1 << 18
 # About a millisecond.
@@ -26,14 +26,21 @@ def is_tiny(left_size: int, right_size: int) -> bool:
     return left_size <= 4 * SMALL and right_size <= 4 * SMALL and left_size * right_size <= 4 * SMALL**2
 
 
-def _on_one_thread(a: HostArray, b: HostArray) -> HostArray:
+def find_blas() -> None:
+    _BLAS[:] = ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+find_blas()
+
+
+def on_one_thread(function: Callable[..., Any], *arrays: HostArray) -> Any:
     """OpenBLAS shares even 20 µs of work, and its threads wait for each other by spinning. While another process
-    or XLA holds one core, each such product would take a whole time slice of the scheduler."""
+    or XLA holds one core, each such call would take a whole time slice of the scheduler."""
     counts = [(library, count) for library in _BLAS if (count := library.get_num_threads()) != 1]
     try:
         for library, _ in counts:
             library.set_num_threads(1)
-        return np.matmul(a, b)
+        return function(*arrays)
     finally:
         for library, count in counts:
             library.set_num_threads(count)
@@ -53,7 +60,7 @@ def matmul(a: HostArray, b: HostArray) -> HostArray:
     # For one item of the batch, in multiplications. Reading an element takes as long as many of them.
     left, right = math.prod(a.shape[-2:]), math.prod(b.shape[-2:])
     work = left * (b.shape[-1] if b.ndim > 1 else 1) + 25 * (left + right)
-    return _on_one_thread(a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
+    return on_one_thread(np.matmul, a, b) if work < _WORK_TO_SHARE else np.matmul(a, b)
 
 
 @cached(256)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -44,9 +43,13 @@ def matrix_kernel(op_type: str, *, square: bool = True) -> Callable[[Callable[..
             require_inexact(x)
             if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
                 raise ValueError(f"the first input must have shape (..., M, {'M' if square else 'N'})")
-            # A GPU would otherwise multiply float32 matrices with 10 bits.
-            with contextlib.nullcontext() if is_on_host() else jax.default_matmul_precision("highest"):
-                results = function(widened(x), *map(widened, others), **attrs)
+            compute, operands = functools.partial(function, **attrs), map(widened, (x, *others))
+            if is_on_host():
+                results = linalg.on_fitting_threads(compute, *operands)
+            else:
+                # A GPU would otherwise multiply float32 matrices with 10 bits.
+                with jax.default_matmul_precision("highest"):
+                    results = compute(*operands)
             if not dtypes.is_half(x.dtype):
                 return results
             return jax.tree.map(lambda y: y.astype(x.dtype) if y.dtype == dtypes.float32 else y, results)

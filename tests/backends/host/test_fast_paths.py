@@ -189,6 +189,18 @@ def test_a_short_product_runs_on_one_thread_and_blas_gets_its_threads_back():
         assert caught.value.args[0] == [1] * len(before) and counts() == before
 
 
+def test_a_middling_factorisation_runs_on_one_thread(monkeypatch):
+    def spy(x):
+        seen.extend(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"])
+        return x
+
+    seen = []
+    monkeypatch.setattr(np.linalg, "cholesky", spy)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        on_host(call("Cholesky", np.eye(100, dtype=np.float32)))
+    assert set(seen) == {1}
+
+
 @pytest.mark.parametrize("is_vectorised", [True, False])
 def test_functions_that_numpy_vectorises_only_for_some_processors(monkeypatch, is_vectorised):
     monkeypatch.setattr(special, "IS_ALL_VECTORISED", is_vectorised)
