@@ -28,9 +28,10 @@ from unified_api.backends.kernels.table import (
 from unified_api.core import dtypes
 from unified_api.core.spec import Spec
 
-# The degree of a Padé approximant of exp, and the norm up to which it is exact to rounding (Higham, 2005).
-_PADE = {dtypes.float32: (7, 3.92), dtypes.float64: (13, 5.37)}
-_MOST_SQUARINGS = 48
+# The degree of a Padé approximant of exp, and a norm up to which it is exact to rounding (Higham, 2005). Up to that
+# norm its denominator needs no pivoting, which would put rounding into the zeros of a triangular matrix.
+_PADE = {dtypes.float32: (5, 1.0), dtypes.float64: (7, 0.95)}
+_MOST_SQUARINGS = 51
 
 
 def matrix_kernel(op_type: str, *, square: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -193,7 +194,11 @@ def matrix_magnitude(x: Array) -> Array:
 
 @matrix_kernel("MatrixExponential")
 def exponential(x: Array) -> Array:
-    """By scaling and squaring. JAX's own scales too little for float32, and gives up at a norm of about 1e5."""
+    """By scaling and squaring. JAX's own scales too little for float32, and gives up at a norm of about 1e5.
+
+    One large element scales all others down until adding 1 would round them away. So the diagonal is kept apart, and
+    while it is near 1, as its excess over 1.
+    """
     if x.size == 0:
         return x
     degree, reach = _PADE[dtypes.real_of(x.dtype)]
@@ -211,10 +216,27 @@ def exponential(x: Array) -> Array:
     even, odd = [sum(c * power for c, power in zip(coefficients[k::2], powers, strict=True)) for k in (0, 1)]
     odd = scaled @ odd
 
-    def square_again(result: Array, step: Array) -> tuple[Array, None]:
-        is_due = step < squarings
-        return lax.cond(is_due.any(), lambda: xp.where(is_due, result @ result, result), lambda: result), None
+    is_diagonal = xp.eye(x.shape[-1], dtype=bool)
 
-    start = xp.linalg.solve(even - odd, even + odd)
-    result, _ = lax.scan(square_again, start, xp.arange(_MOST_SQUARINGS, dtype=np.int32))
-    return xp.where(squarings < _MOST_SQUARINGS, result, np.nan)
+    def split(matrix: Array) -> tuple[Array, Array]:
+        return xp.where(is_diagonal, 0, matrix), xp.diagonal(matrix, 0, -2, -1)[..., None]
+
+    def squared(rest: Array, diagonal: Array, excess: Array) -> tuple[Array, ...]:
+        products, gain = split(rest @ rest)
+        near, far = excess * (1 + diagonal) + gain, diagonal * diagonal + gain
+        is_near = abs(near) < 0.5
+        rest = products + rest * (diagonal + diagonal.mT)
+        return rest, xp.where(is_near, 1 + near, far), xp.where(is_near, near, far - 1)
+
+    def square_again(parts: tuple[Array, ...], step: Array) -> tuple[tuple[Array, ...], None]:
+        is_due = step < squarings
+
+        def where_due() -> tuple[Array, ...]:
+            return tuple([xp.where(is_due, new, old) for new, old in zip(squared(*parts), parts, strict=True)])
+
+        return lax.cond(is_due.any(), where_due, lambda: parts), None
+
+    rest, excess = split(xp.linalg.solve(even - odd, 2 * odd))
+    start: tuple[Array, ...] = (rest, 1 + excess, excess)
+    (rest, diagonal, _), _ = lax.scan(square_again, start, xp.arange(_MOST_SQUARINGS, dtype=np.int32))
+    return xp.where(squarings < _MOST_SQUARINGS, xp.where(is_diagonal, diagonal, rest), np.nan)

@@ -237,6 +237,22 @@ def test_expm_of_small_and_large_matrices(run, dtype):
     assert_close(run(ua.expm, ua.asarray(x, dtype=dtype)), expected, rtol=200 * np.finfo(dtype).eps, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_expm_of_badly_scaled_matrices(run, dtype):
+    """A change of units scales each element of the exponential as it does that of the matrix."""
+    units = 2.0 ** (15 * np.arange(4))
+    ratios, upper, order = units / units[:, None], np.triu(normal(4, 4)), [2, 0, 3, 1]
+    x, expected = [
+        np.stack([a * ratios, (a * ratios).T, (a * ratios)[order][:, order]]) for a in (upper, scipy.linalg.expm(upper))
+    ]
+    tolerance = {"rtol": 500 * np.finfo(dtype).eps, "atol": 0}
+    assert_close(run(ua.expm, ua.asarray(x, dtype=dtype)), expected, **tolerance)
+    stiff = ua.asarray([[-1e9, 0], [1e9, -1]], dtype=dtype)
+    assert_close(run(ua.expm, stiff), np.array([[0, 0], [1e9 / (1e9 - 1), 1]]) / np.e, **tolerance)
+    slope = run(lambda x: gradient(lambda y: ua.linalg.trace(ua.expm(y)), x), ua.asarray(x, dtype=dtype))
+    assert_close(slope, expected.mT, **tolerance)
+
+
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
 def test_expm_under_a_tiny_or_huge_gradient(run, scale):
     x, weights = normal(2, 2), normal(2, 2, seed=1)
