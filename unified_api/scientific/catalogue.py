@@ -20,7 +20,7 @@ _FILES = {
     "numpy.": ("arrays", "moving"),
     "scipy.linalg.": ("scipy_linalg",),
     "scipy.special.": ("special", "polynomials"),
-    "scipy.stats.": ("distributions", "multivariate"),
+    "scipy.stats.": ("distributions", "limiting_shapes", "multivariate"),
     "scipy.fft.": ("spectra",),
     "scipy.signal.": ("filters",),
     "scipy.ndimage.": ("filters",),
