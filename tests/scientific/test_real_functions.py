@@ -189,3 +189,8 @@ def test_a_wrapper_made_from_text_is_followed_into():
 def test_compiled_code_that_rejects_a_recorded_array_is_named():
     with pytest.raises(ua.errors.Error, match=r"cdist_mahalanobis|scipy\.spatial\.distance\.cdist"):
         ua.grad(lambda x: scipy.spatial.distance.cdist(A * x, A[::-1] ** 2, "mahalanobis").sum())(V[:3])
+
+
+def test_lambertw_broadcasts_its_tolerance():
+    function = lambda x: scipy.special.lambertw(x, tol=np.full((2, 1), 1e-12)).real.sum()
+    assert_as_in_numpy(function)

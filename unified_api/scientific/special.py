@@ -58,7 +58,7 @@ scipy.add("hankel1", lambda v, z: scipy_special("hankel1", v, as_floating(z) + 0
 scipy.add("hankel2", lambda v, z: scipy_special("hankel2", v, as_floating(z) + 0j))
 scipy.add("wofz", lambda z: scipy_special("wofz", as_floating(z) + 0j))
 scipy.add("lambertw", _lambertw)
-private.add("_lambertw", lambda z, k, tol: _lambertw(z, k))
+private.add("_lambertw", lambda z, k, tol: _lambertw(z + np.zeros(np.shape(tol), np.int8), k))
 private.add("_zeta", functools.partial(in_jax, "scipy.special.zeta"))
 # Scaled by the real part of its argument, it has no complex derivative.
 scipy.add("ive", _if_real(functools.partial(scipy_special, "ive")))
