@@ -129,9 +129,10 @@ def test_the_real_error_is_raised():
 
 
 def test_a_second_implementation_that_disagrees_is_refused():
-    assert np.isfinite(scipy.special.boxcox(100.0, 155))
-    with pytest.raises(ua.errors.UnimplementedError, match=r"scipy\.special\.boxcox .* gives another value"):
-        recorded(lambda x: scipy.special.boxcox(x, 155), 100.0)
+    beyond_ours = np.diag([-1e17, 1.0])
+    assert np.isfinite(scipy.linalg.expm(beyond_ours)).all()
+    with pytest.raises(ua.errors.UnimplementedError, match=r"scipy\.linalg\.expm .* gives another value"):
+        ua.grad(lambda x: scipy.linalg.expm(x).sum())(beyond_ours)
 
 
 def test_an_image_of_integers_is_not_filtered_as_floats():

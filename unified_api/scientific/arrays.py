@@ -22,6 +22,7 @@ from unified_api.ops.protocols.numpy_functions import UnsupportedCallError
 from unified_api.ops.protocols.ufuncs import OWN_UFUNCS
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
+from unified_api.scientific.imported import in_jax
 from unified_api.scientific.operands import are_concrete, on_values, value_of
 from unified_api.scientific.ufunc_methods import reduce, write
 
@@ -302,3 +303,15 @@ def _spread(name: str) -> Callable[..., Any]:
 
 numpy.add("std", _spread("std"))
 numpy.add("var", _spread("var"))
+
+
+@numpy
+def histogram(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    """In a trace. JAX counts in the floats of the data, of which float32 stops at 2**24."""
+    if are_concrete(a, bins, range) or isinstance(bins, str):
+        return NotImplemented
+    edges = in_jax("numpy.histogram_bin_edges", a, bins, range)
+    if edges is NotImplemented:
+        return NotImplemented
+    counts, _ = in_jax("numpy.histogram", cast(as_tensor(a), dtypes.float64), cast(edges, dtypes.float64))
+    return cast(counts, dtypes.int64), edges

@@ -12,7 +12,7 @@ from unified_api.ops.creation import zeros
 from unified_api.ops.elementwise import real
 from unified_api.ops.linalg import decompositions, least_squares, linalg, norms, products
 from unified_api.ops.linalg.linalg import hermitian_transpose, square_matrices
-from unified_api.ops.logic import where
+from unified_api.ops.logic import isnan, where
 from unified_api.ops.manipulation import matrix_transpose
 from unified_api.ops.tensor import Tensor
 from unified_api.scientific.catalogue import Namespace
@@ -90,6 +90,22 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 @numpy
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, rtol: Any = 1e-15) -> Tensor:
     return decompositions.pinv(from_triangle(a, True) if hermitian else a, rtol=rtol if rcond is None else rcond)
+
+
+@numpy
+def cond(x: Any, p: Any = None) -> Any:
+    """NumPy's own code looks at the values to make that of a singular matrix infinite, which a trace cannot."""
+    if are_concrete(x):
+        return NotImplemented
+    x = as_floating(x)
+    if 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
+    if p in (None, 2, -2):
+        values = decompositions.svdvals(x)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        ratio = norms.matrix_norm(x, ord=p) * norms.matrix_norm(linalg.inv(x), ord=p)
+    return where(isnan(ratio) & ~isnan(x).any((-2, -1)), np.inf, ratio)
 
 
 @numpy

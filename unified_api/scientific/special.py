@@ -12,7 +12,8 @@ import numpy as np
 from unified_api.core import dtypes
 from unified_api.core.op import op_of
 from unified_api.ops import special
-from unified_api.ops.convert import apply, as_floating, promote
+from unified_api.ops.convert import apply, as_floating, cast, promote
+from unified_api.ops.data_types import finfo
 from unified_api.ops.elementwise import abs
 from unified_api.ops.logic import nan_unless, where
 from unified_api.ops.nn import activations
@@ -106,21 +107,46 @@ def exprel(x: Any) -> Tensor:
 @scipy
 def boxcox(x: Any, lmbda: Any) -> Tensor:
     x, power = promote(x, lmbda, floating=True)
-    logarithm = log(x)
-    is_small = abs(power * logarithm) < 1
-    far = where(power == 0, logarithm, expm1(power * logarithm) / power)
-    return where(is_small, logarithm * exprel(power * logarithm), far)
+    return _boxcox_of_log(log(x), power)
+
+
+@scipy
+def boxcox1p(x: Any, lmbda: Any) -> Tensor:
+    x, power = promote(x, lmbda, floating=True)
+    return _boxcox_of_log(log1p(x), power)
+
+
+def _boxcox_of_log(logarithm: Tensor, power: Tensor) -> Tensor:
+    exponent = power * logarithm
+    # The quotient may be in range where the exponential is not.
+    root = exp(exponent / 2)
+    far = where(exponent > 1, root / power * root - 1 / power, expm1(exponent) / power)
+    return where(
+        abs(exponent) < 1, logarithm * exprel(where(abs(exponent) < 1, exponent, 0)), where(power == 0, logarithm, far)
+    )
 
 
 def _log_of_inverse_boxcox(y: Any, lmbda: Any) -> Tensor:
     y, power = promote(y, lmbda, floating=True)
     # The series is log1p(u) / u, which is smooth where the power is 0.
     near = y * scipy_special("hyp2f1", 1, 1, 2, -power * y)
-    return where(abs(power * y) < 0.5, near, where(power == 0, y, log1p(power * y) / power))
+    far = where(power * y == math.inf, log(abs(power)) + log(abs(y)), log1p(power * y)) / power
+    return where(abs(power * y) < 0.5, near, where(power == 0, y, far))
 
 
 scipy.add("inv_boxcox", lambda y, lmbda: exp(_log_of_inverse_boxcox(y, lmbda)))
 scipy.add("inv_boxcox1p", lambda y, lmbda: expm1(_log_of_inverse_boxcox(y, lmbda)))
+
+
+@scipy
+def rel_entr(x: Any, y: Any) -> Tensor:
+    x, y = promote(x, y, floating=True)
+    ratio, limits = x / y, finfo(x.dtype)
+    # The ratio loses digits near 1, and may leave the range.
+    far = where((ratio > float(limits.smallest_normal)) & (ratio < math.inf), log(ratio), log(x) - log(y))
+    inside = x * where((ratio > 0.5) & (ratio < 2), log1p((x - y) / y), far)
+    outside = where((x == 0) & (y >= 0), 0.0, math.inf)
+    return where(((x <= 0) | (y <= 0)) & (x == x) & (y == y), cast(outside, x.dtype), inside)
 
 
 @scipy
