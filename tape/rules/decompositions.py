@@ -2,6 +2,7 @@
 
 Some factors have no derivative: the vectors of a repeated value can turn freely. A gradient that reaches such a
 vector becomes NaN, and one that is zero there has no effect, so that the other vectors' gradients are right.
+The same goes for a gradient that would turn the phase of a complex vector, where that is arbitrary.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from unified_api.core.op import STOP_GRADIENT, op_of
 from unified_api.ops import reductions
 from unified_api.ops.convert import apply, apply_multiple
 from unified_api.ops.creation import arange, eye, tril, triu, zeros_like
-from unified_api.ops.elementwise import abs, real
+from unified_api.ops.elementwise import abs, imag, real
 from unified_api.ops.linalg.decompositions import default_rtol, epsilon
 from unified_api.ops.linalg.linalg import diagonal, hermitian_transpose, inv, slogdet, solve, solve_triangular
 from unified_api.ops.linalg.norms import vector_norm
@@ -118,6 +119,15 @@ def _with_values(x: Tensor, g: Tensor | None, spectrum: _Spectrum) -> Tensor:
     return x if g is None else _plus_diagonal(x, g, spectrum.tells_repeats_apart(g))
 
 
+def _unless_phases_count(inner: Tensor, within: Tensor, *gradients: Tensor | None) -> Tensor:
+    """`inner`, or NaN if the target depends on the vectors' phases. `within` is their gradient in their own basis."""
+    if not (dtypes.is_complex(within.dtype) and within.size):
+        return inner
+    tolerance = sum(_tolerance(g, (-2, -1)) for g in gradients if g is not None)
+    counts = _identity(within) & (abs(imag(within)) > tolerance)
+    return inner + _undefined_where(counts, where(counts, within, 0))
+
+
 @rule("SelfAdjointEigV2", PER_MATRIX)
 def eigh(op: ForwardOperation) -> Backward:
     values: Tensor = op.outputs[0]
@@ -127,6 +137,7 @@ def eigh(op: ForwardOperation) -> Backward:
         spectrum = _Spectrum(values, vectors)
         within = _h(vectors) @ _undefined_where(_row(spectrum.is_repeated), g_vectors)
         inner = _with_values(spectrum.over_gaps(_skew(within)) / 2, g_values, spectrum)
+        inner = _unless_phases_count(inner, within, g_vectors)
         return Spectral(vectors @ inner @ _h(vectors), values, [vectors], within)
 
     return guarded(backward, lambda: (values, vectors))
@@ -207,7 +218,7 @@ def _svd_gradient(
     spectrum = _Spectrum(s, u, v)
     (within_u, outside_u), (within_v, outside_v) = _singular_side(u, g_u, spectrum), _singular_side(v, g_v, spectrum)
     turns_u, turns_v = _skew(within_u), _skew(within_v)
-    # The diagonal is the phase of complex vectors, which `u` takes alone, as in JAX.
+    # The diagonal is the phase between the two vectors of a complex pair, which `u` takes alone, as in JAX.
     opposed = where(_identity(turns_u), 2 * turns_u, turns_u - turns_v)
     both_zero = _row(spectrum.is_zero) & _column(spectrum.is_zero)
     inner = (spectrum.over_gaps(turns_u + turns_v) + _quotient(opposed, _row(s) + _column(s), both_zero)) / 2
@@ -216,6 +227,7 @@ def _svd_gradient(
         lacks_vector = spectrum.is_zero & spectrum.is_repeated if is_simple else spectrum.is_zero
         needs_vector = lacks_vector & (abs(g_s) > _tolerance(g_s, -1))
         inner = _plus_diagonal(inner, g_s, spectrum.tells_repeats_apart(g_s) | needs_vector)
+    inner = _unless_phases_count(inner, within_u + within_v, g_u, g_v)
     result = (u @ inner if outside_u is None else u @ inner + outside_u) @ _h(v)
     return Spectral(result if outside_v is None else result + u @ _h(outside_v), s, [u, v], within_u + within_v)
 

@@ -190,6 +190,21 @@ def test_qr_of_special_matrices(run):
     assert_undefined(run, rebuilt, dependent)
 
 
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        lambda linalg, x: linalg.eigh(x + x.conj().T)[1],
+        lambda linalg, x: linalg.svd(x)[0],
+        lambda linalg, x: linalg.svd(x)[2],
+    ],
+    ids=["eigh", "left", "right"],
+)
+def test_the_phase_of_a_complex_vector_has_no_derivative(run, vectors):
+    x = normal(3, 3, is_complex=True)
+    assert_differentiates(run, lambda linalg, x: abs(vectors(linalg, x)[1:, 1:]) ** 2, x, order=2)
+    assert np.isnan(run(lambda x: gradient(lambda y: vectors(ua.linalg, y)[1, 1].real, x), ua.asarray(x))).any()
+
+
 def eigenpair(linalg, x):
     """Of the eigenvalue furthest right and up, the value times the vector's outer square, which keeps its phase."""
     values, vectors = linalg.eig(x)
