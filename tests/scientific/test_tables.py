@@ -112,3 +112,12 @@ FOLLOWED = {
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_followed_code_makes_and_rearranges_tables(name):
     assert_as_in_numpy(FOLLOWED[name], X)
+
+
+@pytest.mark.parametrize("name", ["stack", "vstack", "hstack", "dstack", "column_stack", "concatenate"])
+def test_a_table_is_no_sequence_of_its_rows(name):
+    frame = pd.DataFrame(np.ones((4, 4)))
+    for module in (np, ua.numpy):
+        with pytest.raises(ua.errors.Error, match="a table is its labels"):
+            ua.grad(lambda x, module=module: getattr(module, name)(frame * x).sum())(X)
+    assert_as_in_numpy(lambda x: (getattr(np, name)([frame * x, frame]) ** 2).sum())

@@ -63,6 +63,10 @@ _FORWARDED = frozenset(
 _KEEPING_TABLES = frozenset(
     f"numpy.{name}" for name in ("array_split", "fix", "flip", "isneginf", "isposinf", "ptp", "split", "trim_zeros")
 )
+_TAKING_SEQUENCES = frozenset(
+    f"numpy.{name}"
+    for name in ("column_stack", "concat", "concatenate", "dstack", "hstack", "linalg.multi_dot", "stack", "vstack")
+)
 _UNKNOWN_TO_METHODS = frozenset({"initial", "mean", "mode", "order", "out", "where"})
 # Where an op gives NaN, these raise an error, LinAlgError above all, that callers catch.
 _RAISING = ("numpy.linalg.", "scipy.linalg.", "scipy.stats._multivariate.")
@@ -101,6 +105,7 @@ def path_of(original: Any) -> str:
 def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
     """One of NumPy's own functions, which has been given a live tensor, or an array with NumPy's meaning."""
     path = path_of(original)
+    _refuse_table_as_sequence(path, args)
     if _is_passed_to_a_table(path, args):
         return call_followed(followed_original(original), args, kwargs)
     if (result := direct_result(original, args, kwargs)) is not NotImplemented:
@@ -126,6 +131,14 @@ def function(original: Any, args: Arguments, kwargs: Keywords) -> Any:
 def _is_passed_to_a_table(path: str, args: Arguments) -> bool:
     """Whether NumPy would call the methods of a pandas table, or of what stands for one."""
     return bool(args) and hasattr(type(args[0]), "iloc") and (path in _FORWARDED or path in _KEEPING_TABLES)
+
+
+def _refuse_table_as_sequence(path: str, args: Arguments) -> None:
+    if path in _TAKING_SEQUENCES and args and hasattr(type(args[0]), "iloc") and args[0].ndim == 2:
+        raise UnsupportedCallError(
+            f"{path} takes a sequence of arrays, and as a sequence a table is its labels. Pass table.to_numpy() for "
+            "its rows, or a list of its columns."
+        )
 
 
 def _with_lists_packed(args: Arguments) -> Arguments:
@@ -207,6 +220,7 @@ def _like_numpys(result: Any, arrays_too: bool = False) -> Any:
 
 def mirrored(path: str, original: Any, args: Arguments, kwargs: Keywords, method: str | None = None) -> Any:
     """A function of `ua.numpy` or `ua.scipy`. It gives tensors, whatever it is given."""
+    _refuse_table_as_sequence(path, args)
     if path in _LOOKING:
         return original(*_with_lists_packed(args), **kwargs)
     if _is_passed_to_a_table(path, args):
