@@ -162,3 +162,22 @@ def test_a_finite_element_problem_is_never_dense():
     tracemalloc.stop()
     assert_close(gradient, -1 / stiffness**2)
     assert peak < 2000 * size
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix"])
+def test_a_write_to_an_entry_reaches_a_transpose_until_the_structure_changes(kind):
+    def program(sp, x):
+        A = built(sp, x, kind)
+        A[1, 1] = x[0] * x[2]
+        T, copied = A.T, A.copy()
+        A[0, 2] = x[1] ** 3
+        T[1, 2] += x[0]
+        A[2, 2] = 0
+        first = weighed(T) + 2 * weighed(A)
+        A.setdiag(x * 5)
+        A[[0, 1], [0, 0]] = x[:2] ** 2
+        A[1, 1] = 7 * x[2]
+        return first + 3 * weighed(T) + 4 * weighed(A) + 5 * weighed(copied)
+
+    assert_as_in_scipy(program)

@@ -75,6 +75,8 @@ class RecordedSparse:
         self.places, self._parts = places, [x if shares and type(x) is Array else array_of(x.handle) for x in parts]
         self._ends = np.cumsum([0, *[part.size for part in parts]]).tolist()
         self.dtype = functools.reduce(dtypes.promote, [part.dtype for part in parts])
+        # Whether another matrix, such as a transpose, has the same values. They are then one part, in order.
+        self._is_shared = shares
         self._listing: tuple[NDArray, NDArray, NDArray | None] | None = None
 
     @staticmethod
@@ -165,7 +167,11 @@ class RecordedSparse:
         # SciPy's result may share its arrays with the original, whose numbers a write would change.
         if (may_add and places.nnz < len(source._parts)) or places.ndim == 1:
             return source._compact(places)
-        return RecordedSparse(places.copy(), source._parts, shares=shares_values(places, self.places))
+        if not shares_values(places, self.places):
+            return RecordedSparse(places.copy(), source._parts)
+        self._put_in_order()
+        self._is_shared = True
+        return RecordedSparse(move(self.places).copy(), self._parts, shares=True)
 
     def _dense(self, result: Tensor, is_matrix: bool = True) -> Any:
         """A dense result, of the kind that SciPy's would be."""
@@ -217,11 +223,8 @@ class RecordedSparse:
             raise UnimplementedError(
                 f"In the {self.format} format, recorded values have no .data; call .tocsr() first."
             )
-        places = self.places.data
-        in_order = np.arange(1, places.size + 1).reshape(places.shape)
-        if len(self._parts) > 1 or self._ends[-1] != places.size or not np.array_equal(places, in_order):
-            self.data = self.gathered(places)
-        return self._parts[0].reshape(places.shape)
+        self._put_in_order()
+        return self._parts[0].reshape(self.places.data.shape)
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -231,13 +234,34 @@ class RecordedSparse:
         places.data = np.arange(1, values.size + 1).reshape(values.shape)
         self._become(RecordedSparse(places, [reshape(values, (-1,))]))
 
+    def _put_in_order(self) -> None:
+        """Makes the values one part, in the order of SciPy's `data`."""
+        places = self.places.data
+        in_order = np.arange(1, places.size + 1).reshape(places.shape)
+        if len(self._parts) > 1 or self._ends[-1] != places.size or not np.array_equal(places, in_order):
+            self.data = self.gathered(places)
+
     def __getitem__(self, index: Any) -> Any:
         return self._moved(operator.itemgetter(mapped(value_of, index)))
 
-    def _written(self, write: Callable[[Any], None], value: Any) -> None:
+    def _written(self, write: Callable[[Any, Any], None], value: Any) -> None:
         self._become(self.distinct())._listing = None
+        if not (self._is_shared and self.format in ("csr", "csc")):
+            return self._append(write, value)
+        # As in SciPy, entries that are there change in the shared values, and a new one ends the sharing.
+        changed = RecordedSparse(self.places.copy(), self._parts)
+        changed._append(write, value)
+        listed = self.places.tocoo()
+        now = np.ravel(changed.places[listed.coords]) if listed.nnz else listed.data
+        is_new = now != listed.data
+        self._parts[0][listed.data[is_new] - 1] = changed.gathered(now[is_new])
+        if changed.nnz != self.nnz:
+            self._become(changed)
+
+    def _append(self, write: Callable[[Any, Any], None], value: Any) -> None:
+        """`write(self.places, numbers)` puts the numbers of the new values where they belong."""
         if not isinstance(value, Tensor) and np.ndim(value) == 0 and not is_sparse(value) and value == 0:
-            return write(0)
+            return write(self.places, 0)
         start = self._ends[-1]
         if is_sparse(value):
             values, rows, columns = RecordedSparse.of(value).distinct().entries()
@@ -245,15 +269,15 @@ class RecordedSparse:
         else:
             values = as_numpy_would(value)
             places = (np.arange(values.size) + start + 1).reshape(values.shape)[()]
-        write(places)
+        write(self.places, places)
         self._parts.append(array_of(cast(reshape(values, (-1,)), self.dtype).handle))
         self._ends.append(start + values.size)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._written(lambda places: operator.setitem(self.places, mapped(value_of, index), places), value)
+        self._written(lambda places, numbers: operator.setitem(places, mapped(value_of, index), numbers), value)
 
     def setdiag(self, values: Any, k: int = 0) -> None:
-        self._written(lambda places: self.places.setdiag(places, k), values)
+        self._written(lambda places, numbers: places.setdiag(numbers, k), values)
 
     def sum_duplicates(self) -> None:
         self._become(self.distinct())
