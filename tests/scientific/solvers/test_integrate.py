@@ -227,3 +227,8 @@ def test_what_the_derivative_would_miss_is_refused(program, words):
 def test_a_trace_needs_the_times():
     with pytest.raises(ua.errors.InvalidArgumentError, match="t_eval"):
         ua.function(ours(to_the_end))(X)
+
+
+def test_odeint_at_no_times():
+    assert odeint(lambda y, t: -y, [1.0], []).shape == (0, 1)
+    assert_as_in_scipy(lambda sp, x: x[0] + sp.integrate.odeint(lambda y, t: -x[1] * y, x, []).sum())

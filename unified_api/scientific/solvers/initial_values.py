@@ -76,6 +76,8 @@ def _right_side(function: Callable[..., Any], spec: Spec) -> Closure:
 def odeint(call: SciPyCall) -> Any:
     function, args, is_time_first = call["func"], call.take_args(), call["tfirst"]
     spec, wants_report = vector_like(call["y0"]), call["full_output"]
+    if not (wide(call["t"]).size or wants_report):  # SciPy can make no report of no times
+        return np.empty((0, spec.size))
 
     def in_order(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda t, y: function(t, y, *args) if is_time_first else function(y, t, *args)
