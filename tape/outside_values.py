@@ -14,8 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
-from unified_api.core.handle import Handle, Literal
+from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, next_id, reads
 from unified_api.core.op import IDENTITY, Op
+from unified_api.core.scopes import Choice
 from unified_api.ops.convert import to_handle
 from unified_api.ops.steering import refusal
 from unified_api.ops.tensor import Tensor, boxes
@@ -97,6 +98,73 @@ def _call_guarded(outside: OutsideValues, name: str, backward: Callable[..., Any
     return tied[0] if is_one else tied
 
 
+def guarding_handles(factory: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`guarding` for a rule in handles. It may make its constants on any context, so they are known by their age."""
+
+    @functools.wraps(factory, updated=())
+    def guarded_factory(op: Any) -> Any:
+        name, read, first_id = op.op_type, list[Handle](), next_id()
+        with Choice(reads, read):
+            backward = factory(op)
+        if not callable(backward):
+            return backward
+        # Whatever a factory that has read a value goes on to make may depend on it.
+        made = range(first_id, next_id()) if read else range(0)
+
+        def guarded_backward(ctx: AbstractContext, gradients: Any) -> Any:
+            watching = _WatchingHandles(ctx, backward, read, made)
+            with Choice(reads, watching.values_read), use_context(watching):
+                results = backward(watching, gradients)
+            if not isinstance(results, tuple | list):
+                return results
+            with use_context(ctx):
+                return watching.tied(name, results)
+
+        return guarded_backward
+
+    return guarded_factory
+
+
+class _WatchingHandles(ContextWrapper):
+    """Finds which handles of one call of a gradient function may depend on the values that were read."""
+
+    def __init__(self, parent: AbstractContext, backward: Any, read: list[Handle], made: range) -> None:
+        super().__init__(parent)
+        self.values_read, self._made, self._first_id = list(read), made, next_id()
+        self._values = OutsideValues(parent, backward)
+        self._computed: set[int] = set()
+        if read and _holds_numbers(backward):
+            self._values.written = ()
+
+    def _is_from_outside(self, handle: Handle) -> bool:
+        if type(handle) is Literal:
+            return self._values.has_returned(handle)
+        is_new = handle.id > self._first_id or handle.id in self._made
+        return is_new and handle.spec.is_inexact and handle.id not in self._computed
+
+    def adopt(self, array: Any) -> Handle:
+        handle = self.parent.adopt(array)
+        if not self.values_read:
+            self._computed.add(handle.id)
+        return handle
+
+    def run(self, op: Op, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        with Choice(reads, None):  # what a backend reads is not the rule's doing
+            outputs = self.parent.run(op, inputs)
+        if not (self.values_read and any(map(self._is_from_outside, inputs))):
+            self._computed.update(y.id for y in outputs)
+        return outputs
+
+    def tied(self, name: str, results: Sequence[Any]) -> Sequence[Any]:
+        values = self._values
+        values.escaped = list(filter(self.parent.is_recording, self.values_read))
+        if not values.escaped or not all(g is None or isinstance(g, AbstractTensorHandle) for g in results):
+            return results
+        results = [g and self.run(IDENTITY, (g,))[0] for g in results]
+        values.returned = {g.id for g in results if g is not None and self._is_from_outside(g)}
+        return values.guarded(name, results)
+
+
 def _count_of_tapes(ctx: AbstractContext) -> int:
     return hasattr(ctx, "tape") + _count_of_tapes(ctx.parent) if isinstance(ctx, ContextWrapper) else 0
 
@@ -106,7 +174,9 @@ def _holds_numbers(function: Callable[..., Any]) -> bool:
     if not inspect.isfunction(function):
         return True
     held = [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
-    return not all(isinstance(x, Tensor | ModuleType | int | str | None) or callable(x) for x in held)
+    return not all(
+        isinstance(x, Tensor | AbstractTensorHandle | ModuleType | int | str | None) or callable(x) for x in held
+    )
 
 
 class _Watching(ContextWrapper):

@@ -17,7 +17,7 @@ from unified_api.ops.convert import apply, to_handle
 from unified_api.ops.tensor import Tensor, boxes
 from unified_api.tape.masking import Masking as Masking
 from unified_api.tape.masking import Routing
-from unified_api.tape.outside_values import guarding
+from unified_api.tape.outside_values import guarding, guarding_handles
 from unified_api.tape.scaling import Scaling
 
 Gradients: TypeAlias = Sequence[Handle | None]
@@ -181,6 +181,7 @@ class GradientRegistry:
         """Sets `factory(forward_op)`, which returns a function `(ctx, grad_outputs) -> grad_inputs`."""
         if not callable(factory):
             raise bad_type(f"the factory for {op_type} must be callable; got {factory!r}.")
+        factory = factory if isinstance(factory, InTensors) else guarding_handles(factory)
         replaced = self.find(op_type)
         is_elementwise = replaced is not None and replaced.masking.is_elementwise
         self._set(op_type, Rule(factory, Masking.ELEMENTWISE if is_elementwise else Masking.OPAQUE), replace)

@@ -18,7 +18,7 @@ from unified_api.core import dtypes
 from unified_api.core.context import AbstractContext, current_context, use_context
 from unified_api.core.errors import AlreadyExistsError, Error, UnimplementedError, bad_type, bad_value
 from unified_api.core.graph import Graph
-from unified_api.core.handle import Handle, NDArray
+from unified_api.core.handle import Handle, NDArray, noted_reads
 from unified_api.core.op import Op
 from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.core.spec import Spec, partial_shape, spec_of
@@ -173,6 +173,8 @@ class CustomHandle(HandleAtPlace):
         return self.place.take_off(ctx if isinstance(ctx, ImmediateContext) else ImmediateContext(), self)
 
     def numpy(self) -> NDArray:
+        if (reads := noted_reads()) is not None:
+            reads.append(self)
         return self._copied_off().numpy()
 
     def native(self) -> Any:

@@ -23,7 +23,7 @@ from unified_api.core.cell import FAILURE, failure_code, raise_failure
 from unified_api.core.context import AbstractContext
 from unified_api.core.errors import FailedPreconditionError, bad_value
 from unified_api.core.graph import Graph
-from unified_api.core.handle import Handle, Literal, NDArray
+from unified_api.core.handle import Handle, Literal, NDArray, noted_reads
 from unified_api.core.op import Op, op_of
 from unified_api.core.place import DEFAULT_ANCHOR
 from unified_api.core.spec import Spec
@@ -69,6 +69,8 @@ class DeviceHandle(HandleAtPlace):
         return self.value.awaited()
 
     def numpy(self) -> NDArray:
+        if (reads := noted_reads()) is not None:
+            reads.append(self)
         if not self.is_readable:
             raise FailedPreconditionError(
                 f"Parts of this {self.spec} are held by other processes. Call ua.distributed.replicate on it "

@@ -16,7 +16,7 @@ from unified_api.backends.queueing.journal import journal
 from unified_api.backends.queueing.launches import Attempt, Launch, SameAs, wait_for
 from unified_api.core import dtypes
 from unified_api.core.errors import InvalidTypeError
-from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray, next_id
+from unified_api.core.handle import AbstractTensorHandle, Handle, Literal, NDArray, next_id, noted_reads
 from unified_api.core.spec import Spec
 
 # An upload costs about as much as passing a small host array this often, or a large one twice.
@@ -128,6 +128,8 @@ class ImmediateHandle(AbstractTensorHandle):
         return upload(self.numpy())
 
     def numpy(self) -> NDArray:
+        if (reads := noted_reads()) is not None:
+            reads.append(self)
         if not self.spec.is_inexact and dtypes.kind(self.spec.dtype) == dtypes.OPAQUE:
             raise InvalidTypeError("NumPy has no random keys; use jax.random.key_data(tensor.jax()).")
         value: NDArray | None = self.host

@@ -17,7 +17,7 @@ from unified_api.backends.updates.in_place import Write
 from unified_api.backends.updates.sparse import NEG, SPREADING, SUB, Outcome, Sparse, Term, outcome_of, spreads_thinly
 from unified_api.core.context import AbstractContext
 from unified_api.core.foreign import ForeignHandle
-from unified_api.core.handle import Handle, NDArray
+from unified_api.core.handle import Handle, NDArray, noted_reads
 from unified_api.core.op import IDENTITY, Op
 from unified_api.core.spec import Spec, spec_of
 
@@ -48,6 +48,8 @@ class DeferredHandle(ForeignHandle):
         return self.computed().on_host()
 
     def numpy(self) -> NDArray:
+        if (reads := noted_reads()) is not None:
+            reads.append(self)
         return self.computed().numpy()
 
     def native(self) -> Any:

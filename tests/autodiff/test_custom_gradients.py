@@ -282,3 +282,49 @@ def test_a_second_derivative_through_a_registered_rule_in_numpy_raises(rule, at)
     assert_close(slope, np.sin(at) + np.cos(at) * at)
     with pytest.raises(ua.errors.FailedPreconditionError, match="gradient of Sin"):
         outer.gradient(slope, x)
+
+
+def slope_read_late(op):
+    return lambda ctx, g: ctx.execute("Mul", [g[0], ctx.constant(np.cos(op.inputs[0].numpy()))])
+
+
+def slope_read_early(op):
+    slope = ua.ImmediateContext().constant(np.cos(op.inputs[0].numpy()))
+    return lambda ctx, g: ctx.execute("Mul", [g[0], slope])
+
+
+def all_in_numpy(op):
+    return lambda ctx, g: [ctx.constant(g[0].numpy() * np.cos(op.inputs[0].numpy()))]
+
+
+def slope_under_two_tapes(factory, at):
+    registry, x = default_registry().copy(), ua.Variable(at)
+    registry.register("Sin", factory, replace=True)
+    with ua.GradientTape() as outer:
+        with ua.GradientTape(registry=registry) as tape:
+            y = ua.sin(x) * x
+        slope = tape.gradient(y, x)
+    assert_close(slope, np.sin(at) + np.cos(at) * at)
+    return lambda: outer.gradient(slope, x)
+
+
+@pytest.mark.parametrize("factory", [slope_read_late, slope_read_early, all_in_numpy])
+@pytest.mark.parametrize("at", [0.0, [1.0, 2.0]])
+def test_a_second_derivative_through_a_rule_in_handles_and_numpy_raises(factory, at):
+    with pytest.raises(ua.errors.FailedPreconditionError, match="gradient of Sin"):
+        slope_under_two_tapes(factory, at)()
+
+
+def test_a_rule_in_handles_may_look_at_values_and_have_constants():
+    seen, at = [], np.array([1.0, 2.0])
+
+    def factory(op):
+        def backward(ctx, g):
+            ones = ctx.constant(np.ones(2, np.float32))
+            seen.append(op.inputs[0].numpy())
+            return ctx.execute("Mul", [*ctx.execute("Mul", [g[0], ones]), *ctx.execute("Cos", op.inputs)])
+
+        return backward
+
+    assert_close(slope_under_two_tapes(factory, at.tolist())(), 2 * np.cos(at) - at * np.sin(at))
+    assert_close(seen[0], at)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,11 @@ from unified_api.core.spec import PartialShape, Spec, spec_of
 
 # Identities are never reused, unlike addresses, so a tape need not keep a handle alive to know it.
 next_id = itertools.count(0, 2).__next__
+
+
+# While a user's rule runs, the list of the handles whose values it has read: see tape/outside_values.py.
+reads: ContextVar[list[Handle] | None] = ContextVar("reads", default=None)
+noted_reads = reads.get
 
 
 def is_literal_id(identity: int) -> bool:
