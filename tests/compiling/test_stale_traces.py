@@ -116,3 +116,58 @@ def test_only_a_write_to_what_was_captured_costs_a_trace():
         written[0] = 1
         add(1.0)
         assert add.trace_count == count
+
+
+TABLE = np.ones(3, np.float32)
+
+
+def scaled_by_table(x):
+    return x * TABLE.sum()
+
+
+class Holder:
+    def __init__(self, data):
+        self.parts = {"data": data}
+
+    def total(self):
+        return self.parts["data"].sum()
+
+    def __call__(self, x):
+        return x * self.total()
+
+
+@pytest.mark.parametrize("wrap", [ua.function, ua.from_jax])
+@pytest.mark.parametrize(
+    "closing_over",
+    [
+        lambda a: lambda x: (x * a).sum(),
+        lambda a: lambda x: (x * (2 * a.T)).sum() / 2,
+        lambda a: lambda x, a=a: (x * a).sum(),
+        lambda a: Holder(a),
+        lambda a: Holder(a).__call__,
+    ],
+    ids=["itself", "computed from", "default", "object", "method"],
+)
+def test_a_write_to_a_closed_over_numpy_array_is_seen(wrap, closing_over):
+    data, one = np.ones((2, 3), np.float32), ua.asarray(1.0)
+    compiled = wrap(closing_over(data))
+    assert compiled(one) == 6
+    data[1, 1] = 5
+    assert compiled(one) == 10
+
+
+def test_a_global_array_is_seen_through_helpers_transforms_and_nested_traces():
+    inner = ua.function(lambda x: scaled_by_table(x))
+    compiled, one = ua.function(ua.grad(lambda x: inner(x))), ua.asarray(1.0)
+    assert (compiled(one), compiled(one), compiled.trace_count) == (3, 3, 1)
+    TABLE[0] += 1
+    assert (compiled(one), compiled(one), compiled.trace_count) == (4, 4, 2)
+    TABLE[0] -= 1
+
+
+def test_a_large_array_that_is_filled_again_is_seen():
+    data = np.zeros((300, 300), np.float32)
+    compiled = ua.function(lambda x: (x * data).sum())
+    assert compiled(ua.asarray(1.0)) == 0
+    data[:, :] = 1
+    assert compiled(ua.asarray(1.0)) == data.size

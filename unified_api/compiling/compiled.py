@@ -29,6 +29,7 @@ from unified_api.compiling.call_signature import (
 )
 from unified_api.compiling.concrete import ConcreteFunction
 from unified_api.compiling.wrapped import A, F_co, P, Q, R, R_co, Wrapped
+from unified_api.core.closed_over import note_arrays_named_by
 from unified_api.core.context import AbstractContext, current_context
 from unified_api.core.errors import FailedPreconditionError, RetracingWarning, UnknownShapeError
 from unified_api.core.function import GraphFunction
@@ -269,6 +270,7 @@ class Function(Wrapped[P, R_co, F_co]):
                 # This is NumPy's code, in which `float(x)` has 64 bits.
                 leaves = list(map(at_full_width, leaves))
             function = tracing.finalize([to_handle(leaf) for leaf in leaves])
+        note_arrays_named_by(self.python_function, assumptions.conditions)
         assumptions.settle(function)
         weak = [at for at, leaf in enumerate(leaves) if is_weak(leaf)]
         run = step_in_place(function) or function.call_unchecked

@@ -19,6 +19,7 @@ from unified_api.compiling.call_signature import static_key
 from unified_api.core import dtypes
 from unified_api.core.caches import Cache
 from unified_api.core.cell import FAILURE, StateCell
+from unified_api.core.closed_over import note_arrays_named_by
 from unified_api.core.conditions import Conditions, note_capture
 from unified_api.core.context import AbstractContext, ContextWrapper, current_context, use_context
 from unified_api.core.errors import FailedPreconditionError, bad_type
@@ -334,6 +335,7 @@ class ImportedFunction:
         with conditions.noting():
             note_models_named_by(self._function)
             closed = make_closed(flat, inputs, is_wide=is_wide)
+        note_arrays_named_by(self._function, conditions)
         if len(values) > len(cells):
             return self._trace(call, specs, changing, is_sharded, list(values))
         imported = import_whole(closed, self._name, is_wide=is_wide, opaque=self.is_opaque)
