@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -171,3 +172,13 @@ def test_a_large_array_that_is_filled_again_is_seen():
     assert compiled(ua.asarray(1.0)) == 0
     data[:, :] = 1
     assert compiled(ua.asarray(1.0)) == data.size
+
+
+def test_an_array_in_another_of_the_users_modules_is_seen():
+    physics, one = types.ModuleType("physics"), ua.asarray(1.0)
+    exec("def weight(x): return x * MASSES.sum()", vars(physics))
+    physics.MASSES = np.ones(2, np.float32)
+    compiled = ua.function(lambda x: physics.weight(x))
+    assert compiled(one) == 2
+    physics.MASSES[0] = 4
+    assert compiled(one) == 5

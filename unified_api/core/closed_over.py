@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 import weakref
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
@@ -45,28 +46,34 @@ class _SameArray:
 
 def note_arrays_named_by(function: Any, conditions: Conditions) -> None:
     """Makes a trace of `function`, which has just run, last only until an array that it can name is written to."""
-    for array in _arrays_in(function, frozenset(), set(), _module_of(function)):
+    for array in _arrays_in(function, frozenset(), set(), _package_of(function)):
         owner = array.base if isinstance(array.base, np.ndarray) else array
         if owner.flags.writeable and not array.dtype.hasobject:
             condition = _SameArray(array)
             conditions.setdefault(id(condition.array), condition)
 
 
-def _module_of(function: Any) -> str | None:
+def _package_of(function: Any) -> str:
     function = inspect.unwrap(function)
-    return (
-        _module_of(function.func) if isinstance(function, functools.partial) else getattr(function, "__module__", None)
-    )
+    if isinstance(function, functools.partial):
+        return _package_of(function.func)
+    return str(getattr(function, "__module__", None)).partition(".")[0]
+
+
+def _is_users(namespace: dict[str, Any], package: str) -> bool:
+    """Whether these are the globals of a module in `package`, or of one that is not installed."""
+    own = str(namespace.get("__name__")).partition(".")[0]
+    if own == "unified_api" or own in sys.stdlib_module_names:
+        return False
+    return own == package or "-packages" not in str(namespace.get("__file__"))
 
 
 def _names_in(code: CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*[_names_in(x) for x in code.co_consts if isinstance(x, CodeType)])
 
 
-def _arrays_in(
-    value: Any, names: frozenset[str], seen: set[Any], module: str | None, depth: int = 8
-) -> Iterator[NDArray]:
-    """Through closures, globals, containers, the attributes in `names`, and the functions of the user's `module`."""
+def _arrays_in(value: Any, names: frozenset[str], seen: set[Any], package: str, depth: int = 8) -> Iterator[NDArray]:
+    """Through closures, globals, containers, the attributes in `names`, and the user's functions."""
     if type(value) is np.ndarray:
         yield value
     if not depth or (id(value), names) in seen:
@@ -74,7 +81,7 @@ def _arrays_in(
     seen.add((id(value), names))
     parts: list[Any] = []
     if isinstance(value, FunctionType):
-        if value.__module__ == module and value.__globals__.get("__name__") == module:
+        if _is_users(value.__globals__, package):
             names = _names_in(value.__code__)
             parts += [value.__globals__[name] for name in names if name in value.__globals__]
             parts += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
@@ -88,12 +95,12 @@ def _arrays_in(
         parts = [value.func, *value.args, *value.keywords.values()]
     elif type(value) in (list, tuple, dict):
         parts = [] if len(value) > _MOST_ITEMS_SEARCHED else list(value.values() if type(value) is dict else value)
-    elif not inspect.ismodule(value):
+    elif not inspect.ismodule(value) or _is_users(vars(value), package):
         # Statically, so that no property runs.
         parts = [inspect.getattr_static(value, name, None) for name in (*names, "__call__", "__wrapped__")]
-        methods = [x for x in parts if isinstance(x, FunctionType) and x.__module__ == module]
+        methods = [x for x in parts if isinstance(x, FunctionType) and _is_users(x.__globals__, package)]
         if (more := names.union(*[_names_in(x.__code__) for x in methods])) != names:
-            yield from _arrays_in(value, more, seen, module, depth - 1)
+            yield from _arrays_in(value, more, seen, package, depth - 1)
     for part in parts:
         if part is not None:
-            yield from _arrays_in(part, names, seen, module, depth - 1)
+            yield from _arrays_in(part, names, seen, package, depth - 1)
