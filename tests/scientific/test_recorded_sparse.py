@@ -181,3 +181,16 @@ def test_a_write_to_an_entry_reaches_a_transpose_until_the_structure_changes(kin
         return first + 3 * weighed(T) + 4 * weighed(A) + 5 * weighed(copied)
 
     assert_as_in_scipy(program)
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csr_matrix", "csc_array", "lil_array"])
+def test_the_first_recorded_write_into_a_plain_matrix_reaches_its_transpose(kind):
+    def program(sp, x):
+        A = getattr(sp.sparse, kind)(S.toarray())
+        T = A.T
+        A[0, 2] = x[0] ** 2
+        first = weighed(T) + weighed(T @ X) + weighed(T @ x) + weighed(T.T @ A)
+        T[1, 1] = x[1] * x[2]
+        return first + 2 * weighed(A) + 3 * weighed(T)
+
+    assert_as_in_scipy(program)

@@ -72,7 +72,7 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         if left is str:
             return a % current_in(b) if name == "mod" else function(a, b)
         if by_owner:
-            a, b = current(a), current(b)
+            a, b = _to_read(a), _to_read(b)
         if left in _PLAIN and right in _PLAIN:
             return function(a, b)
         if type(a) is np.ndarray and right in (list, tuple) and holds_live(b := current_in(b)):
@@ -89,6 +89,11 @@ def _binary(name: str) -> Callable[[Any, Any], Any]:
         return function(a, b)
 
     return hook
+
+
+def _to_read(x: Any) -> Any:
+    """`current`, also for a sparse matrix whose array of values has a shadow."""
+    return numpy_support.current_sparse(x) if is_sparse(x) else current(x)
 
 
 def _leaves_it_to(a: Any, b: Any, method: str) -> bool:
@@ -150,6 +155,8 @@ for _name in arithmetic.UNARY:
 
 # Attributes
 
+_READING_SPARSE = frozenset({"diagonal", "dot", "mean", "multiply", "sum", "toarray", "todense", "trace"})
+
 
 def attribute(x: Any, name: str) -> Any:
     kind: Any = type(x)
@@ -163,6 +170,8 @@ def attribute(x: Any, name: str) -> Any:
         return getattr(current(x) if name not in ("shape", "ndim", "size", "dtype") else x, name)
     if kind in _STAND_INS and name == "is_integer":
         return Tensor.item(x).is_integer
+    if by_owner and name in _READING_SPARSE and is_sparse(x):
+        return getattr(_to_read(x), name)
     if is_followed_class(kind) and type(member(kind, "__getattribute__")) is not FunctionType:
         getter = _getter(x, member(kind, name), name)
         fallback = _method(x, "__getattr__")
@@ -214,6 +223,8 @@ def item(x: Any, key: Any) -> Any:
         x = current(x)
         is_traced = type(key) is not int and _is_traced(key)
         return (as_array(x) if is_traced and type(x) is np.ndarray else x)[key]
+    if by_owner:
+        x = _to_read(x)
     method = _method(x, "__getitem__")
     return x[key] if method is None else method(x, key)
 

@@ -24,6 +24,7 @@ def install() -> None:
         function=_on_first_call("dispatch", "function"),
         ufunc=_on_first_call("dispatch", "ufunc"),
         sparse_operator=_on_first_call("sparse.operators", "sparse_operator"),
+        current_sparse=_on_first_call("sparse.operators", "current_sparse"),
         start_recording=_on_first_call("sparse.operators", "start_recording"),
         table_call=_on_first_call("table_calls", "table_call"),
         table_ufunc=_on_first_call("tables", "table_ufunc"),

@@ -28,6 +28,7 @@ class NumPySupport:
     # `(name, x1, x2)`: an operator between a tensor and a sparse matrix.
     sparse_operator: Callable[..., Any]
     # `(matrix)`: makes a sparse matrix of SciPy's, in place, one that can take recorded values.
+    current_sparse: Callable[[Any], Any]
     start_recording: Callable[[Any], None]
     # `(result, table)`: the result of `table - x` or its kin, made to behave as pandas' would.
     labelled: Callable[..., Any]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from abc import ABC
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from unified_api.core.handle import NDArray
 from unified_api.ops import elementwise
 from unified_api.ops.convert import as_tensor, cast, common_dtype
 from unified_api.ops.manipulation import matrix_transpose
+from unified_api.ops.ndarray import shadows
 from unified_api.ops.protocols.numpy_functions import is_sparse
 from unified_api.ops.protocols.stand_ins import staying_loose
 from unified_api.ops.sparse import SparseMatrix, sparse_matmul
@@ -93,8 +95,35 @@ def sparse_operator(name: str, x1: Any, x2: Any) -> Any:
     raise bad_type(f"{name} of a sparse matrix and a recorded or traced tensor would be dense; use S.toarray().")
 
 
+def current_sparse(matrix: Any) -> Any:
+    """One of SciPy's matrices, or for reading, one of ours if recorded values have been written into its `data`."""
+    return RecordedSparse.of(matrix) if isinstance(stored_values(matrix), Tensor) else matrix
+
+
+class _OnAbstractBase(ABC):  # noqa: B024
+    """Python changes an object's class only to one of the same layout, and this is that of SciPy's sparse arrays."""
+
+
+class _RecordedArray(_OnAbstractBase, RecordedSparse):
+    pass
+
+
 def start_recording(matrix: Any) -> None:
     """Turns one of SciPy's matrices, into which followed code is about to write a recorded value, into one of ours."""
-    if matrix.format != "dok":  # that one is a dict, whose class cannot change
-        state = vars(RecordedSparse.of(matrix))
-        matrix.__class__, matrix.__dict__ = RecordedSparse, state
+    if matrix.format == "dok" or isinstance(matrix, RecordedSparse):  # the first is a dict, whose class cannot change
+        return
+    owner, has_shadow = None, isinstance(stored_values(matrix), Tensor)
+    if matrix.format in ("csr", "csc") and matrix.nnz and shadows.can_shadow(matrix.data):
+        # A transpose may have the same array of values, and then sees the writes in its shadow.
+        if not has_shadow:
+            matrix.sort_indices()
+        values, owner = shadows.shadowed(matrix.data), weakref.ref(shadows.owner_of(matrix.data))
+        recorded = RecordedSparse(RecordedSparse.of(matrix).places, [values], shares=True)
+    else:
+        recorded = RecordedSparse.of(matrix)
+    try:
+        matrix.__class__ = RecordedSparse
+    except TypeError:
+        matrix.__class__ = _RecordedArray
+    matrix.__dict__ = vars(recorded)
+    matrix.is_shared = owner is not None and (has_shadow or owner() is not None)

@@ -76,7 +76,7 @@ class RecordedSparse:
         self._ends = np.cumsum([0, *[part.size for part in parts]]).tolist()
         self.dtype = functools.reduce(dtypes.promote, [part.dtype for part in parts])
         # Whether another matrix, such as a transpose, has the same values. They are then one part, in order.
-        self._is_shared = shares
+        self.is_shared = shares
         self._listing: tuple[NDArray, NDArray, NDArray | None] | None = None
 
     @staticmethod
@@ -170,7 +170,7 @@ class RecordedSparse:
         if not shares_values(places, self.places):
             return RecordedSparse(places.copy(), source._parts)
         self._put_in_order()
-        self._is_shared = True
+        self.is_shared = True
         return RecordedSparse(move(self.places).copy(), self._parts, shares=True)
 
     def _dense(self, result: Tensor, is_matrix: bool = True) -> Any:
@@ -246,7 +246,7 @@ class RecordedSparse:
 
     def _written(self, write: Callable[[Any, Any], None], value: Any) -> None:
         self._become(self.distinct())._listing = None
-        if not (self._is_shared and self.format in ("csr", "csc")):
+        if not (self.is_shared and self.format in ("csr", "csc")):
             return self._append(write, value)
         # As in SciPy, entries that are there change in the shared values, and a new one ends the sharing.
         changed = RecordedSparse(self.places.copy(), self._parts)
