@@ -1,11 +1,13 @@
 """At and near repeated eigenvalues or singular values, a second derivative is right or NaN."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 import unified_api as ua
-from tests.support import assert_close
+from tests.support import CROSSING, across_hand_overs, assert_close
 from tests.tape.test_masks import in_every_mode
 
 GAPS = [0, 6.7e-6, 1e-4, 1e-3, 1e-2, 0.1, 1]
@@ -73,11 +75,14 @@ SOUND = {
 
 
 @pytest.mark.parametrize(("mode", "name"), in_every_mode([*FRAGILE, *SOUND]))
-def test_second_derivative(run, name):
+def test_second_derivative(mode, run, name):
     ours, theirs = (FRAGILE | SOUND)[name]
     expected = by_differences(theirs)
     x = ua.asarray(MATRICES, dtype=ua.float32)
-    for found in run(lambda x: [curvature(ours, x), curvature(ours, x, forward=True)], x):
+    both_ways = lambda x: [curvature(ours, x), curvature(ours, x, forward=True)]
+    # A small gap magnifies each runner's rounding, so each is held to the reference and not to the others.
+    runs = across_hand_overs(both_ways, x) if mode == CROSSING else [run(both_ways, x)]
+    for found in itertools.chain(*runs):
         is_given = ~np.isnan(found).any((1, 2))
         assert is_given[np.tile(GAPS, 2) >= (0.1 if name in FRAGILE else 0)].all()
         assert_close(found[is_given], expected[is_given], rtol=1e-3, atol=1e-3)
