@@ -20,7 +20,7 @@ from unified_api.core.context import AbstractContext, chosen_context
 from unified_api.core.graph import Graph
 from unified_api.core.handle import AbstractTensorHandle, Handle
 from unified_api.core.op import IDENTITY, PLAIN_OR_CAREFUL, Op, op_of
-from unified_api.core.place import implicit_placement, placing_implicitly
+from unified_api.core.place import placing_implicitly
 from unified_api.ops.autocasting import without_autocast
 from unified_api.tape.backward import Request, are_repeatable, paths, plain_gradients
 from unified_api.tape.care import careful_gradients, careful_needs, may_need_care
@@ -122,11 +122,11 @@ class _TracedPass(NamedTuple):
         graph, positions, constants, has_gradient = self
         values += constants
         inputs = list(map(values.__getitem__, positions))
-        if ctx.base() is ctx:
+        token = placing_implicitly.set(True)  # quicker than a `with` block
+        try:
             results = ctx.enqueue(graph, inputs)
-        else:
-            with implicit_placement():
-                results = ctx.enqueue(graph, inputs)
+        finally:
+            placing_implicitly.reset(token)
         return list(results) if len(results) == len(has_gradient) else spread(results, has_gradient)
 
 

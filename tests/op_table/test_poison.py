@@ -54,7 +54,7 @@ def poisoned(case, positions, poison):
     return inputs
 
 
-def check(name, function, case, positions, mode, order):
+def check(name, function, case, positions, mode, order, *, is_whole=False):
     def run(program, *trees):
         return on_backend(mode, program)(*jax.tree.map(ua.asarray, trees))
 
@@ -74,6 +74,9 @@ def check(name, function, case, positions, mode, order):
         ]
     if name.startswith(("linalg.cholesky", "linalg.qr")):
         keeps = [np.broadcast_to(keep.all((-2, -1), keepdims=True), keep.shape) for keep in keeps]
+    if is_whole:
+        # Also where the spoilt example has a result that no input reaches, as between the taps of a convolution.
+        keeps = [np.broadcast_to(keep.all(tuple(range(1, keep.ndim)), keepdims=True), keep.shape) for keep in keeps]
     expected = run(backward, case, keeps)
     for poison in (np.nan, np.inf):
         assert_close(run(backward, poisoned(case, positions, poison), keeps), expected, rtol=1e-3, atol=1e-4)
@@ -98,4 +101,5 @@ def test_a_discarded_member_reaches_no_gradient(record, pytestconfig):
 @pytest.mark.parametrize("record", [r for r in DIFFERENTIABLE if r.inputs()[0]][::4], ids=lambda record: record.name)
 def test_a_discarded_example_of_a_map_reaches_no_gradient(record):
     case = [np.stack([x, x]) for x in record.inputs()[0]]
-    check(record.name, ua.vmap(record.function), case, [at for at, x in enumerate(case) if is_inexact(x)], "traced", 1)
+    positions = [at for at, x in enumerate(case) if is_inexact(x)]
+    check(record.name, ua.vmap(record.function), case, positions, "traced", 1, is_whole=True)

@@ -251,7 +251,7 @@ class Check:
         if any(culprit.is_built_in for culprit in suspects) and not self.checked.lines_read_out:
             self._notes += [_TOO_COARSE] * (_TOO_COARSE not in self._notes)
             return "mismatch"
-        if suspects and (found.from_jax > tolerance or not self.checked.escapes):
+        if suspects and (found.from_jax > tolerance or not self.checked.lines_read_out):
             self._culprit = self._culprit or min(suspects, key=lambda culprit: culprit.error is None)
             return "wrong rule"
         if self.checked.lines_read_out:
