@@ -51,7 +51,7 @@ class TapeContext(ContextWrapper):
             key = (op, a.spec.family, first is None)
         else:
             # For so few items, one loop is quicker than a `map` for each list.
-            parts, ids, used, specs = [op, len(outputs)], [], [], []
+            parts, ids, used, specs = [op], [], [], []
             for x in inputs:
                 spec, first = x.spec, nodes.get(x.id)
                 parts += (spec.family, first is None)
@@ -59,8 +59,10 @@ class TapeContext(ContextWrapper):
                 used.append(first)
                 specs.append(spec)
             key = tuple(parts)
+        if len(outputs) != 1:
+            key = (len(outputs), *key)  # that can depend on a size
         plan = self.registry.plans.get(key) or self._plan(key, op, inputs, outputs)
-        if len(outputs) != 1 or plan.stores_function or op.is_transient:
+        if not plan.is_simple:
             self._record(plan, op, inputs, outputs)
             return outputs
         try:
@@ -89,8 +91,7 @@ class TapeContext(ContextWrapper):
 
     def _plan(self, key: Any, op: Op, inputs: Sequence[Handle], outputs: Sequence[Handle]) -> Plan:
         plan = plan_for(self.registry, op, inputs, outputs, self.tape.nodes)
-        # The key leaves out how many outputs there are, which can depend on a size.
-        if op.is_transient or (len(outputs) > 1 and 0 < len(inputs) < 3):
+        if op.is_transient:
             return plan
         return self.registry.plans.put(key, plan.for_one_family())  # type: ignore[no-any-return]
 

@@ -10,9 +10,11 @@ and from then on its graph is run on each step's stored values.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
+from functools import reduce
 from itertools import chain
+from operator import iadd
 from typing import Any, NamedTuple
 
 from unified_api.core.caches import Cache
@@ -95,10 +97,7 @@ def _trial(ctx: AbstractContext, request: Request) -> Gradients:
 
 
 def _plain(ctx: AbstractContext, request: Request) -> Gradients:
-    stored = (
-        request.stored if len(request.nodes) == len(request.stored) else map(request.stored.__getitem__, request.nodes)
-    )
-    interpreter = ctx.interpreter(chain(*stored, [seed for _, _, seed in request.targets]))
+    interpreter = ctx.interpreter(_values(request))
     if interpreter is None:
         return plain_gradients(ctx, request)
     return interpreter.run(gradients_by_shortcuts, ctx, interpreter, request)  # type: ignore[no-any-return]
@@ -139,7 +138,7 @@ def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
     nodes = () if type(request.nodes) is range else request.nodes
     options = (request.seeds_select, request.has_masks, ctx.fuses, on_trial.get(), len(nodes), len(targets))
     # It is flat, so that it is one object for the garbage collector to follow.
-    key = (*options, *nodes, *chain(*targets, *request.visited()), request.source_nodes)
+    key = (*options, *nodes, *_joined(targets), *_joined(request.visited()), request.source_nodes)
     found = _traced.get(key)
     if found is None and not are_repeatable(request.plans()):
         ctx.base().recurs(())  # the key may hold a user's closure, which the backend would keep
@@ -149,8 +148,17 @@ def _traced_pass(ctx: AbstractContext, request: Request) -> _TracedPass | None:
 
 
 def _values(request: Request) -> list[Any]:
-    stored = chain.from_iterable(map(request.stored.__getitem__, request.nodes))
-    return [*stored, *[seed for _, _, seed in request.targets if seed is not None]]
+    return _joined(_stored(request)) + [seed for _, _, seed in request.targets if seed is not None]
+
+
+def _stored(request: Request) -> Iterable[Sequence[Any]]:
+    stored = request.stored
+    return stored if len(request.nodes) == len(stored) else map(stored.__getitem__, request.nodes)
+
+
+def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    """For many short parts, this takes half the time of `chain`."""
+    return reduce(iadd, parts, [])
 
 
 def _with_values(request: Request, values: Sequence[Any]) -> Request:

@@ -69,6 +69,7 @@ class Plan:
         self.is_cut = (rule is not None and rule.factory is None) or not (
             True in tracked and any(y.spec.is_inexact for y in outputs)
         )
+        self.is_simple = len(outputs) == 1 and not (stores_function or op.is_transient)
         self.is_builtin = rule is not None and rule.is_builtin and not op.is_transient
         graphs = graphs_in(op)
         # Whether its backward step may be run twice, or traced once and reused, without anybody noticing.
@@ -103,7 +104,9 @@ class Plan:
     def for_one_family(self) -> Plan:
         """A copy for one op on one family of shapes, with room for its traced steps: see shortcuts.py."""
         copy = object.__new__(Plan)
-        copy.__dict__ = {**vars(self), "shortcuts": {}}
+        for name, value in vars(self).items():
+            setattr(copy, name, value)  # `copy.copy` would leave attributes that are slower to read
+        copy.shortcuts = {}
         return copy
 
     def _needed_by_rule(self, op: Op, specs: Sequence[Spec]) -> list[int]:

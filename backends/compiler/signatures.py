@@ -14,7 +14,7 @@ from unified_api.backends.compiler.partial_shapes import infer_partially
 from unified_api.backends.kernels import Kernel, find_kernel
 from unified_api.backends.kernels.lowering import with_one_pass
 from unified_api.backends.kernels.precision import taking_precision
-from unified_api.backends.kernels.table import needs_64_bits
+from unified_api.backends.kernels.table import Directly, needs_64_bits
 from unified_api.core import dtypes
 from unified_api.core.caches import Interner, cached
 from unified_api.core.errors import Error, InvalidArgumentError, InvalidTypeError, bad_value
@@ -27,6 +27,7 @@ from unified_api.core.upstream import check_call
 
 _Input = TypeVar("_Input")
 COST_OF_OP, _COST_OF_FOREIGN_OP, COST_OF_BYTE = 2e-6, 2e-3, 0.04e-9
+_MOST_CALLS = 6
 _CACHED_BYTES = 1 << 18
 # XLA aborts the process over a size that overflows, rather than raising.
 _MOST_BYTES = 1 << 56
@@ -109,7 +110,9 @@ def _cost_on_host(signature: KernelSignature) -> float:
     kernel = signature.kernel
     # An op that takes a few rows from a table, or multiplies by a large matrix, gains nothing there from fusion.
     moved = written + min(read, 4 * written + _CACHED_BYTES)
-    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else COST_OF_OP) + moved * COST_OF_BYTE * kernel.slowness
+    # A slow kernel that is not one function of NumPy's, such as a softmax, is several calls.
+    calls = 1 if isinstance(kernel.host, Directly) else min(kernel.slowness, _MOST_CALLS)
+    return (_COST_OF_FOREIGN_OP if kernel.is_foreign else calls * COST_OF_OP) + moved * COST_OF_BYTE * kernel.slowness
 
 
 def _call(function: Callable[..., Any], attrs: Any, *arrays: Any) -> Sequence[Any]:
