@@ -51,7 +51,8 @@ class TapeContext(ContextWrapper):
             key = (op, a.spec.family, first is None)
         else:
             # For so few items, one loop is quicker than a `map` for each list.
-            parts, ids, used, specs = [op], [], [], []
+            parts: list[Any] = [op]
+            ids, used, specs = [], [], []
             for x in inputs:
                 spec, first = x.spec, nodes.get(x.id)
                 parts += (spec.family, first is None)
