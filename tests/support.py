@@ -1,5 +1,7 @@
 """The four ways to run a program, and helpers that most tests share."""
 
+import sys
+import threading
 from unittest import mock
 
 import jax
@@ -66,6 +68,19 @@ def _same_across_hand_overs(function, args, kwargs):
         # XLA flushes subnormal numbers.
         assert_close(found, last, rtol=0.02 if halves else 1e-4, atol=2e-38)
     return last
+
+
+def in_racing_threads(work, count):
+    """Runs `work` in that many threads, between which Python switches far more often than it usually does."""
+    threads, interval = [threading.Thread(target=work) for _ in range(count)], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def to_numpy(tree):

@@ -1,15 +1,12 @@
 """Compiled code raises where the same ops would without compiling, and then has changed no variable."""
 
-import sys
-import threading
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import unified_api as ua
-from tests.support import assert_close
+from tests.support import assert_close, in_racing_threads
 
 TABLE = np.arange(8, dtype=np.float32).reshape(4, 2)
 # By name: a function of a table and two integers, a good value of those and a bad one, and what is raised.
@@ -133,16 +130,8 @@ def test_a_body_loses_no_update_between_threads(name):
     count = ua.Variable(0)
     f = COMPILED[name](lambda i: (count.assign_add(i), 0.0)[1])
     f(ua.asarray(1))
-    each, interval = count.item(), sys.getswitchinterval()
-    threads = [threading.Thread(target=lambda: [f(ua.asarray(1)) for _ in range(25)]) for _ in range(4)]
-    sys.setswitchinterval(1e-5)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
+    each = count.item()
+    in_racing_threads(lambda: [f(ua.asarray(1)) for _ in range(25)], 4)
     assert count.item() == 101 * each
 
 

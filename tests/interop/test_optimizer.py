@@ -1,8 +1,6 @@
 """`ua.Optimizer` and model trees."""
 
 import copy
-import sys
-import threading
 
 import jax
 import numpy as np
@@ -10,7 +8,7 @@ import optax
 import pytest
 
 import unified_api as ua
-from tests.support import assert_close, gradient
+from tests.support import assert_close, gradient, in_racing_threads
 
 
 def test_pairs_none_and_frozen_variables(backend):
@@ -238,18 +236,9 @@ def test_a_tree_that_has_grown_is_still_paired_by_variable():
 
 
 def test_threads_lose_no_step():
-    w, gradient, interval = ua.Variable(0.0), -ua.ones(()), sys.getswitchinterval()
+    w, gradient = ua.Variable(0.0), -ua.ones(())
     optimizer = ua.Optimizer(optax.sgd(1.0), w)
-    work = lambda: [optimizer.apply_gradients(gradient) for _ in range(300)]
-    threads = [threading.Thread(target=work) for _ in range(4)]
-    sys.setswitchinterval(1e-5)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
+    in_racing_threads(lambda: [optimizer.apply_gradients(gradient) for _ in range(300)], 4)
     assert w == 1200
 
 
