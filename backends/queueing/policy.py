@@ -104,7 +104,7 @@ class Policy:
         if log.is_training and lost < _COMPILE:
             return min(time / max(_WEIGHT_OF_LASTING_LOSS * lost, 1e-9), _MOST_RUNS)
         weight = _WEIGHT_OF_LASTING_LOSS if lost >= _COMPILE else 1
-        return time / (weight * lost) if lost > 0 else math.inf
+        return time / (weight * lost)
 
     def should_compile(self, signatures: tuple[Any, ...], is_training: bool) -> bool:
         """Whether queued ops that have no program should get one."""
